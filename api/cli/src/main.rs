@@ -1,0 +1,3 @@
+//! The `ringfold` command.
+
+fn main() {}

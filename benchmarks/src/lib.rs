@@ -1,0 +1,1 @@
+//! What `ringfold bench` runs.

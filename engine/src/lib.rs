@@ -1,0 +1,3 @@
+//! Plans, their executor, and membership.
+
+pub mod reduce;

@@ -1,0 +1,5 @@
+//! Element-wise reductions.
+
+mod types;
+
+pub use types::{DType, Form, Op};
