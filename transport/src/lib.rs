@@ -1,1 +1,32 @@
-//! Moves bytes between members.
+//! Moves bytes between the members of a job, and knows no collective.
+//!
+//! - [`Channel`] is the data path: one ordered, bounded, non-blocking link to each peer, over
+//!   [`shm`] or over a [`Wire`] such as [`tcp`].
+//! - [`control`] is the slow path: authenticated connections that carry small frames.
+//! - [`fork`] keeps both out of a forked child's hands.
+
+mod channel;
+mod choice;
+pub mod control;
+pub mod fork;
+mod link;
+pub mod shm;
+pub mod tcp;
+mod waker;
+
+pub use channel::{Channel, ChannelId};
+pub use choice::{Transport, Transports};
+pub use link::{DEPTH, LinkError, MESSAGE_BYTES_MAX, Stop, Tag, WINDOW_BYTES, Wire};
+pub use waker::Waker;
+
+/// Random bytes from the kernel.
+pub fn random<const N: usize>() -> std::io::Result<[u8; N]> {
+    let mut bytes = [0; N];
+    getrandom::fill(&mut bytes).map_err(std::io::Error::other)?;
+    Ok(bytes)
+}
+
+/// A random name that no other job will choose.
+pub fn random_name() -> std::io::Result<String> {
+    Ok(format!("{:032x}", u128::from_le_bytes(random()?)))
+}

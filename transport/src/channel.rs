@@ -1,0 +1,312 @@
+//! A member's links to all of its peers, for one ordered stream of calls.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags};
+
+use crate::shm::{Board, Local, Peer, Pool};
+use crate::{LinkError, Stop, Tag, Waker, Wire};
+
+/// Tells a member's channels apart. Both ends of a link use the same one.
+pub type ChannelId = u16;
+
+/// The longest sleep while there is work that cannot wake us: a thread cannot wait for a futex
+/// and a socket together. A full socket holds more than a fast network sends in this time.
+const NAP: Duration = Duration::from_micros(250);
+/// Naps lengthen while nothing moves, up to this.
+const NAP_MAX: Duration = Duration::from_millis(20);
+
+enum Link {
+    /// Ourselves, or a peer whose wire has not been needed yet.
+    Unopened,
+    Local(usize),
+    Wire(Box<dyn Wire>),
+}
+
+/// Peers are numbered by the channel's owner. No operation blocks but [`Channel::sleep`].
+///
+/// Channels share no lock and no queue, so each can be driven by its own thread, and one that
+/// stalls holds up no other.
+pub struct Channel {
+    links: Vec<Link>,
+    local: Option<Local>,
+    /// The wires that have something to flush.
+    backlog: Vec<usize>,
+    /// The wire on which the last receive came up short.
+    reading: Option<usize>,
+    nap: Duration,
+    waker: Waker,
+}
+
+impl Channel {
+    /// Opens the links to the `local` peers. Those to the rest of `size` come with `attach`.
+    pub fn new(
+        id: ChannelId,
+        size: usize,
+        pool: Option<&Arc<Pool>>,
+        local: Vec<(usize, Arc<Peer>)>,
+    ) -> io::Result<Self> {
+        let mut links: Vec<_> = (0..size).map(|_| Link::Unopened).collect();
+        for (index, (peer, _)) in local.iter().enumerate() {
+            links[*peer] = Link::Local(index);
+        }
+        let wires = size - 1 - local.len();
+        let pool = pool.filter(|_| !local.is_empty());
+        Ok(Self {
+            links,
+            local: pool.map(|pool| Local::new(id, Arc::clone(pool), local)).transpose()?,
+            backlog: Vec::with_capacity(wires),
+            reading: None,
+            nap: NAP,
+            waker: Waker::new(wires > 0, pool.map(|pool| (Arc::clone(pool), id)))?,
+        })
+    }
+
+    /// Whether there is a link to `peer` yet.
+    pub fn is_open(&self, peer: usize) -> bool {
+        !matches!(self.links[peer], Link::Unopened)
+    }
+
+    /// Makes `wire` the link to `peer`.
+    pub fn attach(&mut self, peer: usize, wire: Box<dyn Wire>) {
+        self.links[peer] = Link::Wire(wire);
+    }
+
+    /// Succeeds if the link to `peer` can take a message.
+    #[inline]
+    pub fn check_room(&mut self, peer: usize) -> Result<(), Stop> {
+        let room = match &mut self.links[peer] {
+            Link::Local(link) => local(&mut self.local).has_room(*link),
+            Link::Wire(wire) => wire.has_room(),
+            Link::Unopened => false,
+        };
+        if room { Ok(()) } else { Err(Stop::Blocked(peer)) }
+    }
+
+    /// Sends one message to all of `peers` or, if that would block, to none.
+    #[inline]
+    pub fn send(&mut self, peers: &[usize], tag: &Tag, payload: &[u8]) -> Result<(), Stop> {
+        self.post(peers, tag, payload, false)
+    }
+
+    /// Sends a message that `peer` will overwrite and [`Channel::reply`] with.
+    #[inline]
+    pub fn lend(&mut self, peer: usize, tag: &Tag, payload: &[u8]) -> Result<(), Stop> {
+        self.post(&[peer], tag, payload, true)
+    }
+
+    #[inline]
+    fn post(&mut self, peers: &[usize], tag: &Tag, payload: &[u8], lend: bool) -> Result<(), Stop> {
+        peers.iter().try_for_each(|&peer| self.check_room(peer))?;
+        let local_links = peers.iter().filter_map(|&peer| match self.links[peer] {
+            Link::Local(link) => Some(link),
+            _ => None,
+        });
+        let count = local_links.clone().count();
+        if count > 0 {
+            local(&mut self.local).send((local_links, count), tag, payload, lend)?;
+        }
+        if count < peers.len() {
+            peers.iter().try_for_each(|&peer| self.write(peer, |wire| wire.send(tag, payload)))?;
+        }
+        Ok(())
+    }
+
+    /// The next message from `peer`, which must have this tag and length.
+    ///
+    /// The pointer is good until `release` or `reply`, and for writing only if the message was lent.
+    #[inline]
+    pub fn peek(&mut self, peer: usize, tag: &Tag, bytes: usize) -> Result<*mut [u8], Stop> {
+        match &mut self.links[peer] {
+            Link::Local(link) => local(&mut self.local).peek(*link, tag, bytes),
+            Link::Wire(wire) => {
+                let message = wire.peek(tag, bytes).map_err(|error| Stop::failed(peer, error))?;
+                self.reading = message.is_none().then_some(peer);
+                message.map(std::ptr::from_mut).ok_or(Stop::Blocked(peer))
+            }
+            Link::Unopened => Err(Stop::Blocked(peer)),
+        }
+    }
+
+    /// Discards the message that `peek` returned.
+    #[inline]
+    pub fn release(&mut self, peer: usize) {
+        match &mut self.links[peer] {
+            Link::Local(link) => local(&mut self.local).release(*link),
+            Link::Wire(wire) => wire.release(),
+            Link::Unopened => {}
+        }
+    }
+
+    /// Sends back the lent message that `peek` returned. Call `check_room` first.
+    #[inline]
+    pub fn reply(&mut self, peer: usize, tag: &Tag) -> Result<(), Stop> {
+        match self.links[peer] {
+            Link::Local(link) => local(&mut self.local).reply(link, tag),
+            _ => self.write(peer, |wire| wire.reply(tag)),
+        }
+    }
+
+    /// Receives the next message into `buffer`. If this blocks, repeat it with the same buffer.
+    #[inline]
+    #[allow(unsafe_code)]
+    pub fn receive(&mut self, peer: usize, tag: &Tag, buffer: &mut [u8]) -> Result<(), Stop> {
+        if let Link::Wire(wire) = &mut self.links[peer] {
+            let whole = wire.receive(tag, buffer).map_err(|error| Stop::failed(peer, error))?;
+            self.reading = (!whole).then_some(peer);
+            return if whole { Ok(()) } else { Err(Stop::Blocked(peer)) };
+        }
+        let message = self.peek(peer, tag, buffer.len())?;
+        // SAFETY: the message has not been released.
+        buffer.copy_from_slice(unsafe { &*message });
+        self.release(peer);
+        Ok(())
+    }
+
+    fn write(
+        &mut self,
+        peer: usize,
+        action: impl FnOnce(&mut dyn Wire) -> Result<(), LinkError>,
+    ) -> Result<(), Stop> {
+        if let Link::Wire(wire) = &mut self.links[peer] {
+            action(wire.as_mut()).map_err(|error| Stop::failed(peer, error))?;
+            if !wire.is_flushed() && !self.backlog.contains(&peer) {
+                self.backlog.push(peer);
+            }
+        }
+        Ok(())
+    }
+
+    /// Wakes the peers that we have done something for, and sends what the wires still hold.
+    /// Call it whenever an operation blocks. It succeeds when no peer depends on our calling again.
+    #[inline]
+    pub fn flush(&mut self) -> Result<(), Stop> {
+        if let Some(local) = &mut self.local {
+            local.wake_peers();
+        }
+        if self.backlog.is_empty() { Ok(()) } else { self.flush_wires() }
+    }
+
+    fn flush_wires(&mut self) -> Result<(), Stop> {
+        for index in (0..self.backlog.len()).rev() {
+            let peer = self.backlog[index];
+            if let Link::Wire(wire) = &mut self.links[peer] {
+                wire.flush().map_err(|error| Stop::failed(peer, error))?;
+                if wire.is_flushed() {
+                    self.backlog.swap_remove(index);
+                }
+            }
+        }
+        self.backlog.first().map_or(Ok(()), |&peer| Err(Stop::Blocked(peer)))
+    }
+
+    /// Ends a call: flushes, and lets other channels borrow the ring. Nothing may be out on loan.
+    #[inline]
+    pub fn finish(&mut self) -> Result<(), Stop> {
+        if let Some(local) = &mut self.local {
+            local.return_ring();
+        }
+        self.flush()
+    }
+
+    /// Tells the peers on wires that nothing more will come.
+    pub fn hang_up(&mut self) {
+        for link in &mut self.links {
+            if let Link::Wire(wire) = link {
+                wire.hang_up();
+            }
+        }
+    }
+
+    /// Announces a sleep. Try the blocked operation once more, then `sleep` or `disarm`.
+    pub fn arm(&self) {
+        self.local.iter().for_each(|local| local.doorbell().arm());
+    }
+
+    /// Calls off a sleep, because something has moved.
+    pub fn disarm(&mut self) {
+        self.nap = NAP;
+        self.local.iter().for_each(|local| local.doorbell().disarm());
+    }
+
+    /// Sleeps until the operation that blocked on `peer` may get further, or for no reason.
+    pub fn sleep(&mut self, peer: usize, timeout: Duration) -> io::Result<()> {
+        let (Link::Local(_), Some(local)) = (&self.links[peer], &self.local) else {
+            return self.sleep_on_wires(timeout);
+        };
+        if self.backlog.is_empty() && !local.starved {
+            local.doorbell().sleep(timeout);
+        } else {
+            local.doorbell().sleep(timeout.min(self.nap));
+            self.nap = (self.nap + self.nap / 4).min(NAP_MAX);
+        }
+        Ok(())
+    }
+
+    fn sleep_on_wires(&mut self, mut timeout: Duration) -> io::Result<()> {
+        // On the stack, since a call does not allocate. Wires that do not fit are served by naps.
+        const POLLED_MAX: usize = 32;
+        let event = self.waker.event().expect("a channel with wires can be polled");
+        let mut fds: [_; POLLED_MAX] =
+            std::array::from_fn(|_| PollFd::from_borrowed_fd(event, PollFlags::IN));
+        let mut count = 1;
+        for (peer, link) in self.links.iter_mut().enumerate() {
+            let reading = self.reading == Some(peer);
+            let Link::Wire(wire) = link else { continue };
+            if !reading && wire.is_flushed() {
+                continue;
+            } else if count == POLLED_MAX {
+                timeout = timeout.min(NAP_MAX);
+                break;
+            }
+            let (fd, flags) = wire.interest(reading);
+            fds[count] = PollFd::from_borrowed_fd(fd, flags);
+            count += 1;
+        }
+        crate::waker::poll(&mut fds[..count], timeout)?;
+        if !fds[0].revents().is_empty() {
+            self.waker.clear();
+        }
+        Ok(())
+    }
+
+    /// Ends a `sleep` from another thread.
+    pub fn waker(&self) -> Waker {
+        self.waker.clone()
+    }
+
+    /// Our board. This and the rest of the direct path panic unless the peers are local.
+    #[inline]
+    pub fn board(&mut self) -> &Board {
+        local(&mut self.local).board()
+    }
+
+    /// Wakes every local peer to look at our board.
+    pub fn announce(&mut self) {
+        local(&mut self.local).wake_all();
+    }
+
+    /// A local peer and its board.
+    pub fn local_peer(&self, peer: usize) -> (&Peer, &Board) {
+        self.local.as_ref().expect("local peers").peer(self.local_link(peer))
+    }
+
+    /// Where a local peer's allocated buffers are mapped, at least up to the offset `end`.
+    /// The address is good until the next such call for that peer.
+    pub fn map_arena(&mut self, peer: usize, end: u64) -> Result<*mut u8, Stop> {
+        let link = self.local_link(peer);
+        local(&mut self.local).arena(link, end).map_err(|error| Stop::failed(peer, error))
+    }
+
+    fn local_link(&self, peer: usize) -> usize {
+        let Link::Local(link) = self.links[peer] else { panic!("peer {peer} is not local") };
+        link
+    }
+}
+
+#[inline]
+fn local(local: &mut Option<Local>) -> &mut Local {
+    local.as_mut().expect("a channel with local peers has a pool")
+}

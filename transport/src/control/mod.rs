@@ -1,0 +1,11 @@
+//! Authenticated connections that carry small frames, for everything but the data itself.
+
+mod address;
+mod connection;
+mod handshake;
+mod switchboard;
+
+pub use address::Address;
+pub use connection::{Closed, FRAME_BYTES_MAX, Frame};
+pub use handshake::{Refusal, Secret};
+pub use switchboard::{ConnectionId, Event, Switchboard};

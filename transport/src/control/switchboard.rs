@@ -1,0 +1,268 @@
+//! Many control connections, served by whichever one thread calls [`Switchboard::next`].
+
+use std::collections::{BTreeMap, VecDeque};
+use std::io;
+use std::net::SocketAddr;
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags};
+use serde::Serialize;
+
+use super::connection::{Connection, Input, is_transient};
+use super::{Address, Closed, Frame, Secret, address};
+use crate::Waker;
+use crate::fork::Fd;
+
+/// A connection that has not proved the secret by then is dropped.
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
+/// Beyond so many unproven callers, a new one displaces the oldest, if that has had its moment.
+const UNPROVEN_MAX: usize = 256;
+const UNPROVEN_GRACE: Duration = Duration::from_secs(2);
+/// How long callers wait in the kernel's queue when we cannot take them.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(20);
+
+/// Names a connection. Never used twice.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ConnectionId(u64);
+
+/// What happened on a connection.
+#[derive(Debug)]
+pub enum Event {
+    /// Both ends have proved the secret.
+    Opened,
+    /// A frame has arrived.
+    Frame(Frame),
+    /// The connection is gone. Callers that never proved the secret are not reported.
+    Closed(Closed),
+}
+
+/// Listens, dials and frames. Only `next` and `drain` wait.
+pub struct Switchboard {
+    secret: Secret,
+    listeners: Vec<(Fd, Address)>,
+    accept_after: Instant,
+    connections: BTreeMap<ConnectionId, Connection>,
+    /// Accepted connections that are still in their handshake, oldest first.
+    unproven: VecDeque<ConnectionId>,
+    readable: VecDeque<ConnectionId>,
+    closed: VecDeque<(ConnectionId, Closed)>,
+    last_id: u64,
+    waker: Waker,
+}
+
+impl Switchboard {
+    /// One with no connections yet.
+    pub fn new(secret: Secret) -> io::Result<Self> {
+        Ok(Self {
+            secret,
+            listeners: Vec::new(),
+            accept_after: Instant::now(),
+            connections: BTreeMap::new(),
+            unproven: VecDeque::new(),
+            readable: VecDeque::new(),
+            closed: VecDeque::new(),
+            last_id: 0,
+            waker: Waker::new(true, None)?,
+        })
+    }
+
+    /// Makes `next` return, from another thread.
+    pub fn waker(&self) -> Waker {
+        self.waker.clone()
+    }
+
+    /// Accepts connections from now on. Returns the address with its port filled in.
+    pub fn listen(&mut self, address: &Address) -> io::Result<Address> {
+        let (socket, bound) = address.listen()?;
+        self.listeners.push((socket, bound.clone()));
+        Ok(bound)
+    }
+
+    /// Starts to connect. Frames can be sent at once; failure comes as an event.
+    pub fn dial(&mut self, address: &Address) -> ConnectionId {
+        let id = self.new_id();
+        let socket = address.connect().map_err(Closed::from);
+        match socket.and_then(|socket| Connection::new(socket, address.is_unix(), true)) {
+            Ok(connection) => _ = self.connections.insert(id, connection),
+            Err(reason) => self.closed.push_back((id, reason)),
+        }
+        id
+    }
+
+    /// Queues a message. Does nothing if the connection is gone.
+    pub fn send(&mut self, id: ConnectionId, message: &impl Serialize) {
+        self.send_files(id, message, Vec::new());
+    }
+
+    /// Queues a message with descriptors, on a Unix connection.
+    pub fn send_files(&mut self, id: ConnectionId, message: &impl Serialize, files: Vec<Fd>) {
+        let body = postcard::to_stdvec(message).expect("our messages can be serialised");
+        if let Some(Err(reason)) =
+            self.connections.get_mut(&id).map(|open| open.send(Frame::new(&body, files)))
+        {
+            self.fail(id, reason);
+        }
+    }
+
+    /// Our own end of a TCP connection.
+    pub fn local_address(&self, id: ConnectionId) -> Option<SocketAddr> {
+        address::local_address(&self.connections.get(&id)?.socket)
+    }
+
+    /// Closes a connection, with no event.
+    pub fn close(&mut self, id: ConnectionId) {
+        self.connections.remove(&id);
+    }
+
+    /// Gives up the socket, with nothing read past the last event. `None` if output was pending.
+    pub fn detach(&mut self, id: ConnectionId) -> Option<Fd> {
+        self.connections
+            .remove(&id)
+            .filter(Connection::is_flushed)
+            .map(|connection| connection.socket)
+    }
+
+    /// The next event. `None` at the deadline or on a wake, but only once all that has arrived
+    /// has been reported.
+    pub fn next(&mut self, deadline: Instant) -> io::Result<Option<(ConnectionId, Event)>> {
+        let mut over = false;
+        loop {
+            if let Some(event) = self.take_event() {
+                return Ok(Some(event));
+            } else if over {
+                return Ok(None);
+            }
+            let woken = self.wait(deadline)?;
+            if woken && (!self.readable.is_empty() || !self.closed.is_empty()) {
+                // The events come first, so the wake must still be there after them.
+                continue;
+            } else if woken {
+                self.waker.clear();
+            }
+            over = woken || Instant::now() >= deadline;
+        }
+    }
+
+    /// Sends what is queued, until the deadline at most. What arrives meanwhile is discarded.
+    pub fn drain(&mut self, deadline: Instant) {
+        self.listeners.clear();
+        self.connections.retain(|_, connection| connection.handshake.is_none());
+        while !self.connections.values().all(Connection::is_flushed) && Instant::now() < deadline {
+            if self.next(deadline.min(Instant::now() + Duration::from_millis(1))).is_err() {
+                break;
+            }
+        }
+    }
+
+    fn new_id(&mut self) -> ConnectionId {
+        self.last_id += 1;
+        ConnectionId(self.last_id)
+    }
+
+    fn take_event(&mut self) -> Option<(ConnectionId, Event)> {
+        loop {
+            if let Some((id, reason)) = self.closed.pop_front() {
+                return Some((id, Event::Closed(reason)));
+            }
+            let id = self.readable.pop_front()?;
+            let Some(connection) = self.connections.get_mut(&id) else { continue };
+            let event = match connection.read(&self.secret) {
+                Ok(Some(Input::Frame(frame))) => Event::Frame(frame),
+                Ok(Some(Input::Opened)) => {
+                    self.unproven.retain(|&other| other != id);
+                    Event::Opened
+                }
+                Ok(None) => continue,
+                Err(reason) => {
+                    self.fail(id, reason);
+                    continue;
+                }
+            };
+            self.readable.push_back(id);
+            return Some((id, event));
+        }
+    }
+
+    fn fail(&mut self, id: ConnectionId, reason: Closed) {
+        self.connections.remove(&id);
+        match self.unproven.iter().position(|&other| other == id) {
+            Some(index) => {
+                self.unproven.remove(index);
+                tracing::info!("dropped a caller: {reason}");
+            }
+            None => self.closed.push_back((id, reason)),
+        }
+    }
+
+    /// Polls once, and does all that needs no reading. Returns whether we were woken.
+    fn wait(&mut self, deadline: Instant) -> io::Result<bool> {
+        let now = Instant::now();
+        let accepting = now >= self.accept_after;
+        let began = self.connections.values().filter_map(|open| Some(open.handshake.as_ref()?.1));
+        let until = began.map(|began| began + HANDSHAKE_TIMEOUT).fold(deadline, Instant::min);
+        let until = if accepting { until } else { until.min(self.accept_after) };
+
+        let event = self.waker.event().expect("a switchboard can be polled");
+        let listeners = if accepting { &self.listeners[..] } else { &[] };
+        let mut fds = vec![PollFd::from_borrowed_fd(event, PollFlags::IN)];
+        fds.extend(listeners.iter().map(|(socket, _)| PollFd::new(socket, PollFlags::IN)));
+        fds.extend(self.connections.values().map(|open| {
+            let writing = if open.is_flushed() { PollFlags::empty() } else { PollFlags::OUT };
+            PollFd::new(&open.socket, PollFlags::IN | writing)
+        }));
+        crate::waker::poll(&mut fds, until.saturating_duration_since(now))?;
+        let ready: Vec<_> = fds.iter().map(PollFd::revents).collect();
+        let (callers, traffic) = ready[1..].split_at(listeners.len());
+
+        let mut failed = Vec::new();
+        for ((&id, connection), ready) in self.connections.iter_mut().zip(traffic) {
+            if ready.contains(PollFlags::OUT) {
+                failed.extend(connection.write().err().map(|reason| (id, reason)));
+            }
+            if !ready.difference(PollFlags::OUT).is_empty() {
+                self.readable.push_back(id);
+            } else if connection
+                .handshake
+                .as_ref()
+                .is_some_and(|(_, began)| began.elapsed() >= HANDSHAKE_TIMEOUT)
+            {
+                failed.push((id, Closed::TimedOut));
+            }
+        }
+        failed.into_iter().for_each(|(id, reason)| self.fail(id, reason));
+        for (listener, _) in callers.iter().enumerate().filter(|(_, ready)| !ready.is_empty()) {
+            self.accept(listener);
+        }
+        Ok(!ready[0].is_empty())
+    }
+
+    /// Takes one caller from a listener that has some.
+    fn accept(&mut self, listener: usize) {
+        if self.unproven.len() >= UNPROVEN_MAX {
+            let oldest = self.unproven[0];
+            let began =
+                self.connections.get(&oldest).and_then(|open| Some(open.handshake.as_ref()?.1));
+            if began.is_some_and(|began| began.elapsed() < UNPROVEN_GRACE) {
+                self.accept_after = Instant::now() + ACCEPT_PAUSE;
+                return;
+            }
+            self.fail(oldest, Closed::TimedOut);
+        }
+        let (socket, address) = &self.listeners[listener];
+        match address::accept(socket)
+            .map(|socket| Connection::new(socket, address.is_unix(), false))
+        {
+            Ok(Ok(connection)) => {
+                let id = self.new_id();
+                self.connections.insert(id, connection);
+                self.unproven.push_back(id);
+            }
+            Ok(Err(reason)) => tracing::info!("dropped a caller: {reason}"),
+            Err(error) if is_transient(&error) => {}
+            Err(error) => {
+                tracing::warn!("cannot accept a connection on {address}: {error}");
+                self.accept_after = Instant::now() + ACCEPT_PAUSE;
+            }
+        }
+    }
+}

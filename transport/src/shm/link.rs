@@ -1,0 +1,292 @@
+//! One channel's links to the local peers.
+//!
+//! A message is a cell in the queue to each reader. Its payload is in that cell if it fits, and
+//! otherwise in one slot of the sender's ring. A *lent* slot comes back with the reader's reply
+//! written over it: each cache line then crosses between the cores twice instead of four times,
+//! which made large reductions 1.6 times as fast.
+
+#![allow(unsafe_code)]
+
+use std::io;
+use std::ptr::slice_from_raw_parts_mut;
+use std::sync::Arc;
+
+use super::doorbell::Doorbell;
+use super::pool::RINGS;
+use super::queue::Queue;
+use super::ring::Ring;
+use super::segment::{self, Mapping};
+use super::{Board, Geometry, Peer, Pool};
+use crate::{ChannelId, DEPTH, LinkError, Stop, Tag};
+
+const INLINE_BYTES: usize = 32;
+
+/// Where an envelope's payload is. Not an enum, since another process writes it.
+mod place {
+    pub(super) const INLINE: u32 = 0;
+    pub(super) const SENT: u32 = 1;
+    pub(super) const LENT: u32 = 2;
+    pub(super) const RETURNED: u32 = 3;
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(super) struct Envelope {
+    /// The payload's length, times four, plus its place.
+    word: u32,
+    tag: Tag,
+    /// The payload, or its offset and its slot.
+    body: [u32; INLINE_BYTES / 4],
+}
+
+const _: () = assert!(size_of::<super::queue::Cell<Envelope>>() == 64);
+
+impl Envelope {
+    #[inline]
+    fn new(tag: &Tag, bytes: usize, place: u32) -> Self {
+        Self { word: (bytes as u32) << 2 | place, tag: *tag, body: Default::default() }
+    }
+
+    #[inline]
+    fn bytes(&self) -> usize {
+        (self.word >> 2) as usize
+    }
+
+    #[inline]
+    fn place(&self) -> u32 {
+        self.word & 3
+    }
+}
+
+/// Who may be reading a channel's ring. The ring keeps this when the channel gives it back.
+pub(super) struct Roster {
+    channel: ChannelId,
+    pub(super) geometry: Geometry,
+    pub(super) peers: Vec<Arc<Peer>>,
+}
+
+impl Roster {
+    pub(super) fn popped(&self, peer: usize) -> u64 {
+        self.peers[peer].their_lane(self.channel).popped()
+    }
+}
+
+struct Link {
+    queue: Queue<Envelope, DEPTH>,
+    /// After `queue`, which must be dropped first.
+    peer: Arc<Peer>,
+    rank: usize,
+    arena: Option<Mapping>,
+    in_to_wake: bool,
+}
+
+/// Links are numbered by their position among the local peers.
+pub(crate) struct Local {
+    pool: Arc<Pool>,
+    roster: Arc<Roster>,
+    links: Vec<Link>,
+    ring: Option<Box<Ring>>,
+    last_ring: usize,
+    /// The links on which we have pushed or popped since the last `wake_peers`.
+    to_wake: Vec<usize>,
+    /// Set when every ring is with other channels. Nobody rings our bell when one comes free.
+    pub(crate) starved: bool,
+}
+
+impl Local {
+    pub(crate) fn new(
+        channel: ChannelId,
+        pool: Arc<Pool>,
+        peers: Vec<(usize, Arc<Peer>)>,
+    ) -> io::Result<Self> {
+        let roster = Roster {
+            channel,
+            geometry: Geometry::for_ranks(peers.len() + 1),
+            peers: peers.iter().map(|(_, peer)| Arc::clone(peer)).collect(),
+        };
+        let to_wake = Vec::with_capacity(peers.len());
+        let links = peers.into_iter().map(|(rank, peer)| {
+            // SAFETY: the link keeps the peer.
+            let queue = unsafe { peer.queue(channel) }?;
+            Ok(Link { queue, peer, rank, arena: None, in_to_wake: false })
+        });
+        let (links, roster) = (links.collect::<io::Result<_>>()?, Arc::new(roster));
+        Ok(Self { pool, roster, links, ring: None, last_ring: 0, to_wake, starved: false })
+    }
+
+    pub(crate) fn doorbell(&self) -> &Doorbell {
+        &self.pool.desk(self.roster.channel).doorbell
+    }
+
+    #[inline]
+    pub(crate) fn has_room(&mut self, link: usize) -> bool {
+        self.links[link].queue.has_room()
+    }
+
+    /// Sends one payload on `count` links, all of which have room.
+    #[inline]
+    pub(crate) fn send(
+        &mut self,
+        (links, count): (impl Iterator<Item = usize>, usize),
+        tag: &Tag,
+        payload: &[u8],
+        lend: bool,
+    ) -> Result<(), Stop> {
+        if payload.len() <= INLINE_BYTES && !lend {
+            let mut envelope = Envelope::new(tag, payload.len(), place::INLINE);
+            zerocopy::IntoBytes::as_mut_bytes(&mut envelope.body)[..payload.len()]
+                .copy_from_slice(payload);
+            links.for_each(|link| _ = self.push(link, &envelope));
+            return Ok(());
+        }
+        assert!(payload.len() <= self.roster.geometry.slot_bytes);
+        if self.ring.is_none() {
+            self.borrow_ring();
+        }
+        let Some(slot) = self.ring.as_mut().and_then(|ring| ring.take(count)) else {
+            let reader = self.ring.as_ref().and_then(|ring| ring.slowest_reader());
+            return Err(Stop::Blocked(self.links[reader.unwrap_or(0)].rank));
+        };
+        let offset = self.ring().offset(slot);
+        let target = self.pool.mapping.payload(offset, payload.len()).expect("a slot in the pool");
+        // SAFETY: the slot is in bounds and was free, so nobody else is using it.
+        unsafe { target.copy_from_nonoverlapping(payload.as_ptr(), payload.len()) };
+        let place = if lend { place::LENT } else { place::SENT };
+        let mut envelope = Envelope::new(tag, payload.len(), place);
+        envelope.body[..2].copy_from_slice(&[offset, slot]);
+        for link in links {
+            let until = self.push(link, &envelope);
+            if !lend {
+                self.ring().read_by(slot, link, until);
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub(crate) fn peek(&mut self, link: usize, tag: &Tag, bytes: usize) -> Result<*mut [u8], Stop> {
+        let Link { queue, peer, rank, .. } = &self.links[link];
+        let envelope = queue.front().ok_or(Stop::Blocked(*rank))?;
+        LinkError::check((&envelope.tag, envelope.bytes()), (tag, bytes))
+            .map_err(|error| Stop::failed(*rank, error))?;
+        let [offset, slot, ..] = envelope.body;
+        let payload = match envelope.place() {
+            place::INLINE => (bytes <= INLINE_BYTES).then(|| envelope.body.as_ptr() as *mut u8),
+            place::SENT | place::LENT => peer.pool.payload(offset, bytes),
+            _ => match &self.ring {
+                Some(ring) if ring.is_held(slot) => self.pool.mapping.payload(offset, bytes),
+                _ => None,
+            },
+        };
+        let outside = || Stop::failed(*rank, LinkError::Violation("a payload outside the ring"));
+        Ok(slice_from_raw_parts_mut(payload.ok_or_else(outside)?, bytes))
+    }
+
+    #[inline]
+    pub(crate) fn release(&mut self, link: usize) {
+        let envelope = self.links[link].queue.front().expect("a message was peeked");
+        if envelope.place() == place::RETURNED {
+            let slot = envelope.body[1];
+            self.ring().put_back(slot);
+        }
+        self.links[link].queue.pop();
+        self.wake_later(link);
+    }
+
+    /// Returns the lent slot at the front of a link that has room.
+    #[inline]
+    pub(crate) fn reply(&mut self, link: usize, tag: &Tag) -> Result<(), Stop> {
+        let Link { queue, rank, .. } = &mut self.links[link];
+        let lent = *queue.front().expect("a message was peeked");
+        if lent.place() != place::LENT {
+            return Err(Stop::failed(*rank, LinkError::Violation("a message that was not lent")));
+        }
+        queue.pop();
+        let returned = Envelope::new(tag, lent.bytes(), place::RETURNED);
+        self.push(link, &Envelope { body: lent.body, ..returned });
+        Ok(())
+    }
+
+    /// Rings the bells of the peers that we have done something for. This is put off until we
+    /// block or finish, because its fence would otherwise stall behind every message.
+    #[inline]
+    pub(crate) fn wake_peers(&mut self) {
+        if !self.to_wake.is_empty() {
+            let desk = |&link: &usize| self.links[link].peer.pool.desk(self.roster.channel);
+            Doorbell::ring_all(self.to_wake.iter().map(|link| &*desk(link).doorbell));
+            self.to_wake.drain(..).for_each(|link| self.links[link].in_to_wake = false);
+        }
+    }
+
+    /// Lets other channels have the ring once its messages are read. No slot may be out on loan.
+    #[inline]
+    pub(crate) fn return_ring(&mut self) {
+        if let Some(ring) = self.ring.take() {
+            self.pool.rings[ring.index].store(Some(ring));
+        }
+    }
+
+    pub(crate) fn wake_all(&mut self) {
+        (0..self.links.len()).for_each(|link| self.wake_later(link));
+        self.wake_peers();
+    }
+
+    #[inline]
+    pub(crate) fn board(&self) -> &Board {
+        &self.pool.desk(self.roster.channel).board
+    }
+
+    pub(crate) fn peer(&self, link: usize) -> (&Peer, &Board) {
+        let peer = &self.links[link].peer;
+        (peer, &peer.pool.desk(self.roster.channel).board)
+    }
+
+    /// Maps all that the peer has allocated, if that reaches `end`, and returns where it starts.
+    pub(crate) fn arena(&mut self, link: usize, end: u64) -> io::Result<*mut u8> {
+        let Link { peer, arena, .. } = &mut self.links[link];
+        if arena.as_ref().is_none_or(|arena| (arena.len() as u64) < end) {
+            let bytes = segment::sealed_bytes(&peer.arena)?;
+            *arena = Some(Mapping::new(&peer.arena, bytes as usize)?);
+        }
+        let start = arena.as_ref().and_then(|arena| arena.span(0, end as usize));
+        start.ok_or_else(|| io::Error::other("it offered a buffer outside its memory"))
+    }
+
+    #[inline]
+    fn push(&mut self, link: usize, envelope: &Envelope) -> u64 {
+        self.wake_later(link);
+        self.links[link].queue.push(envelope)
+    }
+
+    #[inline]
+    fn wake_later(&mut self, link: usize) {
+        if !std::mem::replace(&mut self.links[link].in_to_wake, true) {
+            self.to_wake.push(link);
+        }
+    }
+
+    #[inline]
+    fn ring(&mut self) -> &mut Ring {
+        self.ring.as_mut().expect("the channel holds a ring")
+    }
+
+    /// Tries the ring that we had last, then the others.
+    fn borrow_ring(&mut self) {
+        for index in (self.last_ring..RINGS).chain(0..self.last_ring) {
+            let Some(mut ring) = self.pool.rings[index].take() else { continue };
+            if ring.assign(&self.roster) {
+                (self.ring, self.last_ring) = (Some(ring), index);
+                break;
+            }
+            self.pool.rings[index].store(Some(ring));
+        }
+        self.starved = self.ring.is_none();
+    }
+}
+
+impl Drop for Local {
+    fn drop(&mut self) {
+        // Slots that never came back keep the ring from being assigned again.
+        self.return_ring();
+    }
+}

@@ -1,0 +1,28 @@
+//! Shared memory between the members of one host.
+//!
+//! Each member owns three kinds of sealed memfd, and hands them to its local peers:
+//!
+//! | Segment | One for each | Holds |
+//! |---|---|---|
+//! | [`Pool`] | member | the rings of payload slots, and each channel's doorbell and [`Board`] |
+//! | mailbox | peer | for each channel, the queue of one-line cells that announce messages |
+//! | [`arena`] | process | the buffers that the program allocated through us |
+//!
+//! Segments are sparse, so only the pages in use cost memory.
+
+pub mod arena;
+mod board;
+mod doorbell;
+mod link;
+mod peer;
+mod pool;
+mod queue;
+mod ring;
+mod segment;
+mod sync;
+
+pub use board::{Board, Offer, Posting};
+pub(crate) use link::Local;
+pub use peer::{Invitation, Nonce, Peer};
+pub use pool::{CHANNELS_MAX, Pool};
+pub use ring::{Geometry, LOCAL_RANKS_MAX};

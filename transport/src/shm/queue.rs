@@ -1,0 +1,101 @@
+//! A bounded queue in each direction between two processes.
+//!
+//! A cell holds its item and its stamp in one cache line, so a small message costs the reader one
+//! miss. Each end writes only to its own [`Lane`].
+
+#![allow(unsafe_code)]
+
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use crossbeam_utils::CachePadded;
+
+use super::sync::{AtomicU32, AtomicU64, UnsafeCell};
+
+#[repr(C, align(64))]
+pub(super) struct Cell<T> {
+    /// The low bits of the item's position, counting from 1.
+    pub(super) stamp: AtomicU32,
+    pub(super) item: UnsafeCell<T>,
+}
+
+/// All that one end writes. It starts as zeroes.
+#[repr(C)]
+pub(super) struct Lane<T, const N: usize> {
+    /// How many of the other end's items this end has finished with.
+    pub(super) popped: CachePadded<AtomicU64>,
+    pub(super) cells: [Cell<T>; N],
+}
+
+impl<T, const N: usize> Lane<T, N> {
+    /// Acquires `Queue::pop`: the other end's reads of those items, and of any memory that they
+    /// pointed to, are over.
+    #[inline]
+    pub(super) fn popped(&self) -> u64 {
+        self.popped.load(Acquire)
+    }
+}
+
+/// One end of a pair of lanes.
+pub(super) struct Queue<T, const N: usize> {
+    ours: *const Lane<T, N>,
+    theirs: *const Lane<T, N>,
+    pushed: u64,
+    popped: u64,
+    /// A lower bound on `theirs.popped`, which spares us that cache line until we seem full.
+    their_popped: u64,
+}
+
+// SAFETY: the lanes are shared between processes already; which thread holds an end is no matter.
+unsafe impl<T: Send, const N: usize> Send for Queue<T, N> {}
+
+impl<T: Copy, const N: usize> Queue<T, N> {
+    /// # Safety
+    /// The lanes outlive the queue, and the only other queue on them has the two swapped.
+    pub(super) unsafe fn new(ours: *const Lane<T, N>, theirs: *const Lane<T, N>) -> Self {
+        Self { ours, theirs, pushed: 0, popped: 0, their_popped: 0 }
+    }
+
+    #[inline]
+    fn lanes(&self) -> (&Lane<T, N>, &Lane<T, N>) {
+        // SAFETY: promised to `new`.
+        unsafe { (&*self.ours, &*self.theirs) }
+    }
+
+    #[inline]
+    pub(super) fn has_room(&mut self) -> bool {
+        if self.pushed.wrapping_sub(self.their_popped) >= N as u64 {
+            self.their_popped = self.lanes().1.popped();
+        }
+        self.pushed.wrapping_sub(self.their_popped) < N as u64
+    }
+
+    /// Returns the count that the other end's `popped` reaches when it is done with this item.
+    /// Panics unless `has_room` said yes.
+    #[inline]
+    pub(super) fn push(&mut self, item: &T) -> u64 {
+        assert!(self.pushed.wrapping_sub(self.their_popped) < N as u64);
+        let cell = &self.lanes().0.cells[self.pushed as usize % N];
+        // SAFETY: the reader popped this cell's last item, and looks again only after the stamp.
+        cell.item.with_mut(|slot| unsafe { slot.write(*item) });
+        // Releases the item, and whatever it points to, to `front`.
+        cell.stamp.store((self.pushed + 1) as u32, Release);
+        self.pushed += 1;
+        self.pushed
+    }
+
+    /// The oldest item that has not been popped.
+    #[inline]
+    pub(super) fn front(&self) -> Option<&T> {
+        let cell = &self.lanes().1.cells[self.popped as usize % N];
+        let ready = cell.stamp.load(Acquire) == (self.popped + 1) as u32;
+        // SAFETY: the writer leaves a stamped cell alone until `pop`, which ends this borrow.
+        ready.then(|| cell.item.with(|item| unsafe { &*item }))
+    }
+
+    /// Hands the cell of the item that `front` returned back to the writer.
+    #[inline]
+    pub(super) fn pop(&mut self) {
+        self.popped += 1;
+        self.lanes().0.popped.store(self.popped, Release);
+    }
+}
