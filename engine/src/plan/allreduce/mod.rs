@@ -1,0 +1,17 @@
+//! Allreduce. Costs are for `n` ranks and a buffer of `m` bytes.
+
+pub(super) mod direct;
+pub(super) mod one_round;
+pub(super) mod recursive_doubling;
+pub(super) mod ring;
+pub(super) mod two_round;
+
+use super::{Buffer, Source};
+use crate::Rank;
+
+/// Every rank's contribution in rank order, which gives all ranks the same bits.
+fn contributions(rank: Rank, size: usize, of_peer: impl Fn(Rank) -> Source) -> Vec<Source> {
+    (0..size)
+        .map(|peer| if peer == rank { Source::Own(Buffer::Input) } else { of_peer(peer) })
+        .collect()
+}

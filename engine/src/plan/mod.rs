@@ -1,0 +1,189 @@
+//! Algorithms as data.
+//!
+//! A call's buffer is cut into *chunks*, and each chunk into the same number of *blocks*. An
+//! algorithm is a pure function from a topology and a rank to that rank's steps for one chunk. The
+//! executor runs the list once a *tick*, and in tick `t` a step of stage `s` works on chunk
+//! `t - s`: stages are how a plan keeps several chunks in flight. [`check`] proves plans right.
+
+mod algorithm;
+mod allreduce;
+mod barrier;
+mod broadcast;
+pub mod check;
+mod choose;
+mod topology;
+
+use std::ops::Range;
+
+pub use self::algorithm::Algorithm;
+pub use self::choose::Forced;
+pub(crate) use self::choose::{Choice, Chooser};
+pub use self::topology::Topology;
+use crate::Rank;
+use crate::reduce::Form;
+
+/// One rank's part in a collective.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Plan {
+    /// The same on every rank, so that all cut their buffers alike.
+    pub shape: Shape,
+    /// In the order in which they run within a tick.
+    pub steps: Vec<Step>,
+}
+
+/// What decides the size of a plan's chunks.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Shape {
+    /// Blocks in a chunk.
+    pub blocks: usize,
+    /// One more than the last stage of any rank.
+    pub stages: usize,
+    /// The most blocks in a message through shared memory.
+    pub local_span: usize,
+    /// The most blocks in a message over a wire.
+    pub wire_span: usize,
+    /// Whether any rank uses [`Buffer::Partial`].
+    pub partials: bool,
+    /// The best size of a block, if the links allow it.
+    pub block_bytes: usize,
+}
+
+/// One thing to do to some blocks of a chunk.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Step {
+    /// How many ticks this step runs behind the first.
+    pub stage: usize,
+    /// If empty, the step's messages are mere signals.
+    pub blocks: Range<usize>,
+    /// What to do.
+    pub action: Action,
+}
+
+/// The three memories of a call. Any of them may be one and the same, and plans allow for that.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Buffer {
+    /// The caller's contribution, which is only read.
+    Input,
+    /// The caller's result. Only finished values go here.
+    Output,
+    /// Unfinished reductions.
+    Partial,
+}
+
+/// A step's work. Each happens whole or not at all, and that makes execution resumable.
+#[derive(Clone, Debug, PartialEq)]
+#[allow(missing_docs)]
+pub enum Action {
+    /// Sends one message to several ranks.
+    Send { from: Buffer, to: Vec<Rank> },
+    /// Sends a message that the receiver overwrites and returns.
+    Lend { from: Buffer, to: Rank },
+    /// Copies a message into a buffer.
+    Receive { from: Rank, into: Buffer },
+    /// Reduces the sources, pairwise in their order. With `write_back`, each source that is
+    /// another rank's gets the result too: a lent message returns, and a peer's output is written.
+    Reduce { sources: Vec<Source>, into: Buffer, write_back: bool },
+}
+
+/// An operand of a reduction.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Source {
+    /// One of our buffers.
+    Own(Buffer),
+    /// The next message from a rank, read where it lies.
+    Message(Rank, Form),
+    /// The input of a local rank, read from its allocated buffer.
+    Peer(Rank),
+}
+
+impl Buffer {
+    /// How values are stored in it.
+    #[inline]
+    pub fn form(self) -> Form {
+        if self == Self::Partial { Form::Partial } else { Form::Element }
+    }
+}
+
+impl Shape {
+    /// For a plan whose messages are single blocks.
+    fn new(blocks: usize, stages: usize, block_bytes: usize) -> Self {
+        Self { blocks, stages, local_span: 1, wire_span: 1, partials: false, block_bytes }
+    }
+}
+
+/// The blocks of a step that only signals.
+const SIGNAL: Range<usize> = 0..0;
+
+fn block(index: usize) -> Range<usize> {
+    index..index + 1
+}
+
+/// Every rank but this one, starting after it, so that the ranks do not all turn to the same peer.
+fn others(rank: Rank, size: usize) -> impl Iterator<Item = Rank> + Clone {
+    (1..size).map(move |distance| (rank + distance) % size)
+}
+
+impl Plan {
+    fn new(shape: Shape) -> Self {
+        Self { shape, steps: Vec::new() }
+    }
+
+    fn push(&mut self, stage: usize, blocks: Range<usize>, action: Action) {
+        self.steps.push(Step { stage, blocks, action });
+    }
+
+    fn send(
+        &mut self,
+        stage: usize,
+        blocks: Range<usize>,
+        from: Buffer,
+        to: impl IntoIterator<Item = Rank>,
+    ) {
+        let to: Vec<_> = to.into_iter().collect();
+        if !to.is_empty() {
+            self.push(stage, blocks, Action::Send { from, to });
+        }
+    }
+
+    fn receive(&mut self, stage: usize, blocks: Range<usize>, from: Rank) {
+        self.push(stage, blocks, Action::Receive { from, into: Buffer::Output });
+    }
+
+    fn reduce(
+        &mut self,
+        stage: usize,
+        blocks: Range<usize>,
+        sources: impl IntoIterator<Item = Source>,
+        into: Buffer,
+    ) {
+        let sources = sources.into_iter().collect();
+        self.push(stage, blocks, Action::Reduce { sources, into, write_back: false });
+    }
+
+    /// The ranks that this one exchanges messages with, in order.
+    pub fn peers(&self) -> Vec<Rank> {
+        let mut peers = Vec::new();
+        for step in &self.steps {
+            match &step.action {
+                Action::Send { to, .. } => peers.extend(to),
+                Action::Lend { to: peer, .. } | Action::Receive { from: peer, .. } => {
+                    peers.push(*peer)
+                }
+                Action::Reduce { sources, .. } => {
+                    peers.extend(sources.iter().filter_map(Source::sender))
+                }
+            }
+        }
+        peers.sort_unstable();
+        peers.dedup();
+        peers
+    }
+}
+
+impl Source {
+    /// Who sends it, if it is a message.
+    #[inline]
+    pub fn sender(&self) -> Option<Rank> {
+        if let Self::Message(rank, _) = self { Some(*rank) } else { None }
+    }
+}

@@ -1,0 +1,199 @@
+//! Every setting, defined once. Code and flags override the environment.
+
+mod coordinator;
+mod secret;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use ringfold_transport::Transports;
+use ringfold_transport::control::Secret;
+use tracing::level_filters::LevelFilter;
+
+pub use self::coordinator::Coordinator;
+use crate::plan::{Algorithm, Forced};
+use crate::{Error, RANKS_MAX, Rank, Result};
+
+const DURATION_MAX: Duration = Duration::from_secs(10 * 365 * 86_400);
+/// Below this, an ordinary scheduling delay looks like a death.
+const LIVENESS_MIN: Duration = Duration::from_millis(100);
+
+/// What one rank was told. `docs/settings.md` explains each.
+#[derive(Clone, Debug)]
+#[allow(missing_docs)]
+pub struct Settings {
+    pub rank: Option<Rank>,
+    pub size: Option<usize>,
+    pub coordinator: Option<Coordinator>,
+    secret: Option<Secret>,
+    secret_file: Option<PathBuf>,
+    pub transports: Transports,
+    pub timeout: Duration,
+    pub liveness: Duration,
+    pub forced: Forced,
+    pub log: Option<LevelFilter>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            rank: None,
+            size: None,
+            coordinator: None,
+            secret: None,
+            secret_file: None,
+            transports: Transports::AUTO,
+            timeout: Duration::from_secs(30 * 60),
+            liveness: Duration::from_secs(10),
+            forced: Forced::default(),
+            log: None,
+        }
+    }
+}
+
+type Setter = fn(&mut Settings, &str) -> Result<(), String>;
+
+/// A setting's variable is its name in capitals, after `RINGFOLD_`.
+const SETTINGS: &[(&str, Setter)] = &[
+    ("rank", |to, text| put(&mut to.rank, number(text, 0, RANKS_MAX - 1))),
+    ("size", |to, text| put(&mut to.size, number(text, 1, RANKS_MAX))),
+    ("coordinator", |to, text| put(&mut to.coordinator, text.parse())),
+    ("secret", |to, text| put(&mut to.secret, secret::parse(text))),
+    ("secret_file", |to, text| put(&mut to.secret_file, Ok(PathBuf::from(text)))),
+    ("transport", |to, text| text.parse().map(|value| to.transports = value)),
+    ("timeout", |to, text| {
+        at_least(text, Duration::from_millis(1)).map(|value| to.timeout = value)
+    }),
+    ("liveness", |to, text| at_least(text, LIVENESS_MIN).map(|value| to.liveness = value)),
+    ("allreduce_algorithm", |to, text| {
+        algorithm(&mut to.forced.allreduce, text, Algorithm::ALLREDUCE)
+    }),
+    ("broadcast_algorithm", |to, text| {
+        algorithm(&mut to.forced.broadcast, text, Algorithm::BROADCAST)
+    }),
+    ("barrier_algorithm", |to, text| algorithm(&mut to.forced.barrier, text, Algorithm::BARRIER)),
+    ("log", |to, text| {
+        let expected = "expected off, error, warn, info, debug or trace";
+        put(&mut to.log, text.parse().map_err(|_| expected.into()))
+    }),
+];
+
+impl Settings {
+    /// Takes each setting from `overrides` if it is there, and else from the environment.
+    pub fn load(overrides: &[(String, String)]) -> Result<Self> {
+        Self::load_from(overrides, |name| {
+            Some(std::env::var_os(name)?.to_string_lossy().into_owned())
+        })
+    }
+
+    fn load_from(
+        overrides: &[(String, String)],
+        env: impl Fn(&str) -> Option<String>,
+    ) -> Result<Self> {
+        let mut settings = Self::default();
+        for (name, set) in SETTINGS {
+            let overridden = overrides
+                .iter()
+                .any(|(given, _)| given == name || (*name == "secret" && given == "secret_file"));
+            let variable = format!("RINGFOLD_{}", name.to_uppercase());
+            if let Some(text) = env(&variable).filter(|text| !overridden && !text.is_empty()) {
+                set(&mut settings, &text).map_err(|why| refuse(&variable, &text, &why))?;
+            }
+        }
+        for (name, text) in overrides {
+            let Some((_, set)) = SETTINGS.iter().find(|(known, _)| known == name) else {
+                let names: Vec<_> = SETTINGS.iter().map(|(name, _)| *name).collect();
+                let names = names.join(", ");
+                return Err(Error::invalid(format!(
+                    "{name:?} is not a setting; there are {names}"
+                )));
+            };
+            set(&mut settings, text)
+                .map_err(|why| refuse(&format!("setting {name}"), text, &why))?;
+        }
+        Ok(settings)
+    }
+
+    /// This rank and the group's size. With neither set, the process is a group of one.
+    pub(crate) fn place(&self) -> Result<(Rank, usize)> {
+        match (self.rank, self.size) {
+            (None, None | Some(1)) => Ok((0, 1)),
+            (Some(rank), Some(size)) if rank < size => Ok((rank, size)),
+            (Some(rank), Some(size)) => Err(Error::invalid(format!(
+                "RINGFOLD_RANK is {rank}, but must be below RINGFOLD_SIZE, which is {size}"
+            ))),
+            _ => Err(Error::invalid("RINGFOLD_RANK and RINGFOLD_SIZE must be set together")),
+        }
+    }
+
+    /// The settings that every rank must have the same, by variable.
+    pub(crate) fn shared(&self) -> Vec<(String, String)> {
+        let forced =
+            |algorithm: Option<Algorithm>| algorithm.map_or("auto", Algorithm::name).to_owned();
+        vec![
+            ("RINGFOLD_LIVENESS".into(), format!("{:?}", self.liveness)),
+            ("RINGFOLD_ALLREDUCE_ALGORITHM".into(), forced(self.forced.allreduce)),
+            ("RINGFOLD_BROADCAST_ALGORITHM".into(), forced(self.forced.broadcast)),
+            ("RINGFOLD_BARRIER_ALGORITHM".into(), forced(self.forced.barrier)),
+        ]
+    }
+}
+
+/// Reads `500ms`, `10s`, `1.5m`, `2h`, or a bare number of seconds.
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    let text = text.trim();
+    let (number, unit) =
+        text.split_at(text.find(|c: char| c.is_ascii_alphabetic()).unwrap_or(text.len()));
+    let seconds = match unit {
+        "ms" => Some(1e-3),
+        "" | "s" => Some(1.0),
+        "m" | "min" => Some(60.0),
+        "h" => Some(3600.0),
+        _ => None,
+    };
+    let seconds =
+        seconds.zip(number.trim().parse::<f64>().ok()).map(|(unit, number)| unit * number);
+    match seconds.filter(|seconds| *seconds >= 0.0) {
+        Some(seconds) if seconds <= DURATION_MAX.as_secs_f64() => {
+            Ok(Duration::from_secs_f64(seconds.abs()))
+        }
+        Some(_) => Err("expected at most ten years".into()),
+        None => Err("expected a duration such as 500ms, 10s, 30m, 2h, or 10 for seconds".into()),
+    }
+}
+
+fn refuse(name: &str, text: &str, why: &str) -> Error {
+    let shown: String = text.chars().take(200).collect();
+    Error::invalid(format!("{name} is {shown:?}: {why}"))
+}
+
+fn put<T>(field: &mut Option<T>, value: Result<T, String>) -> Result<(), String> {
+    value.map(|value| *field = Some(value))
+}
+
+fn number(text: &str, min: usize, max: usize) -> Result<usize, String> {
+    let value = text.trim().parse().ok().filter(|value| (min..=max).contains(value));
+    value.ok_or_else(|| format!("expected a whole number from {min} to {max}"))
+}
+
+fn at_least(text: &str, min: Duration) -> Result<Duration, String> {
+    let duration = parse_duration(text)?;
+    if duration >= min { Ok(duration) } else { Err(format!("expected at least {min:?}")) }
+}
+
+fn algorithm(
+    field: &mut Option<Algorithm>,
+    text: &str,
+    choices: &[Algorithm],
+) -> Result<(), String> {
+    let text = text.trim().to_lowercase();
+    *field = choices.iter().copied().find(|choice| choice.name() == text);
+    if field.is_some() || text == "auto" {
+        return Ok(());
+    }
+    let names: Vec<_> = choices.iter().map(|choice| choice.name()).collect();
+    Err(format!("expected auto or one of {}", names.join(", ")))
+}
+
+#[cfg(test)]
+mod tests;

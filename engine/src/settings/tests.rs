@@ -1,0 +1,62 @@
+use super::*;
+
+fn load(overrides: &[(&str, &str)], env: &[(&str, &str)]) -> Result<Settings> {
+    let overrides: Vec<_> =
+        overrides.iter().map(|&(name, text)| (name.into(), text.into())).collect();
+    Settings::load_from(&overrides, |name| Some(env.iter().find(|(set, _)| *set == name)?.1.into()))
+}
+
+#[test]
+fn durations_are_read_with_and_without_a_unit() {
+    for (text, millis) in
+        [("500ms", 500), ("10s", 10_000), ("10", 10_000), (" 1.5 m ", 90_000), ("0", 0)]
+    {
+        assert_eq!(parse_duration(text), Ok(Duration::from_millis(millis)), "{text}");
+    }
+    for text in ["", "s", "-1", "10x", "inf", "NaN", "1e400", "99999999999h", "1,5s"] {
+        assert!(parse_duration(text).is_err(), "{text}");
+    }
+}
+
+#[test]
+fn code_overrides_the_environment_even_where_that_is_wrong() {
+    let env = [("RINGFOLD_TIMEOUT", "soon"), ("RINGFOLD_LIVENESS", "3s"), ("RINGFOLD_RANK", "")];
+    let settings = load(&[("timeout", "2s")], &env).unwrap();
+    assert_eq!(
+        (settings.timeout.as_secs(), settings.liveness.as_secs(), settings.rank),
+        (2, 3, None)
+    );
+}
+
+#[test]
+fn a_bad_value_is_refused_with_the_accepted_forms() {
+    for (variable, text, hint) in [
+        ("RINGFOLD_TRANSPORT", "udp", "shm"),
+        ("RINGFOLD_SIZE", "0", "from 1 to 4096"),
+        ("RINGFOLD_LIVENESS", "1ms", "at least 100ms"),
+        ("RINGFOLD_COORDINATOR", "node7", "HOST:PORT"),
+        ("RINGFOLD_BARRIER_ALGORITHM", "ring", "dissemination"),
+    ] {
+        let message = load(&[], &[(variable, text)]).unwrap_err().to_string();
+        assert!([variable, text, hint].iter().all(|part| message.contains(part)), "{message}");
+    }
+    assert!(load(&[("timeuot", "1")], &[]).unwrap_err().to_string().contains("timeout"));
+}
+
+#[test]
+fn rank_and_size_come_together_or_not_at_all() {
+    assert_eq!(load(&[], &[]).unwrap().place(), Ok((0, 1)));
+    assert_eq!(load(&[("rank", "2"), ("size", "3")], &[]).unwrap().place(), Ok((2, 3)));
+    assert!(load(&[("rank", "3"), ("size", "3")], &[]).unwrap().place().is_err());
+    assert!(load(&[("size", "3")], &[]).unwrap().place().is_err());
+}
+
+#[test]
+fn the_manual_lists_every_setting() {
+    let manual =
+        std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/settings.md"))
+            .unwrap();
+    for (name, _) in SETTINGS {
+        assert!(manual.contains(&format!("`RINGFOLD_{}`", name.to_uppercase())), "{name}");
+    }
+}

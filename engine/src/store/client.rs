@@ -1,0 +1,135 @@
+//! A blocking client of the embedded store.
+
+use std::collections::VecDeque;
+use std::net::SocketAddr;
+use std::time::Instant;
+
+use ringfold_transport::control::{
+    Address, Closed, ConnectionId, Event, Refusal, Secret, Switchboard,
+};
+
+use super::{Change, Reply, Request, Revision};
+
+/// Why the store did not answer.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Outage {
+    #[error("it did not answer")]
+    Deadline,
+    #[error(transparent)]
+    Closed(#[from] Closed),
+}
+
+impl From<std::io::Error> for Outage {
+    fn from(error: std::io::Error) -> Self {
+        Self::Closed(error.into())
+    }
+}
+
+/// No method waits past the deadline given to `connect`.
+pub(crate) struct Client {
+    switchboard: Switchboard,
+    connection: ConnectionId,
+    deadline: Instant,
+    /// Changes that arrived while we waited for another reply.
+    changes: VecDeque<Change>,
+}
+
+impl Client {
+    /// Tries all the addresses at once, and keeps the first that lets us in.
+    pub(crate) fn connect(
+        addresses: &[Address],
+        secret: &Secret,
+        deadline: Instant,
+    ) -> Result<Self, Outage> {
+        let mut switchboard = Switchboard::new(secret.clone())?;
+        let mut attempts: Vec<_> =
+            addresses.iter().map(|address| switchboard.dial(address)).collect();
+        let mut failure = None;
+        while !attempts.is_empty() {
+            let (connection, event) = switchboard.next(deadline)?.ok_or(Outage::Deadline)?;
+            attempts.retain(|&other| other != connection);
+            match event {
+                // A refusal says more than an address that nobody listens on.
+                Event::Closed(_) if matches!(failure, Some(Closed::Refused(_))) => {}
+                Event::Closed(reason) => failure = Some(reason),
+                _ => {
+                    attempts.into_iter().for_each(|other| switchboard.close(other));
+                    return Ok(Self {
+                        switchboard,
+                        connection,
+                        deadline,
+                        changes: VecDeque::new(),
+                    });
+                }
+            }
+        }
+        Err(failure.unwrap_or(Closed::TimedOut).into())
+    }
+
+    /// Our end of the connection, if it is TCP: an address that the store's host can reach.
+    pub(crate) fn local_address(&self) -> Option<SocketAddr> {
+        self.switchboard.local_address(self.connection)
+    }
+
+    pub(crate) fn get(&mut self, key: &str) -> Result<(Revision, Vec<u8>), Outage> {
+        match self.request(&Request::Get { key: key.into() })? {
+            Reply::Value(revision, value) => Ok((revision, value)),
+            _ => Err(garbled()),
+        }
+    }
+
+    /// Writes the key if it is still at the `expected` revision, and says whether it was.
+    pub(crate) fn swap(
+        &mut self,
+        key: &str,
+        expected: Revision,
+        value: Vec<u8>,
+        leased: bool,
+    ) -> Result<bool, Outage> {
+        match self.request(&Request::Swap { key: key.into(), expected, value, leased })? {
+            Reply::Swapped(swapped) => Ok(swapped),
+            _ => Err(garbled()),
+        }
+    }
+
+    pub(crate) fn watch(&mut self, prefix: &str) {
+        self.switchboard.send(self.connection, &Request::Watch { prefix: prefix.into() });
+    }
+
+    pub(crate) fn next_change(&mut self) -> Result<Change, Outage> {
+        match self
+            .changes
+            .pop_front()
+            .map_or_else(|| self.receive(), |change| Ok(Reply::Change(change)))?
+        {
+            Reply::Change(change) => Ok(change),
+            _ => Err(garbled()),
+        }
+    }
+
+    fn request(&mut self, request: &Request) -> Result<Reply, Outage> {
+        self.switchboard.send(self.connection, request);
+        loop {
+            match self.receive()? {
+                Reply::Change(change) => self.changes.push_back(change),
+                reply => return Ok(reply),
+            }
+        }
+    }
+
+    fn receive(&mut self) -> Result<Reply, Outage> {
+        loop {
+            match self.switchboard.next(self.deadline)?.ok_or(Outage::Deadline)? {
+                (id, Event::Frame(frame)) if id == self.connection => {
+                    return frame.decode().ok_or_else(garbled);
+                }
+                (id, Event::Closed(reason)) if id == self.connection => return Err(reason.into()),
+                _ => {}
+            }
+        }
+    }
+}
+
+fn garbled() -> Outage {
+    Closed::Refused(Refusal::Stranger).into()
+}
