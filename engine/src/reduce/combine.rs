@@ -1,0 +1,94 @@
+//! The operations, each written once for a pair of values.
+//!
+//! A NaN may leave here with any sign and payload, since storing makes it canonical. That makes
+//! every operation but [`First`] commutative to the bit.
+
+use std::marker::PhantomData;
+use std::ops::{BitAnd, BitOr, BitXor};
+
+use super::format::map;
+
+/// An operation on values of type `V`.
+pub(super) trait Combine<V> {
+    fn apply(a: V, b: V) -> V;
+
+    /// What happens to a block of results just before it is stored.
+    #[inline(always)]
+    fn finish<const N: usize>(values: [V; N], _ranks: u32) -> [V; N] {
+        values
+    }
+}
+
+pub(super) struct Sum;
+pub(super) struct Prod;
+pub(super) struct Min;
+pub(super) struct Max;
+pub(super) struct And;
+pub(super) struct Or;
+pub(super) struct Xor;
+/// Ignores its second operand, which turns a kernel into a conversion.
+pub(super) struct First;
+/// `C`, and then a division by the number of ranks.
+pub(super) struct Divided<C>(PhantomData<C>);
+
+macro_rules! combine {
+    ($op:ty, $value:ty $(where $v:ident: $bound:path)?, |$a:ident, $b:ident| $result:expr) => {
+        impl$(<$v: $bound>)? Combine<$value> for $op {
+            #[inline(always)]
+            fn apply($a: $value, $b: $value) -> $value {
+                $result
+            }
+        }
+    };
+}
+
+combine!(First, V where V: Copy, |a, _b| a);
+combine!(And, V where V: BitAnd<Output = V>, |a, b| a & b);
+combine!(Or, V where V: BitOr<Output = V>, |a, b| a | b);
+combine!(Xor, V where V: BitXor<Output = V>, |a, b| a ^ b);
+
+macro_rules! integers {
+    ($($int:ty),*) => {$(
+        combine!(Sum, $int, |a, b| a.wrapping_add(b));
+        combine!(Prod, $int, |a, b| a.wrapping_mul(b));
+        combine!(Min, $int, |a, b| a.min(b));
+        combine!(Max, $int, |a, b| a.max(b));
+    )*};
+}
+
+integers!(i8, i16, i32, i64, u8, u16, u32, u64);
+
+macro_rules! floats {
+    ($($float:ty),*) => {$(
+        combine!(Sum, $float, |a, b| a + b);
+        combine!(Prod, $float, |a, b| a * b);
+        // The two selections agree unless the operands are zeros or one is a NaN. Then each picks
+        // a different operand, and their union keeps the minus sign, or the NaN.
+        combine!(Min, $float, |a, b| {
+            let (one, other) = (if a < b { a } else { b }, if b < a { b } else { a });
+            <$float>::from_bits(one.to_bits() | other.to_bits())
+        });
+        combine!(Max, $float, |a, b| -Min::apply(-a, -b));
+
+        impl<C: Combine<$float>> Combine<$float> for Divided<C> {
+            #[inline(always)]
+            fn apply(a: $float, b: $float) -> $float {
+                C::apply(a, b)
+            }
+
+            #[inline(always)]
+            fn finish<const N: usize>(values: [$float; N], ranks: u32) -> [$float; N] {
+                let divisor = ranks as $float;
+                // Multiplying is faster, but gives the same bits only if the reciprocal is exact.
+                if ranks.is_power_of_two() {
+                    let reciprocal = divisor.recip();
+                    map(values, |value| value * reciprocal)
+                } else {
+                    map(values, |value| value / divisor)
+                }
+            }
+        }
+    )*};
+}
+
+floats!(f32, f64);

@@ -1,0 +1,146 @@
+//! The interface: choose the kernels of a type and operation once, then run them on buffers.
+
+#![allow(unsafe_code)]
+
+use std::{fmt, ptr};
+
+use super::environment::DefaultEnvironment;
+use super::isa::{self, InstructionSet};
+use super::table::Kernels;
+use super::{DType, Form, Op, tree};
+
+/// A source of a reduction.
+#[derive(Clone, Copy, Debug)]
+pub struct Operand {
+    /// The first value, at any alignment.
+    pub data: *const u8,
+    /// How the values are stored.
+    pub form: Form,
+}
+
+/// One operation on one type, bound to the best kernels for this CPU.
+#[derive(Clone, Copy)]
+pub struct Reducer {
+    /// Of an instruction set that the CPU has.
+    kernels: &'static Kernels,
+    pub(super) dtype: DType,
+    ranks: u32,
+}
+
+impl Reducer {
+    /// Looks up `op` for `dtype`. `ranks` is what [`Op::Avg`] divides by.
+    #[inline]
+    pub fn new(dtype: DType, op: Op, ranks: u32) -> Result<Self, Unsupported> {
+        // SAFETY: the best instruction set is one that was detected.
+        unsafe { Self::on(*isa::BEST, dtype, op, ranks) }
+    }
+
+    /// # Safety
+    ///
+    /// The CPU has `set`.
+    #[inline]
+    pub(super) unsafe fn on(
+        set: &InstructionSet,
+        dtype: DType,
+        op: Op,
+        ranks: u32,
+    ) -> Result<Self, Unsupported> {
+        let kernels = set.table.get(dtype, op).ok_or(Unsupported { dtype, op })?;
+        Ok(Self { kernels, dtype, ranks })
+    }
+
+    /// Combines `count` values of each source, and writes the result to every target in `form`.
+    ///
+    /// The order is one fixed tree: pair sources 2i and 2i+1, carry an odd one up, repeat.
+    /// [`Form::Element`] finishes the reduction: an average is divided, and f16 and bf16 are
+    /// rounded to nearest even. Every NaN written is the quiet positive one with no payload. The
+    /// thread's floating-point modes have no effect and are kept; its exception flags may be set.
+    ///
+    /// # Safety
+    ///
+    /// Each source is readable and each target writable for `count` values of its form, at any
+    /// alignment, and nothing else writes to them meanwhile. A target either is disjoint from
+    /// another buffer, or has the same address and the same size of value.
+    ///
+    /// # Panics
+    ///
+    /// Unless there are 1 to 1024 sources and at least one target.
+    #[inline]
+    pub unsafe fn reduce(
+        &self,
+        sources: &[Operand],
+        targets: &[*mut u8],
+        form: Form,
+        count: usize,
+    ) {
+        let _environment = DefaultEnvironment::enter();
+        // SAFETY: the environment is the default one, and the caller answers for the buffers.
+        unsafe {
+            match (sources, targets) {
+                (&[a, b], &[target]) => self.pass(a, Some(b), [target, NO_MIRROR], form, count),
+                (&[a, b], &[target, mirror]) => {
+                    self.pass(a, Some(b), [target, mirror], form, count)
+                }
+                (&[a], &[target]) => self.pass(a, None, [target, NO_MIRROR], form, count),
+                _ => tree::reduce(self, sources, targets, form, count),
+            }
+        }
+    }
+
+    /// Runs one kernel, from one or two sources to one or two targets.
+    ///
+    /// # Safety
+    ///
+    /// That of [`Self::reduce`], except that the second target may be [`NO_MIRROR`]. The
+    /// floating-point environment is the default one.
+    #[inline(always)]
+    pub(super) unsafe fn pass(
+        &self,
+        a: Operand,
+        b: Option<Operand>,
+        [target, mirror]: [*mut u8; 2],
+        form: Form,
+        count: usize,
+    ) {
+        let (kernel, a, b) = match b {
+            None => (self.kernels.single(a.form, form), a, a),
+            // Operations commute, so one kernel serves both orders of mixed forms.
+            Some(b) if a.form == Form::Partial => (self.kernels.pair(b.form, a.form, form), b, a),
+            Some(b) => (self.kernels.pair(a.form, b.form, form), a, b),
+        };
+        // SAFETY: the CPU has the kernel's instruction set, the kernel's formats are those of the
+        // buffers, and the caller answers for the rest.
+        unsafe { kernel(a.data, b.data, target, mirror, count, self.ranks) }
+    }
+}
+
+/// In place of a second target.
+pub(super) const NO_MIRROR: *mut u8 = ptr::null_mut();
+
+impl fmt::Debug for Reducer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { dtype, ranks, .. } = self;
+        f.debug_struct("Reducer")
+            .field("dtype", dtype)
+            .field("ranks", ranks)
+            .finish_non_exhaustive()
+    }
+}
+
+/// An operation that has no meaning for a type.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{op} is not defined for {dtype}; {}", self.advice())]
+pub struct Unsupported {
+    dtype: DType,
+    op: Op,
+}
+
+impl Unsupported {
+    fn advice(&self) -> &'static str {
+        match (self.dtype, self.op) {
+            (DType::Bool, _) => "use and, or, xor, min or max, or convert to a numeric type",
+            (_, Op::Avg) => "use sum and then divide, or convert to a floating-point type",
+            _ => "use sum, avg, prod, min or max, or pass the bits as an integer type",
+        }
+    }
+}
