@@ -68,7 +68,12 @@ macro_rules! floats {
             let (one, other) = (if a < b { a } else { b }, if b < a { b } else { a });
             <$float>::from_bits(one.to_bits() | other.to_bits())
         });
-        combine!(Max, $float, |a, b| -Min::apply(-a, -b));
+        // Likewise, but the minus sign stays only if both have it.
+        combine!(Max, $float, |a, b| {
+            let (one, other) = (if a > b { a } else { b }, if b > a { b } else { a });
+            let (one, other, sign) = (one.to_bits(), other.to_bits(), <$float>::to_bits(-0.0));
+            <$float>::from_bits((one | other) ^ ((one ^ other) & sign))
+        });
 
         impl<C: Combine<$float>> Combine<$float> for Divided<C> {
             #[inline(always)]

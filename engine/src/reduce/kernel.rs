@@ -5,6 +5,8 @@
 use std::arch::asm;
 use std::marker::PhantomData;
 
+use zerocopy::IntoBytes;
+
 use super::combine::Combine;
 use super::format::Format;
 use super::isa::Isa;
@@ -58,8 +60,8 @@ where
     unsafe fn run(isa: impl Isa, arguments: Arguments) {
         // SAFETY: the caller's guarantees pass on, and each call starts where the last one stopped.
         unsafe {
-            // A block is 64 bytes of values: one register of AVX-512, two of AVX2, four of NEON.
-            let done = match const { size_of::<T::Value>() } {
+            // A block is a cache line of the target, which is also one register of AVX-512.
+            let done = match const { size_of::<T::Stored>() } {
                 1 => Self::blocks::<64>(isa, arguments, 0),
                 2 => Self::blocks::<32>(isa, arguments, 0),
                 4 => Self::blocks::<16>(isa, arguments, 0),
@@ -101,7 +103,8 @@ where
             for lane in 0..N {
                 values[lane] = C::apply(values[lane], others[lane]);
             }
-            let result = T::encode(isa, C::finish(values, ranks));
+            let mut result = T::encode(isa, C::finish(values, ranks));
+            isa.keep_in_vectors(result.as_mut_bytes());
             // SAFETY: the block ends within `count`, and overwrites no source value still unread.
             unsafe {
                 store(target, index, result);

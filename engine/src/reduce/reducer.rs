@@ -77,6 +77,9 @@ impl Reducer {
         // SAFETY: the environment is the default one, and the caller answers for the buffers.
         unsafe {
             match (sources, targets) {
+                (&[a, b], [_] | [_, _]) if count >= ALIGN_COUNT_MIN => {
+                    self.aligned_pass(a, b, targets, form, count);
+                }
                 (&[a, b], &[target]) => self.pass(a, Some(b), [target, NO_MIRROR], form, count),
                 (&[a, b], &[target, mirror]) => {
                     self.pass(a, Some(b), [target, mirror], form, count)
@@ -84,6 +87,32 @@ impl Reducer {
                 (&[a], &[target]) => self.pass(a, None, [target, NO_MIRROR], form, count),
                 _ => tree::reduce(self, sources, targets, form, count),
             }
+        }
+    }
+
+    /// Like [`Self::pass`], but first takes the values before the target's first cache line.
+    ///
+    /// `malloc` aligns to 16 bytes, so every access of AVX-512 would straddle two lines. That
+    /// halved the speed of an f32 sum in the L2 cache of an Ice Lake Xeon.
+    ///
+    /// # Safety
+    ///
+    /// That of [`Self::pass`], with one or two targets and at least [`ALIGN_COUNT_MIN`] values.
+    unsafe fn aligned_pass(
+        &self,
+        a: Operand,
+        b: Operand,
+        targets: &[*mut u8],
+        form: Form,
+        count: usize,
+    ) {
+        let head_bytes = targets[0].addr().wrapping_neg() % CACHE_LINE_BYTES;
+        let head = head_bytes >> self.dtype.bytes(form).trailing_zeros();
+        for (start, count) in [(0, head), (head, count - head)] {
+            let offset = |form| start * self.dtype.bytes(form);
+            let [a, b] = [a, b].map(|x| Operand { data: x.data.wrapping_add(offset(x.form)), ..x });
+            // SAFETY: the two runs together are the caller's `count` values.
+            unsafe { self.pass(a, Some(b), first_two(targets, offset(form)), form, count) };
         }
     }
 
@@ -116,6 +145,17 @@ impl Reducer {
 
 /// In place of a second target.
 pub(super) const NO_MIRROR: *mut u8 = ptr::null_mut();
+
+const CACHE_LINE_BYTES: usize = 64;
+/// Aligning cost 10 ns and saved 50 ns for each 1024 f32 in the L1 cache of an Ice Lake Xeon.
+pub(super) const ALIGN_COUNT_MIN: usize = 1024;
+
+/// The targets of a pass that starts `offset` bytes into them.
+#[inline]
+pub(super) fn first_two(targets: &[*mut u8], offset: usize) -> [*mut u8; 2] {
+    let mirror = targets.get(1).map_or(NO_MIRROR, |mirror| mirror.wrapping_add(offset));
+    [targets[0].wrapping_add(offset), mirror]
+}
 
 impl fmt::Debug for Reducer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

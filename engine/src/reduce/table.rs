@@ -129,7 +129,7 @@ impl Kernels {
         Self {
             pair: [
                 [
-                    I::kernel::<Fused<Pair, E, E, E>>,
+                    I::kernel::<Fused<Pair, E::Unordered, E::Unordered, E::Unordered>>,
                     I::kernel::<Fused<Pair, E, P, E>>,
                     I::kernel::<Fused<Pair, P, P, E>>,
                 ],

@@ -5,7 +5,7 @@
 use std::mem::MaybeUninit;
 use std::ptr;
 
-use super::reducer::NO_MIRROR;
+use super::reducer::{NO_MIRROR, first_two};
 use super::{Form, Operand, Reducer};
 
 const SOURCES_MAX: usize = 1024;
@@ -39,15 +39,14 @@ pub(super) unsafe fn reduce(
     let mut start = 0;
     while start < count {
         let span = Span { reducer, value_bytes, start, count: tile_count.min(count - start) };
-        let place = |target: &*mut u8| target.wrapping_add(start * target_bytes);
-        let first = place(&targets[0]);
+        let offset = start * target_bytes;
         // SAFETY: the span lies within every buffer, and the assertion bounds the height. Only the
         // root's pass writes to a target, after every other source is read, and it may be in place.
         unsafe {
             let (a, b) = span.children(sources, tiles.as_mut_ptr().cast());
-            reducer.pass(a, b, [first, targets.get(1).map_or(NO_MIRROR, place)], form, span.count);
+            reducer.pass(a, b, first_two(targets, offset), form, span.count);
             for target in targets.iter().skip(2) {
-                ptr::copy(first, place(target), span.count * target_bytes);
+                ptr::copy(targets[0].add(offset), target.add(offset), span.count * target_bytes);
             }
         }
         start += span.count;

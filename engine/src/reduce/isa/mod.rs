@@ -37,6 +37,10 @@ pub(super) trait Isa: Copy {
 
     /// Rounds the bits of f32 values, whose NaNs are canonical, to nearest even.
     fn narrow_f16<const N: usize>(self, singles: [u32; N]) -> [u16; N];
+
+    /// Changes nothing, but may tell the compiler that a finished block belongs in vectors.
+    #[inline(always)]
+    fn keep_in_vectors(self, _block: &mut [u8]) {}
 }
 
 /// Implements [`Isa::kernel`], the only place that makes a value of the type.
@@ -51,7 +55,8 @@ macro_rules! entry_point {
             count: usize,
             ranks: u32,
         ) {
-            let arguments = $crate::reduce::kernel::Arguments { a, b, target, mirror, count, ranks };
+            use $crate::reduce::kernel::Arguments;
+            let arguments = Arguments { a, b, target, mirror, count, ranks };
             // SAFETY: the two functions have the same contract.
             unsafe { P::run(Self(()), arguments) }
         }

@@ -29,6 +29,18 @@ impl Isa for Neon {
     fn narrow_f16<const N: usize>(self, singles: [u32; N]) -> [u16; N] {
         by_register(singles, narrow)
     }
+
+    /// Left alone, the compiler judges a block that is stored twice to be cheaper as scalars, and
+    /// sums of f32, f64 and u64 lose their vectors.
+    #[inline(always)]
+    fn keep_in_vectors(self, block: &mut [u8]) {
+        for bytes in block.as_chunks_mut::<16>().0 {
+            let mut vector: uint32x4_t = transmute!(*bytes);
+            // SAFETY: there is no instruction.
+            unsafe { asm!("/* {:v} */", inout(vreg) vector, options(pure, nomem, nostack)) };
+            *bytes = transmute!(vector);
+        }
+    }
 }
 
 #[inline(always)]

@@ -10,6 +10,7 @@ use self::case::Case;
 use self::oracle::{float_bits, is_float, is_legal, stored_as};
 use self::values::{Random, edges};
 use super::Form::{Element, Partial};
+use super::reducer::ALIGN_COUNT_MIN;
 use super::tree::TILE_BYTES;
 use super::{DType, Form, Op, Reducer};
 
@@ -65,6 +66,18 @@ fn lengths_around_every_tile_match_the_oracle() {
         for count in [0, 1, tile - 1, tile, tile + 1, 2 * tile, 3 * tile + 21] {
             for (sources, targets) in [(1, 2), (2, 3), (3, 1), (6, 5)] {
                 random_case(random, pair, [sources, targets, count]).check(random);
+            }
+        }
+    }
+}
+
+#[test]
+fn lengths_that_align_the_target_match_the_oracle() {
+    let random = &mut Random(9);
+    for pair in legal_pairs() {
+        for count in ALIGN_COUNT_MIN - 1..ALIGN_COUNT_MIN + 7 {
+            for targets in [1, 2] {
+                random_case(random, pair, [2, targets, count]).check(random);
             }
         }
     }
