@@ -1,1 +1,48 @@
-//! Collective communication for training jobs.
+//! Allreduce, broadcast and barrier between the processes of a training job.
+//!
+//! ```
+//! use ringfold::Op;
+//!
+//! // Under `ringfold run -n 4`, this joins the other three. By itself it is a group of one.
+//! let mut group = ringfold::init()?;
+//! let mut weights = vec![0.5f32; 1000];
+//! group.broadcast(&mut weights, 0)?;
+//!
+//! let mut gradients = vec![group.rank() as f32; 1000];
+//! group.allreduce(&mut gradients, Op::Avg)?;
+//! group.barrier()?;
+//! # Ok::<(), ringfold::Error>(())
+//! ```
+//!
+//! Every rank must make the same calls in the same order. If they do not, or if one dies or stays
+//! away, the others get an [`Error`] that names it.
+
+mod buffer;
+mod c;
+mod element;
+mod group;
+mod log;
+mod options;
+
+pub use half::{bf16, f16};
+pub use ringfold_engine::reduce::Op;
+pub use ringfold_engine::{AbortHandle, Error, ErrorKind, Result, Transport};
+
+pub use self::buffer::Buffer;
+pub use self::element::Element;
+pub use self::group::Group;
+pub use self::options::Options;
+
+/// Joins the group that the environment describes, and returns when all of its ranks have.
+///
+/// A process that no launcher started is a group of one.
+pub fn init() -> Result<Group> {
+    init_with(&Options::new())
+}
+
+/// Like [`init`], with settings that override the environment.
+pub fn init_with(options: &Options) -> Result<Group> {
+    let settings = options.load()?;
+    log::enable(settings.log);
+    ringfold_engine::Group::join(&settings).map(Group::new)
+}

@@ -1,15 +1,28 @@
-//! Plans, their executor, and membership.
+//! Runs collectives over the links of `ringfold-transport`.
+//!
+//! A [`Call`] chooses a [`plan`], the executor runs that on a channel and does its arithmetic with
+//! [`reduce`], and membership forms the group through the [`store`] and then watches over it.
+//! [`Group`] puts them together.
 
 mod call;
 mod error;
+mod execute;
+mod group;
+mod membership;
 pub mod plan;
 pub mod reduce;
 pub mod settings;
 pub mod store;
 mod thread;
+
 pub use call::{Call, Collective};
 pub use error::{Error, ErrorKind, Result};
+pub use group::{AbortHandle, Group};
+pub use ringfold_transport::Transport;
+pub use ringfold_transport::shm::arena;
+
 /// The most ranks in a group.
 pub const RANKS_MAX: usize = 4096;
-/// A place in a view.
+
+/// A member's place in a view.
 pub type Rank = usize;

@@ -211,15 +211,6 @@ impl Channel {
         self.flush()
     }
 
-    /// Tells the peers on wires that nothing more will come.
-    pub fn hang_up(&mut self) {
-        for link in &mut self.links {
-            if let Link::Wire(wire) = link {
-                wire.hang_up();
-            }
-        }
-    }
-
     /// Announces a sleep. Try the blocked operation once more, then `sleep` or `disarm`.
     pub fn arm(&self) {
         self.local.iter().for_each(|local| local.doorbell().arm());

@@ -108,6 +108,4 @@ pub trait Wire: Send {
     /// What to poll for until `flush` can go on or, if `reading`, until more has arrived.
     fn interest(&mut self, reading: bool) -> (BorrowedFd<'_>, PollFlags);
 
-    /// Tells the peer that nothing more will come. What was flushed still arrives.
-    fn hang_up(&mut self);
-}
+    }

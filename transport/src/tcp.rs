@@ -11,7 +11,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use rustix::event::PollFlags;
 use rustix::io::Errno;
-use rustix::net::{self, RecvFlags, SendFlags, Shutdown};
+use rustix::net::{self, RecvFlags, SendFlags};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use crate::fork::Fd;
@@ -155,7 +155,4 @@ impl Wire for TcpLink {
         (self.stream.socket.as_fd(), flags)
     }
 
-    fn hang_up(&mut self) {
-        let _ = net::shutdown(&self.stream.socket, Shutdown::Write);
     }
-}

@@ -46,10 +46,11 @@ impl Algorithm {
         }
     }
 
-    /// The plan of one rank among at least two. Only broadcasts use `root`.
+    /// The plan of one rank. Only broadcasts use `root`.
     pub fn plan(self, topology: &Topology, rank: Rank, root: Rank) -> Plan {
         let size = topology.size();
         match self {
+            RecursiveDoubling | Ring if size == 1 => OneRound.plan(topology, rank, root),
             OneRound => allreduce::one_round::plan(rank, size),
             TwoRound => allreduce::two_round::plan(rank, size),
             Direct => allreduce::direct::plan(rank, size),

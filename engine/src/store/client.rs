@@ -35,10 +35,11 @@ pub(crate) struct Client {
 }
 
 impl Client {
-    /// Tries all the addresses at once, and keeps the first that lets us in.
+    /// Tries all the addresses at once, and keeps the first that lets us in by `patience`.
     pub(crate) fn connect(
         addresses: &[Address],
         secret: &Secret,
+        patience: Instant,
         deadline: Instant,
     ) -> Result<Self, Outage> {
         let mut switchboard = Switchboard::new(secret.clone())?;
@@ -46,7 +47,7 @@ impl Client {
             addresses.iter().map(|address| switchboard.dial(address)).collect();
         let mut failure = None;
         while !attempts.is_empty() {
-            let (connection, event) = switchboard.next(deadline)?.ok_or(Outage::Deadline)?;
+            let (connection, event) = switchboard.next(patience)?.ok_or(Outage::Deadline)?;
             attempts.retain(|&other| other != connection);
             match event {
                 // A refusal says more than an address that nobody listens on.

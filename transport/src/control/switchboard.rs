@@ -78,6 +78,11 @@ impl Switchboard {
         Ok(bound)
     }
 
+    /// Closes the listeners.
+    pub fn stop_listening(&mut self) {
+        self.listeners.clear();
+    }
+
     /// Starts to connect. Frames can be sent at once; failure comes as an event.
     pub fn dial(&mut self, address: &Address) -> ConnectionId {
         let id = self.new_id();
@@ -145,13 +150,15 @@ impl Switchboard {
 
     /// Sends what is queued, until the deadline at most. What arrives meanwhile is discarded.
     pub fn drain(&mut self, deadline: Instant) {
-        self.listeners.clear();
+        self.stop_listening();
         self.connections.retain(|_, connection| connection.handshake.is_none());
         while !self.connections.values().all(Connection::is_flushed) && Instant::now() < deadline {
             if self.next(deadline.min(Instant::now() + Duration::from_millis(1))).is_err() {
-                break;
+                return;
             }
         }
+        // Closing a socket with unread input resets it, and what it had yet to send is lost.
+        while Instant::now() < deadline && matches!(self.next(Instant::now()), Ok(Some(_))) {}
     }
 
     fn new_id(&mut self) -> ConnectionId {

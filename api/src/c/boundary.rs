@@ -1,0 +1,106 @@
+//! What every entry point does: it keeps panics in, and keeps the error for the caller to read.
+
+use std::cell::{RefCell, UnsafeCell};
+use std::ffi::{CString, c_char, c_int};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use super::constants::{RINGFOLD_INTERNAL, RINGFOLD_OK, ringfold_status, status};
+use crate::{AbortHandle, Error, ErrorKind, Group, Result};
+
+/// One rank's handle on a group.
+pub struct ringfold_group {
+    group: UnsafeCell<Group>,
+    /// Set while a thread has `group`.
+    busy: AtomicBool,
+    pub(super) abort: AbortHandle,
+    /// Copied out of `group`, so that any thread can ask at any time.
+    pub(super) place: Place,
+}
+
+pub(super) struct Place {
+    pub(super) rank: usize,
+    pub(super) size: usize,
+    pub(super) local_rank: usize,
+    pub(super) local_size: usize,
+    pub(super) epoch: u64,
+}
+
+thread_local! {
+    static LAST_ERROR: RefCell<(CString, c_int)> = RefCell::new((CString::default(), -1));
+}
+
+impl ringfold_group {
+    pub(super) fn new(group: Group) -> Self {
+        let (local_rank, local_size) = (group.local_rank(), group.local_size());
+        let place = Place { rank: group.rank(), size: group.size(), local_rank, local_size, epoch: group.epoch() };
+        Self { abort: group.abort_handle(), place, busy: AtomicBool::new(false), group: UnsafeCell::new(group) }
+    }
+
+    /// Takes the group for this thread.
+    #[inline]
+    pub(super) fn claim(&self) -> Result<()> {
+        match self.busy.swap(true, Acquire) {
+            false => Ok(()),
+            true => Err(invalid("another thread is in a call on this group")),
+        }
+    }
+}
+
+pub(super) fn invalid(message: impl Into<String>) -> Error {
+    Error::new(ErrorKind::InvalidArgument, message)
+}
+
+#[inline]
+pub(super) fn guard(action: impl FnOnce() -> Result<()>) -> ringfold_status {
+    match catch_unwind(AssertUnwindSafe(action)) {
+        Ok(Ok(())) => RINGFOLD_OK,
+        Ok(Err(error)) => record(status(error.kind()), &error.to_string(), error.rank()),
+        Err(_) => record(RINGFOLD_INTERNAL, "a bug in ringfold; standard error says where", None),
+    }
+}
+
+/// # Safety
+/// `handle` is null or a live handle.
+#[inline]
+pub(super) unsafe fn with_group(handle: *mut ringfold_group, action: impl FnOnce(&mut Group) -> Result<()>) -> ringfold_status {
+    struct Claim<'a>(&'a ringfold_group);
+    impl Drop for Claim<'_> {
+        fn drop(&mut self) {
+            // A call that a bug cut short has left the links in no known state.
+            if std::thread::panicking() {
+                self.0.abort.abort();
+            }
+            self.0.busy.store(false, Release);
+        }
+    }
+    guard(|| {
+        // SAFETY: the caller's promise.
+        let handle = unsafe { handle.as_ref() }.ok_or_else(|| invalid("the group is a null pointer"))?;
+        handle.claim()?;
+        let _claim = Claim(handle);
+        // SAFETY: no other thread has claimed it.
+        action(unsafe { &mut *handle.group.get() })
+    })
+}
+
+#[cold]
+fn record(status: ringfold_status, message: &str, rank: Option<usize>) -> ringfold_status {
+    let message = CString::new(message.replace('\0', " ")).unwrap_or_default();
+    let _ = LAST_ERROR.try_with(|last| last.replace((message, rank.map_or(-1, |rank| rank as c_int))));
+    status
+}
+
+/// What went wrong in this thread's last failed call. Never null. The text lasts until the thread's
+/// next failed call.
+#[unsafe(no_mangle)]
+pub extern "C" fn ringfold_last_error() -> *const c_char {
+    LAST_ERROR.try_with(|last| last.borrow().0.as_ptr()).unwrap_or(c"".as_ptr())
+}
+
+/// The rank at fault in this thread's last failed call, or -1 if there is none.
+#[unsafe(no_mangle)]
+pub extern "C" fn ringfold_last_error_rank() -> c_int {
+    LAST_ERROR.try_with(|last| last.borrow().1).unwrap_or(-1)
+}

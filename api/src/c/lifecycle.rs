@@ -1,0 +1,152 @@
+//! Joining a group, asking about it, and leaving it.
+
+use std::ffi::{CStr, c_char, c_int};
+
+use super::boundary::{Place, guard, invalid, ringfold_group};
+use super::constants::ringfold_status;
+use crate::{Options, Result};
+
+/// No release will make `ringfold_options` longer than this.
+const OPTIONS_BYTES_MAX: usize = 4096;
+
+/// Settings that override the environment. Zero it, then set `struct_size` and what you need.
+#[repr(C)]
+pub struct ringfold_options {
+    /// `sizeof(ringfold_options)`, which lets later releases add fields.
+    pub struct_size: usize,
+    /// This rank, from 0. It is used only if `size` is not 0.
+    pub rank: c_int,
+    /// The number of ranks.
+    pub size: c_int,
+    /// Where the ranks meet: `HOST:PORT`, or `unix:NAME` within one host. If nothing listens there,
+    /// rank 0 does.
+    pub coordinator: *const c_char,
+    /// The text that all ranks, and nobody else, know.
+    pub secret: *const c_char,
+    /// Any other settings, such as `"timeout=30s"`, and then a null pointer. A setting's name is
+    /// that of its variable in lower case, without `RINGFOLD_`.
+    pub settings: *const *const c_char,
+}
+
+/// Joins the group that the environment describes, and returns when all of its ranks have. A
+/// process that no launcher started is a group of one.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ringfold_init(group: *mut *mut ringfold_group) -> ringfold_status {
+    // SAFETY: the header's conventions.
+    unsafe { ringfold_init_with(std::ptr::null(), group) }
+}
+
+/// Like `ringfold_init`, with `options`, which may be null. Ranks can be threads of one process.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ringfold_init_with(options: *const ringfold_options, group: *mut *mut ringfold_group) -> ringfold_status {
+    guard(|| {
+        if group.is_null() {
+            return Err(invalid("the place for the group is a null pointer"));
+        }
+        // SAFETY: the header's conventions.
+        let options = if options.is_null() { Options::new() } else { unsafe { read_options(options) }? };
+        let handle = Box::new(ringfold_group::new(crate::init_with(&options)?));
+        // SAFETY: the header's conventions.
+        unsafe { group.write(Box::into_raw(handle)) };
+        Ok(())
+    })
+}
+
+/// Leaves the group and frees the handle, even if the group is broken. It does not wait for the
+/// other ranks, who can still finish the calls that this one has. Null is ignored.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ringfold_finalize(group: *mut ringfold_group) -> ringfold_status {
+    guard(|| {
+        // SAFETY: the header's conventions.
+        if let Some(handle) = unsafe { group.as_ref() } {
+            handle.claim()?;
+            // SAFETY: it came from `ringfold_init_with`, and no call is using it.
+            drop(unsafe { Box::from_raw(group) });
+        }
+        Ok(())
+    })
+}
+
+/// Fails the call in progress and every later one, on all ranks. Any thread or signal handler may
+/// call this until `ringfold_finalize` begins. It never blocks.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ringfold_abort(group: *mut ringfold_group) {
+    // SAFETY: the header's conventions.
+    if let Some(handle) = unsafe { group.as_ref() } {
+        handle.abort.abort();
+    }
+}
+
+/// This rank, from 0; or -1 for a null group.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ringfold_rank(group: *const ringfold_group) -> c_int {
+    // SAFETY: the header's conventions.
+    unsafe { ask(group, |place| place.rank) }
+}
+
+/// The number of ranks; or -1 for a null group.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ringfold_size(group: *const ringfold_group) -> c_int {
+    // SAFETY: the header's conventions.
+    unsafe { ask(group, |place| place.size) }
+}
+
+/// This rank's place among the ranks of its host; or -1 for a null group.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ringfold_local_rank(group: *const ringfold_group) -> c_int {
+    // SAFETY: the header's conventions.
+    unsafe { ask(group, |place| place.local_rank) }
+}
+
+/// The number of ranks on this host; or -1 for a null group.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ringfold_local_size(group: *const ringfold_group) -> c_int {
+    // SAFETY: the header's conventions.
+    unsafe { ask(group, |place| place.local_size) }
+}
+
+/// Counts the group's memberships, from 1; or 0 for a null group.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ringfold_epoch(group: *const ringfold_group) -> u64 {
+    // SAFETY: the header's conventions.
+    unsafe { group.as_ref() }.map_or(0, |handle| handle.place.epoch)
+}
+
+unsafe fn ask(group: *const ringfold_group, question: fn(&Place) -> usize) -> c_int {
+    // SAFETY: the caller passes null or a live handle.
+    unsafe { group.as_ref() }.map_or(-1, |handle| question(&handle.place) as c_int)
+}
+
+/// # Safety
+/// `options` points to as many bytes as its first field says, and its strings end in NUL.
+unsafe fn read_options(options: *const ringfold_options) -> Result<Options> {
+    // SAFETY: every version starts with this field.
+    let bytes = unsafe { options.cast::<usize>().read() };
+    if !(size_of::<ringfold_options>()..=OPTIONS_BYTES_MAX).contains(&bytes) {
+        return Err(invalid(format!("struct_size is {bytes}: set it to sizeof(ringfold_options)")));
+    }
+    // SAFETY: the caller's promise.
+    let (given, whole) = unsafe { (&*options, std::slice::from_raw_parts(options.cast::<u8>(), bytes)) };
+    if whole[size_of::<ringfold_options>()..].iter().any(|&byte| byte != 0) {
+        return Err(invalid("the options use a field of a later release than this library"));
+    }
+    let text = |name: &str, start: *const c_char| {
+        // SAFETY: the caller's promise.
+        let text = (!start.is_null()).then(|| unsafe { CStr::from_ptr(start) }.to_str());
+        text.transpose().map_err(|_| invalid(format!("{name} is not UTF-8")))
+    };
+    let mut options = Options::new();
+    for index in (0..).take_while(|_| !given.settings.is_null()) {
+        // SAFETY: the list goes on until a null pointer.
+        let Some(setting) = text("a setting", unsafe { given.settings.add(index).read() })? else { break };
+        let (name, value) = setting.split_once('=').ok_or_else(|| invalid(format!("setting {index} is not NAME=VALUE")))?;
+        options = options.set(name, value);
+    }
+    if given.size != 0 {
+        options = options.set("rank", given.rank.to_string()).set("size", given.size.to_string());
+    }
+    for (name, start) in [("coordinator", given.coordinator), ("secret", given.secret)] {
+        options = text(name, start)?.into_iter().fold(options, |options, value| options.set(name, value));
+    }
+    Ok(options)
+}

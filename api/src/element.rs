@@ -1,0 +1,30 @@
+//! The Rust types that collectives work on.
+
+use ringfold_engine::reduce::DType;
+
+/// A type whose slices can be reduced and broadcast: the integers of 8 to 64 bits, `f32`, `f64`,
+/// [`f16`](crate::f16), [`bf16`](crate::bf16) and `bool`.
+pub trait Element: Copy + Send + Sync + 'static + sealed::Sealed {}
+
+pub(crate) mod sealed {
+    /// Zero bytes are a value of each such type, and any bytes are of all but `bool`.
+    pub trait Sealed {
+        const DTYPE: super::DType;
+    }
+}
+
+macro_rules! elements {
+    ($($type:ty => $dtype:ident),*) => {$(
+        impl Element for $type {}
+        impl sealed::Sealed for $type {
+            const DTYPE: DType = DType::$dtype;
+        }
+    )*};
+}
+
+elements! {
+    half::f16 => F16, half::bf16 => Bf16, f32 => F32, f64 => F64,
+    i8 => I8, i16 => I16, i32 => I32, i64 => I64,
+    u8 => U8, u16 => U16, u32 => U32, u64 => U64,
+    bool => Bool
+}

@@ -1,0 +1,117 @@
+//! The collectives, on typed slices.
+
+#![allow(unsafe_code)]
+
+use std::fmt;
+
+use ringfold_engine::reduce::DType;
+use ringfold_engine::{Call, Collective};
+
+use crate::{AbortHandle, Buffer, Element, Op, Result, Transport};
+
+/// This rank's handle on a group of ranks. Dropping it leaves the group, without waiting for them.
+///
+/// A collective that fails breaks the group: its output is undefined, and every later call fails
+/// at once. In a forked child every collective fails, and the parent's group is not affected.
+pub struct Group {
+    pub(crate) engine: ringfold_engine::Group,
+}
+
+impl Group {
+    pub(crate) fn new(engine: ringfold_engine::Group) -> Self {
+        Self { engine }
+    }
+
+    /// Replaces each element by its reduction over all ranks. Every rank gets the same bits.
+    #[inline]
+    pub fn allreduce<T: Element>(&mut self, data: &mut [T], op: Op) -> Result<()> {
+        self.call(Collective::Allreduce(op), None, data)
+    }
+
+    /// Like [`allreduce`](Self::allreduce), but leaves `input` as it is.
+    #[inline]
+    pub fn allreduce_into<T: Element>(&mut self, input: &[T], output: &mut [T], op: Op) -> Result<()> {
+        if input.len() != output.len() {
+            let reason = format!("the input has {} elements, but the output has {}", input.len(), output.len());
+            return Err(self.engine.refuse(reason));
+        }
+        self.call(Collective::Allreduce(op), Some(input), output)
+    }
+
+    /// Copies the root's `data` over that of every other rank. The root may return before they
+    /// have it.
+    #[inline]
+    pub fn broadcast<T: Element>(&mut self, data: &mut [T], root: usize) -> Result<()> {
+        self.call(Collective::Broadcast(root), None, data)
+    }
+
+    /// Returns once every rank has called it.
+    #[inline]
+    pub fn barrier(&mut self) -> Result<()> {
+        self.engine.barrier()
+    }
+
+    /// `count` zeroes, in memory that the ranks of this host can reach. When all of them pass such
+    /// buffers, or parts of them, an allreduce copies nothing. No other rank takes part.
+    pub fn alloc<T: Element>(&self, count: usize) -> Result<Buffer<T>> {
+        Buffer::zeroed(count)
+    }
+
+    /// This rank, from 0.
+    pub fn rank(&self) -> usize {
+        self.engine.rank()
+    }
+
+    /// The number of ranks.
+    pub fn size(&self) -> usize {
+        self.engine.size()
+    }
+
+    /// This rank's place among the ranks of its host.
+    pub fn local_rank(&self) -> usize {
+        self.engine.host_ranks().partition_point(|&rank| rank < self.rank())
+    }
+
+    /// The number of ranks on this host.
+    pub fn local_size(&self) -> usize {
+        self.engine.host_ranks().len()
+    }
+
+    /// Counts the group's memberships, from 1.
+    pub fn epoch(&self) -> u64 {
+        self.engine.epoch()
+    }
+
+    /// What carries data between this rank and `peer`. `None` unless that is another rank.
+    pub fn transport(&self, peer: usize) -> Option<Transport> {
+        self.engine.transport(peer)
+    }
+
+    /// A handle with which another thread can end this group's calls.
+    pub fn abort_handle(&self) -> AbortHandle {
+        self.engine.abort_handle()
+    }
+
+    /// With no `input`, the call is in place. Otherwise that is as long as `output`.
+    #[inline]
+    fn call<T: Element>(&mut self, collective: Collective, input: Option<&[T]>, output: &mut [T]) -> Result<()> {
+        let call = Call { collective, dtype: T::DTYPE, count: output.len() };
+        let output = output.as_mut_ptr().cast::<u8>();
+        let input = input.map_or(output.cast_const(), |input| input.as_ptr().cast());
+        // SAFETY: both are borrowed, for `count` elements, until the call returns.
+        let result = unsafe { self.engine.call(&call, input, output) };
+        if T::DTYPE == DType::Bool {
+            // A root written in C, or a failed call, can leave bytes that are no `bool`.
+            // SAFETY: the same memory, as the bytes that it is until we return.
+            let bytes = unsafe { std::slice::from_raw_parts_mut(output, call.count) };
+            bytes.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
+        }
+        result
+    }
+}
+
+impl fmt::Debug for Group {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Group").field("rank", &self.rank()).field("size", &self.size()).finish_non_exhaustive()
+    }
+}

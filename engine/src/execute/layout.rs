@@ -1,0 +1,107 @@
+//! How a call's elements are cut into chunks and blocks.
+
+use std::ops::Range;
+
+use ringfold_transport::MESSAGE_BYTES_MAX;
+
+use crate::plan::{Shape, Topology};
+use crate::reduce::{DType, Form};
+
+/// The room for partials that are wider than their elements, and so cannot use the output.
+pub(super) const SCRATCH_BYTES: usize = 3 << 19;
+
+const CACHE_LINE_BYTES: usize = 64;
+
+/// The longest block that a plan can use on a topology, in bytes of the widest form that it holds.
+#[derive(Clone, Copy)]
+pub(super) struct BlockLimit {
+    bytes: usize,
+    /// The same, when the partials of every chunk in flight must fit in the scratch.
+    scratch_bytes: usize,
+}
+
+impl BlockLimit {
+    pub(super) fn new(shape: &Shape, topology: &Topology) -> Self {
+        let local = topology.slot_bytes().and_then(|bytes| bytes.checked_div(shape.local_span));
+        let wire = MESSAGE_BYTES_MAX.checked_div(shape.wire_span).filter(|_| topology.hosts().len() > 1);
+        let bytes = local.into_iter().chain(wire).fold(shape.block_bytes, usize::min);
+        let whole_lines = |bytes: usize| if bytes < CACHE_LINE_BYTES { bytes } else { bytes - bytes % CACHE_LINE_BYTES };
+        let scratch_bytes = bytes.min(SCRATCH_BYTES / (shape.stages * shape.blocks));
+        Self { bytes: whole_lines(bytes), scratch_bytes: whole_lines(scratch_bytes) }
+    }
+}
+
+/// All chunks are full but the last, whose blocks are shorter. Some of those may be empty.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Layout {
+    /// At least one, so that calls with no elements are still compared.
+    pub(super) chunks: usize,
+    pub(super) chunk_elements: usize,
+    pub(super) uses_scratch: bool,
+    count: usize,
+    block_elements: usize,
+    last_block_elements: usize,
+}
+
+impl Layout {
+    #[inline]
+    pub(super) fn new(shape: &Shape, limit: BlockLimit, dtype: DType, count: usize) -> Self {
+        let (narrow, wide) = (dtype.bytes(Form::Element), dtype.bytes(Form::Partial));
+        let uses_scratch = shape.partials && wide > narrow;
+        let block_elements = if uses_scratch { limit.scratch_bytes >> wide.ilog2() } else { limit.bytes >> narrow.ilog2() };
+        let chunk_elements = block_elements * shape.blocks;
+        // The tests spare a small call its divisions.
+        let chunks = if count <= chunk_elements { 1 } else { count.div_ceil(chunk_elements) };
+        let rest = count - (chunks - 1) * chunk_elements;
+        let last_block_elements = match shape.blocks {
+            1 => rest,
+            blocks => rest.div_ceil(blocks).next_multiple_of(CACHE_LINE_BYTES >> narrow.ilog2()).min(block_elements),
+        };
+        Self { chunks, chunk_elements, uses_scratch, count, block_elements, last_block_elements }
+    }
+
+    /// The elements in some blocks of a chunk.
+    #[inline]
+    pub(super) fn elements(&self, chunk: usize, blocks: &Range<usize>) -> Range<usize> {
+        let block = if chunk + 1 == self.chunks { self.last_block_elements } else { self.block_elements };
+        let edge = |index: usize| (chunk * self.chunk_elements + index * block).min(self.count);
+        edge(blocks.start)..edge(blocks.end)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+    use crate::plan::Algorithm;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn blocks_tile_the_buffer_and_fit_the_links(
+            algorithm in prop::sample::select(Algorithm::ALLREDUCE),
+            dtype in prop::sample::select(&DType::ALL[..]),
+            size in prop_oneof![2..20usize, 2..=crate::RANKS_MAX],
+            per_host in prop_oneof![1..9usize, 1..=1024usize],
+            count in prop_oneof![0..300usize, 0..5_000_000usize],
+        ) {
+            let topology = Topology::new((0..size).map(|rank| rank / per_host));
+            let shape = algorithm.plan(&topology, 0, 0).shape;
+            let layout = Layout::new(&shape, BlockLimit::new(&shape, &topology), dtype, count);
+            let width = dtype.bytes(if shape.partials { Form::Partial } else { Form::Element });
+            prop_assert!(!layout.uses_scratch || shape.stages * layout.chunk_elements * width <= SCRATCH_BYTES);
+            let mut next = 0;
+            for (chunk, block) in (0..layout.chunks).flat_map(|chunk| (0..shape.blocks).map(move |block| (chunk, block))) {
+                let elements = layout.elements(chunk, &(block..block + 1));
+                prop_assert_eq!(elements.start, next);
+                prop_assert!(topology.slot_bytes().is_none_or(|slot| elements.len() * width * shape.local_span <= slot));
+                prop_assert!(topology.hosts().len() == 1 || elements.len() * width * shape.wire_span <= MESSAGE_BYTES_MAX);
+                next = elements.end;
+            }
+            prop_assert_eq!(next, count);
+        }
+    }
+}

@@ -1,0 +1,166 @@
+//! A call in progress, from the choice of its plan to its last flush.
+
+use ringfold_transport::{Channel, Stop, Tag};
+
+use super::Buffers;
+use super::direct::Lease;
+use super::plans::Plans;
+use super::run::{Context, Run, Workspace};
+use crate::membership::LEAD_MAX;
+use crate::plan::{Algorithm, Chooser, Forced, Topology};
+use crate::reduce::Reducer;
+use crate::{Call, Collective, Rank};
+
+/// What [`Executor::advance`] achieved.
+#[derive(PartialEq)]
+pub(crate) enum Progress {
+    Done,
+    /// It can go on at once. This is the driver's chance to look for failures.
+    More,
+}
+
+/// Why an operation cannot go on.
+pub(crate) enum Halt {
+    /// Its plan needs links that are not open yet: see [`Executor::unopened`].
+    Unopened,
+    Link(Stop),
+}
+
+impl From<Stop> for Halt {
+    #[inline]
+    fn from(stop: Stop) -> Self {
+        Self::Link(stop)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Phase {
+    /// In a barrier that comes before the call's own plan, which has this index.
+    Fencing(usize),
+    /// Waiting to see whether all ranks have offered their buffers.
+    Negotiating,
+    Running,
+}
+
+pub(crate) struct Operation {
+    call: Call,
+    tag: Tag,
+    buffers: Buffers,
+    reducer: Option<Reducer>,
+    phase: Phase,
+    plan: usize,
+    run: Run,
+    lease: Option<Lease>,
+}
+
+impl Operation {
+    /// Changes whenever the operation gets further.
+    #[inline]
+    pub(crate) fn position(&self) -> (usize, usize) {
+        self.run.position()
+    }
+}
+
+/// Runs the operations of one channel, one at a time.
+pub(crate) struct Executor {
+    pub(crate) channel: Channel,
+    place: (Rank, usize),
+    chooser: Chooser,
+    plans: Plans,
+    workspace: Workspace,
+}
+
+impl Executor {
+    pub(crate) fn new(channel: Channel, topology: &Topology, rank: Rank, forced: Forced) -> Self {
+        Self {
+            channel,
+            place: (rank, topology.size()),
+            chooser: Chooser::new(topology, forced),
+            plans: Plans::new(topology.clone(), rank),
+            workspace: Workspace::new(topology.size()),
+        }
+    }
+
+    /// # Safety
+    /// The buffers hold the call's elements and are the same or disjoint. They belong to the
+    /// operation until it is done or has been cancelled. A reduction comes with its reducer.
+    #[inline]
+    pub(crate) unsafe fn start(&mut self, call: &Call, tag: Tag, buffers: Buffers, reducer: Option<Reducer>) -> Operation {
+        let choice = self.chooser.choose(call);
+        let root = if let Collective::Broadcast(root) = call.collective { Some(root) } else { None };
+        let own = self.plans.find(choice.algorithm, root.unwrap_or(0));
+        let lease = match choice.try_direct {
+            true => Lease::offer(&mut self.channel, self.place, &tag, buffers, call.bytes()),
+            false => None,
+        };
+        // A root waits for nobody, so without these barriers it could get any number of calls ahead.
+        let (phase, plan, first) = if root.is_some() && tag.sequence.is_multiple_of(LEAD_MAX) {
+            (Phase::Fencing(own), self.plans.find(self.chooser.barrier(), 0), &Call::BARRIER)
+        } else {
+            (if lease.is_some() { Phase::Negotiating } else { Phase::Running }, own, call)
+        };
+        // SAFETY: the caller's promise.
+        let run = unsafe { Run::new(self.plans.get(plan), first, buffers) };
+        Operation { call: *call, tag, buffers, reducer, phase, plan, run, lease }
+    }
+
+    /// Never waits. After an error other than `Blocked` or `Unopened`, cancel the operation.
+    #[inline]
+    pub(crate) fn advance(&mut self, operation: &mut Operation) -> Result<Progress, Halt> {
+        if operation.phase == Phase::Negotiating {
+            self.negotiate(operation)?;
+        }
+        let prepared = self.plans.get(operation.plan);
+        if !prepared.unopened.is_empty() {
+            prepared.unopened.retain(|&peer| !self.channel.is_open(peer));
+            if !prepared.unopened.is_empty() {
+                return Err(Halt::Unopened);
+            }
+        }
+        let Operation { tag, reducer, run, lease, .. } = operation;
+        let context = &mut Context { channel: &mut self.channel, workspace: &mut self.workspace, tag, reducer };
+        let verify = |channel: &Channel| lease.as_ref().map_or(Ok(()), |lease| lease.verify(channel));
+        if !run.advance(&prepared.plan, context, verify)? {
+            return Ok(Progress::More);
+        }
+        if let Phase::Fencing(own) = operation.phase {
+            self.switch(operation, own);
+            return Ok(Progress::More);
+        }
+        if let Some(lease) = operation.lease.take() {
+            lease.end(&mut self.channel);
+        }
+        self.channel.finish()?;
+        Ok(Progress::Done)
+    }
+
+    /// The peers that an operation has no link to yet.
+    pub(crate) fn unopened(&mut self, operation: &Operation) -> &[Rank] {
+        &self.plans.get(operation.plan).unopened
+    }
+
+    /// Gives the buffers back to the caller: nothing writes to them afterwards. The channel is
+    /// left in mid-call, and is of no further use.
+    pub(crate) fn cancel(&mut self, operation: Operation) -> std::io::Result<()> {
+        // Peers may need what we have sent to finish an earlier call.
+        let _ = self.channel.flush();
+        operation.lease.map_or(Ok(()), |lease| lease.revoke(&mut self.channel))
+    }
+
+    fn negotiate(&mut self, operation: &mut Operation) -> Result<(), Stop> {
+        let lease = operation.lease.as_ref().expect("an offer was made");
+        if lease.negotiate(&mut self.channel, &mut self.workspace.peers)? {
+            let direct = self.plans.find(Algorithm::Direct, 0);
+            self.switch(operation, direct);
+        } else {
+            (operation.lease, operation.phase) = (None, Phase::Running);
+        }
+        Ok(())
+    }
+
+    fn switch(&mut self, operation: &mut Operation, plan: usize) {
+        // SAFETY: promised to `start`.
+        operation.run = unsafe { Run::new(self.plans.get(plan), &operation.call, operation.buffers) };
+        (operation.plan, operation.phase) = (plan, Phase::Running);
+    }
+}

@@ -1,0 +1,202 @@
+//! Runs the steps of one plan on real memory.
+
+use std::slice;
+
+use ringfold_transport::{Channel, Stop, Tag};
+
+use super::Buffers;
+use super::layout::{Layout, SCRATCH_BYTES};
+use super::plans::Prepared;
+use crate::plan::{Action, Buffer, Plan, Source, Step};
+use crate::reduce::{DType, Form, Operand, Reducer};
+use crate::{Call, Rank};
+
+/// What a run needs besides the call's own buffers. It is allocated once, so that calls need not.
+pub(super) struct Workspace {
+    /// Its pages are not touched until a call needs them.
+    scratch: Box<[u8]>,
+    operands: Vec<Operand>,
+    targets: Vec<*mut u8>,
+    /// By rank: the peers' buffers, during a direct call.
+    pub(super) peers: Vec<Buffers>,
+}
+
+// SAFETY: the pointers mean something only within one step or one call.
+unsafe impl Send for Workspace {}
+
+impl Workspace {
+    pub(super) fn new(size: usize) -> Self {
+        Self {
+            scratch: vec![0; SCRATCH_BYTES].into(),
+            operands: Vec::with_capacity(size + 1),
+            targets: Vec::with_capacity(size + 1),
+            peers: vec![Buffers::NONE; size],
+        }
+    }
+}
+
+/// A place in a plan. All the state of a run is here, so it can stop at any step.
+pub(super) struct Run {
+    buffers: Buffers,
+    dtype: DType,
+    layout: Layout,
+    tick: usize,
+    step: usize,
+}
+
+/// What the steps of one call share.
+pub(super) struct Context<'a> {
+    pub(super) channel: &'a mut Channel,
+    pub(super) workspace: &'a mut Workspace,
+    pub(super) tag: &'a Tag,
+    pub(super) reducer: &'a Option<Reducer>,
+}
+
+/// The elements that a step works on in this tick.
+struct Extent {
+    start: usize,
+    count: usize,
+    /// Where they are in the scratch, if partials are kept there.
+    scratch_start: Option<usize>,
+}
+
+impl Run {
+    /// # Safety
+    /// The buffers hold the call's elements, and are ours until the last use of the run.
+    #[inline]
+    pub(super) unsafe fn new(prepared: &Prepared, call: &Call, buffers: Buffers) -> Self {
+        let layout = Layout::new(&prepared.plan.shape, prepared.limit, call.dtype, call.count);
+        Self { buffers, dtype: call.dtype, layout, tick: 0, step: 0 }
+    }
+
+    /// Changes whenever a step is done.
+    #[inline]
+    pub(super) fn position(&self) -> (usize, usize) {
+        (self.tick, self.step)
+    }
+
+    /// Runs until a step blocks or the plan is finished, and says which. A call of many chunks
+    /// also returns after each tick. `after_reducing` can veto going on from a reduction.
+    #[inline]
+    pub(super) fn advance(
+        &mut self,
+        plan: &Plan,
+        context: &mut Context<'_>,
+        after_reducing: impl Fn(&Channel) -> Result<(), Stop>,
+    ) -> Result<bool, Stop> {
+        let ticks = self.layout.chunks + plan.shape.stages - 1;
+        while self.tick < ticks {
+            while let Some(step) = plan.steps.get(self.step) {
+                let chunk = self.tick.wrapping_sub(step.stage);
+                if chunk < self.layout.chunks {
+                    self.perform(step, &self.extent(plan, step, chunk), context, &after_reducing)?;
+                }
+                self.step += 1;
+            }
+            (self.tick, self.step) = (self.tick + 1, 0);
+            if self.tick < self.layout.chunks {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    #[inline]
+    fn extent(&self, plan: &Plan, step: &Step, chunk: usize) -> Extent {
+        let elements = self.layout.elements(chunk, &step.blocks);
+        let earlier_laps = || (chunk - chunk % plan.shape.stages) * self.layout.chunk_elements;
+        let scratch_start = self.layout.uses_scratch.then(|| elements.start - earlier_laps());
+        Extent { start: elements.start, count: elements.end - elements.start, scratch_start }
+    }
+
+    #[inline]
+    fn perform(
+        &self,
+        step: &Step,
+        extent: &Extent,
+        context: &mut Context<'_>,
+        after_reducing: impl Fn(&Channel) -> Result<(), Stop>,
+    ) -> Result<(), Stop> {
+        let Context { channel, workspace, tag, .. } = context;
+        let mut memory = |buffer| (self.address(buffer, extent, &mut workspace.scratch), self.bytes(extent, buffer.form()));
+        match &step.action {
+            Action::Send { from, to } => {
+                let (start, bytes) = memory(*from);
+                // SAFETY: an extent lies inside the call's buffers, which are ours.
+                channel.send(to, tag, unsafe { slice::from_raw_parts(start, bytes) })
+            }
+            Action::Lend { from, to } => {
+                let (start, bytes) = memory(*from);
+                // SAFETY: as above.
+                channel.lend(*to, tag, unsafe { slice::from_raw_parts(start, bytes) })
+            }
+            Action::Receive { from, into } => {
+                let (start, bytes) = memory(*into);
+                // SAFETY: as above, and a checked plan never writes to the input.
+                channel.receive(*from, tag, unsafe { slice::from_raw_parts_mut(start, bytes) })
+            }
+            Action::Reduce { sources, into, write_back } => {
+                self.reduce(sources, *into, *write_back, extent, context)?;
+                after_reducing(context.channel)
+            }
+        }
+    }
+
+    #[inline]
+    fn reduce(&self, sources: &[Source], into: Buffer, write_back: bool, extent: &Extent, context: &mut Context<'_>) -> Result<(), Stop> {
+        let Context { channel, workspace, tag, reducer } = context;
+        let Workspace { scratch, operands, targets, peers } = workspace;
+        operands.clear();
+        targets.clear();
+        targets.push(self.address(into, extent, scratch));
+        for &source in sources {
+            operands.push(match source {
+                Source::Own(buffer) => Operand { data: self.address(buffer, extent, scratch), form: buffer.form() },
+                Source::Message(peer, form) => {
+                    let data = channel.peek(peer, tag, self.bytes(extent, form))?.cast::<u8>();
+                    if write_back {
+                        channel.check_room(peer)?;
+                        targets.push(data);
+                    }
+                    Operand { data, form }
+                }
+                Source::Peer(peer) => {
+                    let (Buffers { input, output }, offset) = (peers[peer], self.offset(extent));
+                    if write_back {
+                        targets.push(output.wrapping_add(offset));
+                    }
+                    Operand { data: input.wrapping_add(offset), form: Form::Element }
+                }
+            });
+        }
+        let reducer = reducer.as_ref().expect("only reductions reduce");
+        // SAFETY: each pointer is to the extent's elements in a buffer of ours, in a message not
+        // yet released, or in a buffer on offer. Two of them are equal or do not overlap.
+        unsafe { reducer.reduce(operands, targets, into.form(), extent.count) };
+        let finish = |peer: Rank| if write_back { channel.reply(peer, tag) } else { Ok(channel.release(peer)) };
+        sources.iter().filter_map(Source::sender).try_for_each(finish)
+    }
+
+    #[inline]
+    fn address(&self, buffer: Buffer, extent: &Extent, scratch: &mut Box<[u8]>) -> *mut u8 {
+        match (buffer, extent.scratch_start) {
+            (Buffer::Input, _) => self.buffers.input.wrapping_add(self.offset(extent)).cast_mut(),
+            (Buffer::Partial, Some(start)) => {
+                let offset = start * self.dtype.bytes(Form::Partial);
+                assert!(offset + self.bytes(extent, Form::Partial) <= scratch.len());
+                (&raw mut **scratch).cast::<u8>().wrapping_add(offset)
+            }
+            _ => self.buffers.output.wrapping_add(self.offset(extent)),
+        }
+    }
+
+    #[inline]
+    fn offset(&self, extent: &Extent) -> usize {
+        extent.start * self.dtype.bytes(Form::Element)
+    }
+
+    #[inline]
+    fn bytes(&self, extent: &Extent, form: Form) -> usize {
+        extent.count * self.dtype.bytes(form)
+    }
+}

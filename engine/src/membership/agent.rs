@@ -1,0 +1,135 @@
+//! The calling thread's handle on its background thread.
+
+use std::net::IpAddr;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::{Arc, Once, Weak};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use ringfold_transport::control::{Address, Secret, Switchboard};
+use ringfold_transport::fork::{ForkLock, Generation};
+use ringfold_transport::shm::Pool;
+use ringfold_transport::{Channel, Transport, Waker};
+
+use super::switch::{LINGER, Opened, Request, Switch};
+use super::view::MemberId;
+use super::{Alarm, Fault, Ledger, View};
+use crate::settings::Settings;
+use crate::{Error, Rank, Result};
+
+/// The agents that must say goodbye if the program exits without finalizing.
+static RUNNING: ForkLock<Vec<(Generation, Weak<Inbox>)>> = ForkLock::new(Vec::new());
+
+struct Inbox {
+    requests: Sender<Request>,
+    waker: Waker,
+}
+
+impl Inbox {
+    fn post(&self, request: Request) {
+        let _ = self.requests.send(request);
+        self.waker.wake();
+    }
+}
+
+/// Dropping it leaves the group and ends the thread.
+pub(crate) struct Agent {
+    inbox: Arc<Inbox>,
+    wires: Receiver<Opened>,
+    /// The ranks whose links have been asked for.
+    requested: std::collections::BTreeSet<Rank>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Agent {
+    /// Also returns where it listens for shared memory and for TCP, if those are allowed.
+    pub(super) fn start(me: MemberId, secret: &Secret, settings: &Settings, ip: IpAddr) -> Result<(Self, Option<Address>, Option<Address>)> {
+        let cannot_listen = |error| Error::system("listen for peers", error);
+        let mut switchboard = Switchboard::new(secret.clone()).map_err(cannot_listen)?;
+        let allows = |transport| settings.transports.allows(transport);
+        let pool = match allows(Transport::Shm).then(Pool::new).transpose() {
+            Err(error) if allows(Transport::Tcp) => {
+                tracing::warn!("using TCP, for lack of shared memory: {error}");
+                None
+            }
+            pool => pool.map_err(|error| Error::system("create shared memory", error))?,
+        };
+        let unix = pool.as_ref().map(|_| switchboard.listen(&Address::private()?)).transpose().map_err(cannot_listen)?;
+        let tcp = allows(Transport::Tcp).then(|| switchboard.listen(&Address::Tcp((ip, 0).into())));
+        let tcp = tcp.transpose().map_err(cannot_listen)?;
+
+        let ((requests, requested), (opened, wires)) = (mpsc::channel(), mpsc::channel());
+        let inbox = Arc::new(Inbox { requests, waker: switchboard.waker() });
+        let switch = Switch::new(me, settings.liveness, switchboard, pool, opened);
+        let thread = crate::thread::spawn("ringfold-agent", move || switch.run(&requested))?;
+
+        static HOOK: Once = Once::new();
+        HOOK.call_once(|| crate::thread::at_exit(leave_all));
+        let entry = (Generation::current(), Arc::downgrade(&inbox));
+        RUNNING.write(|running| {
+            running.retain(|(_, inbox)| inbox.strong_count() > 0);
+            running.push(entry);
+        });
+        Ok((Self { inbox, wires, requested: Default::default(), thread: Some(thread) }, unix, tcp))
+    }
+
+    /// Tries to share memory with a member.
+    pub(super) fn pair(&self, member: MemberId, address: &Address, deadline: Instant) -> Result<(), String> {
+        let (reply, outcome) = mpsc::channel();
+        self.inbox.post(Request::Pair { member, address: address.clone(), reply });
+        let patience = deadline.saturating_duration_since(Instant::now());
+        outcome.recv_timeout(patience).unwrap_or_else(|_| Err("it did not answer".into()))
+    }
+
+    /// Starts watching over a view. Returns once every neighbour is linked, or the alarm is raised.
+    pub(super) fn install(&self, view: &Arc<View>, ledger: &Arc<Ledger>) -> Result<(Channel, Arc<Alarm>)> {
+        let (reply, outcome) = mpsc::channel();
+        self.inbox.post(Request::Install { view: Arc::clone(view), ledger: Arc::clone(ledger), reply });
+        let outcome = outcome.recv().map_err(std::io::Error::other).and_then(|outcome| outcome);
+        outcome.map_err(|error| Error::system("open links to the peers", error))
+    }
+
+    /// Asks for links to these ranks, and attaches all that have opened.
+    pub(crate) fn open(&mut self, ranks: &[Rank], view: &View, channel: &mut Channel) {
+        for &rank in ranks.iter().filter(|&&rank| self.requested.insert(rank)) {
+            self.inbox.post(Request::Open(rank));
+        }
+        for Opened { member, epoch, wire } in self.wires.try_iter() {
+            if let Some(rank) = view.rank_of(member).filter(|&rank| epoch == view.epoch && !channel.is_open(rank)) {
+                channel.attach(rank, wire);
+            }
+        }
+    }
+
+    /// Tells everyone of a fault.
+    pub(crate) fn declare(&self, fault: Fault) {
+        self.inbox.post(Request::Declare(fault));
+    }
+
+    /// The same, after a moment in which a better explanation can turn up.
+    pub(crate) fn suspect(&self, fault: Fault) {
+        self.inbox.post(Request::Suspect(fault));
+    }
+
+    /// Asks who has not reached a call that has timed out.
+    pub(crate) fn overdue(&self, number: u64, timeout: Duration) {
+        self.inbox.post(Request::Overdue { number, timeout });
+    }
+}
+
+impl Drop for Agent {
+    fn drop(&mut self) {
+        self.inbox.post(Request::Finalize);
+        let _ = self.thread.take().map(JoinHandle::join);
+    }
+}
+
+/// Without a goodbye, an exit would look like a crash and fail the last call of slower ranks.
+extern "C" fn leave_all() {
+    let running = RUNNING.read(Clone::clone);
+    let (done, all_done) = mpsc::channel::<()>();
+    let ours = running.iter().filter(|(generation, _)| generation.is_current());
+    ours.filter_map(|(_, inbox)| inbox.upgrade()).for_each(|inbox| inbox.post(Request::Exit(done.clone())));
+    drop(done);
+    let _ = all_done.recv_timeout(2 * LINGER);
+}

@@ -1,0 +1,77 @@
+//! How a call learns that it must fail.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Condvar, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use ringfold_transport::Waker;
+
+use super::Fault;
+
+/// Checking it costs a call one load.
+pub(crate) struct Alarm {
+    /// The number of the first call that must fail.
+    fails_from: AtomicU64,
+    /// In the order found. Each fails an earlier call than the one before it.
+    faults: Mutex<Vec<Fault>>,
+    raised: Condvar,
+    aborted: AtomicBool,
+    caller: Waker,
+    agent: Waker,
+}
+
+impl Alarm {
+    pub(super) fn new(caller: Waker, agent: Waker) -> Self {
+        Self { fails_from: AtomicU64::new(u64::MAX), faults: Mutex::default(), raised: Condvar::new(), aborted: AtomicBool::new(false), caller, agent }
+    }
+
+    #[inline]
+    pub(crate) fn is_raised(&self, number: u64) -> bool {
+        self.fails_from.load(Acquire) <= number
+    }
+
+    pub(crate) fn raise(&self, fault: &Fault) {
+        let mut faults = self.faults.lock().unwrap_or_else(PoisonError::into_inner);
+        if faults.last().is_none_or(|last| fault.from < last.from) {
+            faults.push(fault.clone());
+            self.fails_from.fetch_min(fault.from, Release);
+            self.raised.notify_all();
+            self.caller.wake();
+        }
+    }
+
+    /// Waits until this call must fail, or the deadline.
+    pub(crate) fn wait(&self, number: u64, deadline: Instant) {
+        // An abort cannot notify, as it may not take the lock.
+        const ABORT_POLL: Duration = Duration::from_millis(10);
+        let mut faults = self.faults.lock().unwrap_or_else(PoisonError::into_inner);
+        while !self.is_raised(number) && Instant::now() < deadline {
+            faults = self.raised.wait_timeout(faults, ABORT_POLL).unwrap_or_else(PoisonError::into_inner).0;
+        }
+    }
+
+    /// The first fault found that fails this call: later ones are usually its consequences.
+    /// If the alarm is raised and there is none, this rank has aborted.
+    pub(crate) fn fault(&self, number: u64) -> Option<Fault> {
+        let faults = self.faults.lock().unwrap_or_else(PoisonError::into_inner);
+        faults.iter().find(|fault| fault.from <= number).cloned()
+    }
+
+    /// Takes no lock, so it is safe even in a signal handler.
+    pub(crate) fn abort(&self) {
+        self.aborted.store(true, Relaxed);
+        self.fails_from.store(0, Release);
+        self.caller.wake();
+        self.agent.wake();
+    }
+
+    pub(super) fn is_aborted(&self) -> bool {
+        self.aborted.load(Relaxed)
+    }
+
+    /// Makes a waiting call look around.
+    pub(super) fn nudge(&self) {
+        self.caller.wake();
+    }
+}

@@ -1,0 +1,138 @@
+//! Forms the first view of a group.
+//!
+//! The ranks swap cards, try to share memory with those on the same kernel, swap the outcomes, and
+//! so all arrive at the same topology.
+
+use std::net::{IpAddr, Ipv4Addr};
+use std::sync::Arc;
+use std::time::Instant;
+
+use ringfold_transport::control::{Closed, Secret};
+use ringfold_transport::{Channel, Waker};
+
+use super::card::{self, Card, Proofs};
+use super::cores::{self, Seat};
+use super::rendezvous::{Failure, Rendezvous};
+use super::view::Member;
+use super::{Agent, Alarm, Ledger, View};
+use crate::execute::Pace;
+use crate::plan::Topology;
+use crate::settings::{Coordinator, Settings};
+use crate::store::{Outage, Server};
+use crate::{Error, ErrorKind, Rank, Result};
+
+const FIRST_EPOCH: u64 = 1;
+
+/// A rank's standing in a group that has just formed.
+pub(crate) struct Joined {
+    pub(crate) view: Arc<View>,
+    pub(crate) ledger: Arc<Ledger>,
+    pub(crate) alarm: Arc<Alarm>,
+    pub(crate) pace: Pace,
+    pub(crate) host_ranks: Vec<Rank>,
+    /// A group of one has none.
+    pub(crate) peers: Option<(Channel, Agent)>,
+    /// The store, if this rank runs it.
+    pub(crate) server: Option<Server>,
+}
+
+pub(crate) fn join(settings: &Settings) -> Result<Joined> {
+    let (rank, size) = settings.place()?;
+    let member = Member::new().map_err(|error| Error::system("get random bytes", error))?;
+    if size == 1 {
+        let view = Arc::new(View::new(FIRST_EPOCH, vec![member], Topology::new([0]), 0));
+        let alarm = Arc::new(Alarm::new(Waker::default(), Waker::default()));
+        return Ok(Joined { view, ledger: Arc::new(Ledger::new()), alarm, pace: Pace::Alone, host_ranks: vec![0], peers: None, server: None });
+    }
+    let coordinator = settings.coordinator.as_ref().ok_or_else(|| {
+        Error::invalid(format!("a group of {size} needs RINGFOLD_COORDINATOR: set it, or start the program with `ringfold run`"))
+    })?;
+    let joiner = Joiner { settings, coordinator, secret: settings.secret()?, rank, size, deadline: Instant::now() + settings.timeout };
+    joiner.join(member)
+}
+
+struct Joiner<'a> {
+    settings: &'a Settings,
+    coordinator: &'a Coordinator,
+    secret: Secret,
+    rank: Rank,
+    size: usize,
+    deadline: Instant,
+}
+
+impl Joiner<'_> {
+    fn join(&self, member: Member) -> Result<Joined> {
+        let mut server = None;
+        let (mut rendezvous, agent, cards) = loop {
+            let place = (self.rank, self.size);
+            let mut rendezvous = Rendezvous::open(self.coordinator, &self.secret, place, self.deadline, &mut server)?;
+            let ip = rendezvous.local_ip().unwrap_or(IpAddr::V4(Ipv4Addr::LOCALHOST));
+            let (agent, unix, tcp) = Agent::start(member.id, &self.secret, self.settings, ip)?;
+            let member = Member { tcp, ..member.clone() };
+            let ours = Card { member, size: self.size, settings: self.settings.shared(), seat: Seat::current(), unix };
+            match rendezvous.round("card", &ours, |rank, card| self.compare_size(rank, card, &ours)) {
+                // We met the store of this rank's last group just as that was closing.
+                Err(Failure::Store(Outage::Closed(Closed::ByPeer))) if Instant::now() < self.deadline => {}
+                cards => break (rendezvous, agent, cards.map_err(|failure| self.explain(failure, &[]))?),
+            }
+        };
+        card::compare_settings(&cards)?;
+        let proofs = rendezvous.round("proofs", &self.pair(&agent, &cards), |_, _| Ok(()));
+        let topology = card::topology(&cards, &proofs.map_err(|failure| self.explain(failure, &cards))?)?;
+        rendezvous.close();
+
+        let pace = cards[self.rank].seat.pace(cards.iter().map(|card| &card.seat), cores::quota());
+        let is_here = |&rank: &Rank| topology.are_local(rank, self.rank) || cards[rank].seat.is_beside(&cards[self.rank].seat);
+        let host_ranks = (0..self.size).filter(is_here).collect();
+        let view = Arc::new(View::new(FIRST_EPOCH, cards.into_iter().map(|card| card.member).collect(), topology, self.rank));
+        let local = view.topology.local_ranks(self.rank).len();
+        tracing::info!("rank {} of {}: shares memory with {} others; waits as {pace:?}", self.rank, self.size, local - 1);
+        let ledger = Arc::new(Ledger::new());
+        let (channel, alarm) = agent.install(&view, &ledger)?;
+        Ok(Joined { view, ledger, alarm, pace, host_ranks, peers: Some((channel, agent)), server })
+    }
+
+    /// This cannot wait for the end of the round, which may never come if the sizes differ.
+    fn compare_size(&self, rank: Rank, card: &Card, ours: &Card) -> Result<()> {
+        match card.size == self.size {
+            true => Ok(()),
+            false => Err(card::disagreement("RINGFOLD_SIZE", [(rank, card, &card.size), (self.rank, ours, &self.size)])),
+        }
+    }
+
+    /// One peer at a time, since the kernel limits the descriptors in flight.
+    fn pair(&self, agent: &Agent, cards: &[Card]) -> Proofs {
+        let ours = &cards[self.rank];
+        let shares_memory = |&rank: &Rank| {
+            let Card { member, seat, unix, .. } = &cards[rank];
+            let Some(address) = unix.as_ref().filter(|_| ours.unix.is_some() && seat.machine == ours.seat.machine) else {
+                return false;
+            };
+            let outcome = agent.pair(member.id, address, self.deadline);
+            outcome.inspect_err(|reason| tracing::info!("rank {} shares no memory with rank {rank}: {reason}", self.rank)).is_ok()
+        };
+        let mut proofs: Proofs = (0..self.rank).rev().filter(shares_memory).collect();
+        proofs.reverse();
+        proofs
+    }
+
+    fn explain(&self, failure: Failure, cards: &[Card]) -> Error {
+        let name = |rank: Rank| cards.get(rank).map_or(format!("rank {rank}"), |card| card.member.named(rank).to_string());
+        let (coordinator, timeout) = (self.coordinator, self.settings.timeout);
+        match failure {
+            Failure::Refused(error) => error,
+            Failure::Taken => Error::invalid(format!("another process has already joined {coordinator} as rank {}", self.rank)),
+            Failure::Departed(rank) => Error::new(ErrorKind::PeerLost, format!("{} ended or gave up before the group had formed", name(rank))).blaming(rank),
+            Failure::Missing(ranks) => {
+                let mut names: Vec<_> = ranks.iter().take(16).map(|&rank| name(rank)).collect();
+                names.extend((ranks.len() > names.len()).then(|| format!("and {} more", ranks.len() - names.len())));
+                let message = format!("{} did not join at {coordinator} within {timeout:?} (RINGFOLD_TIMEOUT)", names.join(", "));
+                Error::new(ErrorKind::Timeout, message).blaming(ranks[0])
+            }
+            Failure::Store(outage) => {
+                let kind = if matches!(outage, Outage::Deadline) { ErrorKind::Timeout } else { ErrorKind::PeerLost };
+                Error::new(kind, format!("lost the coordinator at {coordinator} before the group had formed: {outage}"))
+            }
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! The members of a group in one epoch.
+
+use std::collections::{BTreeSet, HashMap};
+use std::fmt;
+
+use ringfold_transport::control::Address;
+use serde::{Deserialize, Serialize};
+
+use crate::Rank;
+use crate::plan::Topology;
+
+/// Names a member for life, whatever its rank. Random, so never used again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(crate) struct MemberId(pub(super) u64);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Member {
+    pub(crate) id: MemberId,
+    pub(super) host: String,
+    pub(super) pid: u32,
+    /// Where it takes TCP connections.
+    pub(super) tcp: Option<Address>,
+}
+
+#[derive(Debug)]
+pub(crate) struct View {
+    pub(crate) epoch: u64,
+    /// In rank order.
+    pub(crate) members: Vec<Member>,
+    pub(crate) topology: Topology,
+    /// Ours.
+    pub(crate) rank: Rank,
+    ranks: HashMap<MemberId, Rank>,
+}
+
+impl Member {
+    /// This process, under a new id.
+    pub(super) fn new() -> std::io::Result<Self> {
+        let id = MemberId(u64::from_le_bytes(ringfold_transport::random()?));
+        let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+        Ok(Self { id, host, pid: std::process::id(), tcp: None })
+    }
+
+    /// As in `rank 2 (gpu-7, pid 4411)`.
+    pub(super) fn named(&self, rank: Rank) -> impl fmt::Display + use<> {
+        format!("rank {rank} ({}, pid {})", self.host.escape_debug(), self.pid)
+    }
+}
+
+impl View {
+    pub(super) fn new(epoch: u64, members: Vec<Member>, topology: Topology, rank: Rank) -> Self {
+        let ranks = members.iter().enumerate().map(|(rank, member)| (member.id, rank)).collect();
+        Self { epoch, members, topology, rank, ranks }
+    }
+
+    pub(crate) fn me(&self) -> MemberId {
+        self.members[self.rank].id
+    }
+
+    pub(super) fn rank_of(&self, id: MemberId) -> Option<Rank> {
+        self.ranks.get(&id).copied()
+    }
+
+    pub(super) fn is_local(&self, rank: Rank) -> bool {
+        self.topology.are_local(self.rank, rank)
+    }
+
+    /// The ranks that watch this one and pass on its news: those a power of two away. They are few
+    /// enough for thousands of ranks, and news still gets round when many have died.
+    pub(super) fn neighbours(&self) -> BTreeSet<Rank> {
+        let size = self.members.len();
+        let distances = (0..).map(|bit| 1 << bit).take_while(|&distance| distance < size);
+        distances.flat_map(|distance| [(self.rank + distance) % size, (self.rank + size - distance) % size]).collect()
+    }
+}

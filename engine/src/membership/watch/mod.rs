@@ -1,0 +1,240 @@
+//! Finds faults and spreads the news of them. It has no I/O and no clock of its own.
+//!
+//! Neighbours exchange heartbeats, and pass on anything that they hear for the first time.
+//! - A member that has been in one call for a whole tick *claims* that call. Every member compares
+//!   the claim with its own call of that number, at once or when it gets there. That finds a
+//!   mismatch even when the two calls chose different algorithms and no data ever meets.
+//! - A member whose call times out says that it is *overdue*. One that has not arrived then owns
+//!   up, and one that does not even pass the message on is named by its neighbours.
+
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+
+use super::ledger::Standing;
+use super::view::MemberId;
+use super::{Cause, Fault, Ledger};
+use crate::call::Signature;
+
+const TICK_MAX: Duration = Duration::from_millis(250);
+const HEARTBEATS_PER_LIVENESS: u32 = 10;
+/// How long a neighbour has to pass on that a call is overdue.
+const INQUEST: Duration = Duration::from_millis(500);
+/// How long a suspicion waits for a better explanation. Longer than an inquest or a claim takes.
+const SUSPICION: Duration = Duration::from_millis(1000);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) enum Message {
+    Heartbeat(Standing),
+    Claim { number: u64, member: MemberId, call: Signature },
+    Overdue { number: u64, timeout: Duration },
+    Fault(Fault),
+    /// The sender is about to close its link, and that is no crash.
+    Goodbye,
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Output {
+    Send(MemberId, Message),
+    Raise(Fault),
+}
+
+struct Peer {
+    /// Other peers are local ones, whose links we have anyway: they show a death the soonest.
+    is_neighbour: bool,
+    heard: Instant,
+    standing: Standing,
+}
+
+struct Inquest {
+    began: Instant,
+    number: u64,
+    timeout: Duration,
+}
+
+pub(super) struct Watch {
+    me: MemberId,
+    liveness: Duration,
+    ledger: Arc<Ledger>,
+    peers: BTreeMap<MemberId, Peer>,
+    /// Each fails an earlier call than the one before it.
+    faults: Vec<Fault>,
+    /// The first claim heard for each recent call.
+    claims: BTreeMap<u64, (MemberId, Signature)>,
+    inquest: Option<Inquest>,
+    suspicion: Option<(Instant, Fault)>,
+    last_tick: (Instant, Standing),
+    last_heartbeat: Instant,
+    outputs: VecDeque<Output>,
+}
+
+impl Watch {
+    pub(super) fn new(me: MemberId, liveness: Duration, ledger: Arc<Ledger>, now: Instant) -> Self {
+        Self {
+            me,
+            liveness,
+            ledger,
+            peers: BTreeMap::new(),
+            faults: Vec::new(),
+            claims: BTreeMap::new(),
+            inquest: None,
+            suspicion: None,
+            last_tick: (now, Standing::default()),
+            last_heartbeat: now,
+            outputs: VecDeque::new(),
+        }
+    }
+
+    pub(super) fn poll_output(&mut self) -> Option<Output> {
+        self.outputs.pop_front()
+    }
+
+    /// When to call `handle_tick`.
+    pub(super) fn next_tick(&self) -> Instant {
+        self.last_tick.0 + self.tick()
+    }
+
+    fn tick(&self) -> Duration {
+        TICK_MAX.min(self.liveness / HEARTBEATS_PER_LIVENESS)
+    }
+
+    pub(super) fn handle_link(&mut self, member: MemberId, is_neighbour: bool, now: Instant) {
+        self.peers.insert(member, Peer { is_neighbour, heard: now, standing: Standing::default() });
+        self.outputs.extend(self.faults.iter().map(|fault| Output::Send(member, Message::Fault(fault.clone()))));
+    }
+
+    pub(super) fn handle_closed(&mut self, member: MemberId) {
+        if self.peers.remove(&member).is_some() {
+            self.declare(Fault { from: 0, culprit: member, cause: Cause::Crashed });
+        }
+    }
+
+    pub(super) fn handle_message(&mut self, from: MemberId, message: Message, now: Instant) {
+        let Some(peer) = self.peers.get_mut(&from) else { return };
+        peer.heard = now;
+        match message {
+            Message::Heartbeat(standing) => peer.standing = standing,
+            Message::Claim { number, member, call } => self.handle_claim(number, member, call),
+            Message::Overdue { number, timeout } => self.handle_overdue(number, timeout, now),
+            Message::Fault(fault) => self.declare(fault),
+            Message::Goodbye => _ = self.peers.remove(&from),
+        }
+    }
+
+    pub(super) fn handle_tick(&mut self, now: Instant) {
+        // Time in which we ourselves did not run says nothing about the others.
+        let absence = now.saturating_duration_since(self.next_tick() + self.tick());
+        self.peers.values_mut().for_each(|peer| peer.heard = now.min(peer.heard + absence));
+        if let Some(member) = self.quiet_neighbour(|heard| now - heard > self.liveness) {
+            self.declare(Fault { from: 0, culprit: member, cause: Cause::Silent(self.liveness) });
+        }
+
+        let standing = self.ledger.standing();
+        if now - self.last_heartbeat >= self.liveness / HEARTBEATS_PER_LIVENESS {
+            self.last_heartbeat = now;
+            self.spread(&Message::Heartbeat(standing));
+        }
+        if let Some((number, call)) = standing.last.filter(|_| standing.busy && standing == self.last_tick.1) {
+            self.handle_claim(number, self.me, call);
+        }
+        self.last_tick = (now, standing);
+        self.compare_claims();
+        self.claims.retain(|&number, _| number + u64::from(super::LEAD_MAX) >= standing.unfinished());
+
+        if let Some(Inquest { began, number, timeout }) = self.inquest.take_if(|inquest| now >= inquest.began + INQUEST)
+            && let Some(member) = self.quiet_neighbour(|heard| heard < began)
+        {
+            self.declare(Fault { from: number, culprit: member, cause: Cause::Late(timeout, self.peers[&member].standing) });
+        }
+        if let Some((_, fault)) = self.suspicion.take_if(|(since, _)| now >= *since + SUSPICION) {
+            self.declare_unless_explained(fault);
+        }
+    }
+
+    /// Our own call has timed out, or another member's has.
+    pub(super) fn handle_overdue(&mut self, number: u64, timeout: Duration, now: Instant) {
+        if self.inquest.is_some() || self.fails(number) {
+            return;
+        }
+        let standing = self.ledger.standing();
+        if !standing.busy && standing.unfinished() <= number {
+            return self.declare(Fault { from: number, culprit: self.me, cause: Cause::Late(timeout, standing) });
+        }
+        self.inquest = Some(Inquest { began: now, number, timeout });
+        self.spread(&Message::Overdue { number, timeout });
+    }
+
+    /// Declares the fault soon, unless what really happened comes out first.
+    pub(super) fn suspect(&mut self, fault: Fault, now: Instant) {
+        self.suspicion.get_or_insert((now, fault));
+    }
+
+    pub(super) fn declare(&mut self, fault: Fault) {
+        if !self.fails(fault.from) {
+            self.outputs.push_back(Output::Raise(fault.clone()));
+            self.spread(&Message::Fault(fault.clone()));
+            self.faults.push(fault);
+        }
+    }
+
+    /// Tells every peer all that we know, and then that we are going.
+    pub(super) fn leave(&mut self, finalized: bool) {
+        let from = self.ledger.standing().unfinished();
+        let left = Fault { from, culprit: self.me, cause: Cause::Left { finalized } };
+        let news = self.faults.iter().chain([&left]).cloned().map(Message::Fault).chain([Message::Goodbye]);
+        for member in std::mem::take(&mut self.peers).into_keys() {
+            self.outputs.extend(news.clone().map(|message| Output::Send(member, message)));
+        }
+    }
+
+    fn declare_unless_explained(&mut self, fault: Fault) {
+        if !self.fails(fault.from.max(self.ledger.standing().unfinished())) {
+            self.declare(fault);
+        }
+    }
+
+    fn fails(&self, number: u64) -> bool {
+        self.faults.last().is_some_and(|fault| fault.from <= number)
+    }
+
+    fn quiet_neighbour(&self, is_too_old: impl Fn(Instant) -> bool) -> Option<MemberId> {
+        self.peers.iter().find(|(_, peer)| peer.is_neighbour && is_too_old(peer.heard)).map(|(&member, _)| member)
+    }
+
+    fn handle_claim(&mut self, number: u64, member: MemberId, call: Signature) {
+        match self.claims.get(&number) {
+            Some(&(_, first)) if first == call => {}
+            Some(&first) => self.declare_mismatch(number, (member, call), first),
+            // Nobody can still be in a call that is so far behind ours.
+            None if number + u64::from(super::LEAD_MAX) < self.ledger.standing().unfinished() => {}
+            None => {
+                self.claims.insert(number, (member, call));
+                self.spread(&Message::Claim { number, member, call });
+                self.compare_claims();
+            }
+        }
+    }
+
+    fn compare_claims(&mut self) {
+        let differing = self.claims.iter().find_map(|(&number, &claim)| {
+            self.ledger.call(number).filter(|&ours| ours != claim.1).map(|ours| (number, ours, claim))
+        });
+        if let Some((number, ours, claim)) = differing {
+            self.declare_mismatch(number, (self.me, ours), claim);
+        }
+    }
+
+    fn declare_mismatch(&mut self, number: u64, (culprit, call): (MemberId, Signature), (witness, witness_call): (MemberId, Signature)) {
+        self.declare(Fault { from: number, culprit, cause: Cause::Mismatch { number, call, witness, witness_call } });
+    }
+
+    fn spread(&mut self, message: &Message) {
+        let neighbours = self.peers.iter().filter(|(_, peer)| peer.is_neighbour);
+        self.outputs.extend(neighbours.map(|(&member, _)| Output::Send(member, message.clone())));
+    }
+}
