@@ -1,0 +1,36 @@
+//! Why a job could not be run. A job that ran and failed has an [`Outcome`](super::Outcome).
+
+use std::fmt::Display;
+use std::io;
+
+use serde::{Deserialize, Serialize};
+
+use super::outcome::Status;
+
+#[derive(Debug, thiserror::Error, Deserialize, Serialize)]
+pub(crate) enum Error {
+    #[error("cannot start {program:?}: {}", io::Error::from_raw_os_error(*errno))]
+    Program { program: String, errno: i32 },
+
+    #[error("the keeper of the ranks (pid {pid}) {status}, so every rank was killed")]
+    KeeperLost { pid: u32, status: Status },
+
+    #[error("cannot {action}: {reason}")]
+    System { action: String, reason: String },
+}
+
+impl Error {
+    /// For `map_err`; `action` completes "cannot ...".
+    pub(super) fn while_trying<E: Display>(action: &str) -> impl FnOnce(E) -> Self {
+        move |reason| Self::System { action: action.to_owned(), reason: reason.to_string() }
+    }
+
+    /// Follows the shell: 127 for a program that is missing, 126 for one that cannot be executed.
+    pub(crate) fn exit_code(&self) -> u8 {
+        match self {
+            Self::Program { errno: libc::ENOENT, .. } => 127,
+            Self::Program { .. } => 126,
+            Self::KeeperLost { .. } | Self::System { .. } => 1,
+        }
+    }
+}

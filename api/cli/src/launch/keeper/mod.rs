@@ -1,0 +1,53 @@
+//! The parent of the ranks.
+//!
+//! It runs with every signal blocked but SIGCHLD. Whoever signals all the processes of a job, as
+//! Slurm does, also signals the front, which tells us; listening to both would count twice.
+
+mod evidence;
+mod ranks;
+mod start;
+mod supervisor;
+
+use std::ffi::CStr;
+use std::os::fd::RawFd;
+use std::process::ExitCode;
+
+use super::channel::{Assignment, Channel};
+use super::output::{Output, Pipes};
+use super::sys::{self, Signals};
+use super::{Error, Outcome, children};
+use ranks::Ranks;
+use supervisor::Supervisor;
+
+pub(crate) const SUBCOMMAND: &str = "keep-ranks";
+
+/// Neither this name nor our arguments mention ringfold or the user's program, so that killing
+/// either by name leaves us to clean up.
+pub(super) const NAME: &CStr = c"rank-keeper";
+
+pub(crate) fn main(channel: RawFd) -> ExitCode {
+    let served = sys::inherit_channel(channel).and_then(|fd| {
+        let channel = Channel(fd.into());
+        let _ = rustix::thread::set_name(NAME);
+        channel.send(&keep(&channel.receive()?, &channel))
+    });
+    // An error here means that there is no front to tell.
+    if served.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+fn keep(assignment: &Assignment, front: &Channel) -> Result<Outcome, Error> {
+    children::adopt_orphans()?;
+    let deaths = Signals::catch(&[libc::SIGCHLD]).map_err(Error::while_trying("catch SIGCHLD"))?;
+    let (ranks, output) = begin(assignment).inspect_err(|_| {
+        children::kill_all(&[], |_, _| ());
+    })?;
+    Ok(Supervisor::new(ranks, assignment.job.grace, front, &deaths).run(output))
+}
+
+fn begin(assignment: &Assignment) -> Result<(Ranks, Output), Error> {
+    let oom_kills = evidence::OomKills::from_now();
+    let mut pipes = Pipes::default();
+    let pids = start::ranks(assignment, &mut pipes)?;
+    let output = pipes.relay().map_err(Error::while_trying("relay the ranks' output"))?;
+    Ok((Ranks::new(&pids, oom_kills), output))
+}

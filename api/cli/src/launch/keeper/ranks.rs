@@ -1,0 +1,169 @@
+//! What has become of each rank, and which of them failed first.
+//!
+//! The order of reaping does not answer that. `wait` returns children in the order of their birth,
+//! so the order of their deaths is taken from SIGCHLD. And the peers of a killed rank can notice,
+//! exit and be reaped while it is still dying, so such a death moves ahead of theirs.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, kill_process};
+
+use super::evidence::{self, OomKills};
+use crate::launch::children;
+use crate::launch::outcome::{Ending, Status};
+use crate::launch::sys::Signals;
+
+/// A SIGKILL seen this soon after the first failure is taken for its cause, even if the rank did not
+/// look to be dying: it may be a wrapper script, which ends only after the killed program has.
+const SIGKILL_LAG_MAX: Duration = Duration::from_millis(200);
+
+struct Rank {
+    pid: Pid,
+    /// Its place in the order of deaths.
+    place: Option<usize>,
+    /// Known once it is reaped. From then on its pid may be somebody else's.
+    status: Option<Status>,
+    /// Its end had begun when the first failure was seen.
+    died_early: bool,
+    out_of_memory: bool,
+    /// The signals with which we told it to stop, while it was still alive.
+    told: Vec<i32>,
+}
+
+pub(super) struct Ranks {
+    ranks: Vec<Rank>,
+    unreaped: HashMap<Pid, usize>,
+    deaths: usize,
+    first_failure: Option<Instant>,
+    oom_kills: OomKills,
+}
+
+impl Ranks {
+    pub(super) fn new(pids: &[Pid], oom_kills: OomKills) -> Self {
+        let rank = |&pid| Rank {
+            pid,
+            place: None,
+            status: None,
+            died_early: false,
+            out_of_memory: false,
+            told: Vec::new(),
+        };
+        Self {
+            ranks: pids.iter().map(rank).collect(),
+            unreaped: pids.iter().copied().zip(0..).collect(),
+            deaths: 0,
+            first_failure: None,
+            oom_kills,
+        }
+    }
+
+    pub(super) fn all_ended(&self) -> bool {
+        self.unreaped.is_empty()
+    }
+
+    pub(super) fn any_failed(&self) -> bool {
+        self.first_failure.is_some()
+    }
+
+    /// Reaps every child that has ended, adopted ones included.
+    pub(super) fn reap(&mut self, deaths: &Signals) {
+        loop {
+            let reaped = children::reap();
+            // Taken second, so that it includes the SIGCHLD of every death before the one reaped.
+            let announced: Vec<_> = std::iter::from_fn(|| deaths.take()).collect();
+            announced.iter().filter_map(|caught| caught.sender).for_each(|pid| self.place(pid));
+            match reaped {
+                Some((pid, status)) => self.record(pid, status),
+                None if announced.is_empty() => return,
+                None => {}
+            }
+        }
+    }
+
+    fn place(&mut self, pid: Pid) {
+        if let Some(&rank) = self.unreaped.get(&pid) {
+            self.ranks[rank].place.get_or_insert(self.deaths);
+            self.deaths += 1;
+        }
+    }
+
+    /// Notes that a child has been reaped, if it is a rank.
+    pub(super) fn record(&mut self, pid: Pid, status: Status) {
+        self.place(pid);
+        let Some(index) = self.unreaped.remove(&pid) else { return };
+        let rank = &mut self.ranks[index];
+        rank.status = Some(status);
+        if status.suggests_sigkill() {
+            rank.out_of_memory = self.oom_kills.any();
+            rank.died_early |= self.first_failure.is_some_and(|at| at.elapsed() < SIGKILL_LAG_MAX);
+        }
+        if self.first_failure.is_none() && status != Status::Exited(0) && !rank.was_stopped() {
+            rank.died_early = true;
+            self.first_failure = Some(Instant::now());
+            self.alive().for_each(|rank| rank.died_early = evidence::is_dying(rank.pid));
+        }
+    }
+
+    /// Tells the ranks to end. Like a terminal, this reaches the programs that a rank's script runs.
+    pub(super) fn stop(&mut self, signal: Signal) {
+        // All are examined before any is signalled, or a quick peer would seem to fail by itself.
+        let healthy = self.alive().filter(|rank| !evidence::is_dying(rank.pid));
+        healthy.for_each(|rank| rank.told.push(signal.as_raw()));
+        self.signal_groups(signal);
+        // A suspended process acts on no signal but SIGKILL.
+        self.signal_groups(Signal::CONT);
+    }
+
+    pub(super) fn signal_groups(&mut self, signal: Signal) {
+        self.alive().for_each(|rank| children::signal_with_group(rank.pid, signal));
+    }
+
+    /// Signals the ranks alone: their data loaders would die of a signal they do not expect.
+    pub(super) fn notify(&mut self, signal: Signal) {
+        self.alive().for_each(|rank| _ = kill_process(rank.pid, signal));
+    }
+
+    /// The process groups that have had a SIGTERM from us.
+    pub(super) fn terminated_groups(&self) -> impl Iterator<Item = Pid> {
+        self.ranks.iter().filter(|rank| rank.told.contains(&libc::SIGTERM)).map(|rank| rank.pid)
+    }
+
+    /// The ranks that failed, the first of them first, and those that we stopped.
+    pub(super) fn verdict(&self) -> (Vec<Ending>, Vec<Ending>) {
+        let mut ranks: Vec<_> = self.ranks.iter().enumerate().collect();
+        ranks.sort_by_key(|(_, rank)| (rank.precedence(), rank.place));
+        let (mut failed, mut stopped) = (Vec::new(), Vec::new());
+        for (index, rank) in ranks {
+            let Some(status) = rank.status.filter(|&it| it != Status::Exited(0)) else { continue };
+            let (pid, out_of_memory) = (rank.pid.as_raw_pid(), rank.out_of_memory);
+            let list = if rank.was_stopped() { &mut stopped } else { &mut failed };
+            list.push(Ending { rank: index, pid, status, out_of_memory });
+        }
+        (failed, stopped)
+    }
+
+    fn alive(&mut self) -> impl Iterator<Item = &mut Rank> {
+        self.ranks.iter_mut().filter(|rank| rank.status.is_none())
+    }
+}
+
+impl Rank {
+    fn was_stopped(&self) -> bool {
+        match self.status {
+            Some(Status::Killed(signal)) => self.told.contains(&signal),
+            _ => !self.told.is_empty(),
+        }
+    }
+
+    /// Among deaths too close to order, the less one looks like an answer to a lost peer, the
+    /// earlier it goes. Programs answer with an exit code, at times with `abort`, never with SIGKILL.
+    fn precedence(&self) -> u8 {
+        match self.status.filter(|_| self.died_early) {
+            Some(status) if status.suggests_sigkill() => 0,
+            Some(Status::Killed(libc::SIGABRT | libc::SIGPIPE)) => 2,
+            Some(Status::Killed(_)) => 1,
+            _ => 3,
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! Starts the ranks of a job on this host, and sees that none of their processes outlives it.
+//!
+//! ```text
+//! front          the process that the user started: holds the store, takes the signals
+//! └─ keeper      in a session of its own: starts, stops and reaps the ranks, labels their output
+//!    ├─ rank 0   each leads a process group
+//!    └─ rank 1
+//! ```
+//!
+//! There are two processes because neither can act on its own SIGKILL. Both adopt orphans, each
+//! notices the other's death as the end of the socket between them, and the survivor kills
+//! whatever is left.
+//!
+//! The separate session keeps a signal sent to the front's process group away from the ranks, so
+//! they get it once, from us. It also lets rank 0 read the terminal: job control, and with it
+//! SIGTTIN, applies only within the terminal's own session.
+
+mod binding;
+mod channel;
+mod children;
+mod environment;
+mod error;
+mod front;
+pub(crate) mod keeper;
+mod outcome;
+mod output;
+#[allow(unsafe_code)]
+mod sys;
+mod topology;
+
+use std::ffi::OsString;
+use std::time::Duration;
+
+use ringfold_engine::store::Server;
+use serde::{Deserialize, Serialize};
+
+pub(crate) use error::Error;
+pub(crate) use outcome::Outcome;
+
+/// Whether ranks are tied to CPUs.
+#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum, Deserialize, Serialize)]
+pub(crate) enum Bind {
+    /// An equal share for each rank, unless ranks outnumber CPUs
+    #[default]
+    Auto,
+    /// Every rank may use every CPU that the launcher may
+    None,
+}
+
+/// What to run, and how.
+#[derive(Clone, Deserialize, Serialize)]
+pub(crate) struct Job {
+    pub(crate) program: OsString,
+    pub(crate) args: Vec<OsString>,
+    pub(crate) ranks: usize,
+    /// Set for every rank, as if the user had exported it.
+    pub(crate) env: Vec<(OsString, OsString)>,
+    pub(crate) bind: Bind,
+    /// The time from a failure, or a signal to stop, until SIGKILL.
+    pub(crate) grace: Duration,
+    /// Whether output is relayed with `[rank] ` before each line, or the ranks inherit our streams.
+    pub(crate) label: bool,
+}
+
+impl Job {
+    /// A job with the defaults of `ringfold run`.
+    pub(crate) fn new(program: impl Into<OsString>, ranks: usize) -> Self {
+        Self {
+            program: program.into(),
+            args: Vec::new(),
+            ranks,
+            env: Vec::new(),
+            bind: Bind::Auto,
+            grace: Duration::from_secs(10),
+            label: true,
+        }
+    }
+
+    /// Runs the job with a store of its own, and returns once all of its processes are gone.
+    ///
+    /// Meanwhile this process's signals go to the job, so run one at a time, and start no other
+    /// after an [`Outcome`] with an `interrupt`. The caller may have other threads.
+    pub(crate) fn run(&self) -> Result<Outcome, Error> {
+        let descriptors = front::DescriptorLimit::raise();
+        let store = Server::private().map_err(Error::while_trying("start the store"))?;
+        front::run(&channel::Assignment {
+            job: self.clone(),
+            coordinator: store.address(),
+            secret: store.secret(),
+            descriptors_max: descriptors.original(),
+        })
+    }
+}

@@ -1,0 +1,9 @@
+//! `ringfold run`, with real processes.
+
+mod failures;
+mod harness;
+mod orphans;
+mod output;
+mod signals;
+mod start;
+mod terminal;
