@@ -18,6 +18,12 @@ fn main() -> ringfold::Result<()> {
     group.allreduce(&mut gradients, Op::Avg)?;
 
     group.barrier()?;
-    println!("rank {} of {}: weight {}, mean gradient {}", group.rank(), group.size(), weights[0], gradients[0]);
+    println!(
+        "rank {} of {}: weight {}, mean gradient {}",
+        group.rank(),
+        group.size(),
+        weights[0],
+        gradients[0]
+    );
     Ok(())
 }

@@ -23,7 +23,9 @@ unsafe impl<T: Element> Send for Buffer<T> {}
 unsafe impl<T: Element> Sync for Buffer<T> {}
 
 pub(crate) fn allocate(bytes: usize) -> Result<NonNull<u8>> {
-    arena::allocate(bytes).map_err(|error| Error::new(ErrorKind::System, format!("cannot allocate {bytes} bytes: {error}")))
+    arena::allocate(bytes).map_err(|error| {
+        Error::new(ErrorKind::System, format!("cannot allocate {bytes} bytes: {error}"))
+    })
 }
 
 impl<T: Element> Buffer<T> {

@@ -30,9 +30,18 @@ impl Group {
 
     /// Like [`allreduce`](Self::allreduce), but leaves `input` as it is.
     #[inline]
-    pub fn allreduce_into<T: Element>(&mut self, input: &[T], output: &mut [T], op: Op) -> Result<()> {
+    pub fn allreduce_into<T: Element>(
+        &mut self,
+        input: &[T],
+        output: &mut [T],
+        op: Op,
+    ) -> Result<()> {
         if input.len() != output.len() {
-            let reason = format!("the input has {} elements, but the output has {}", input.len(), output.len());
+            let reason = format!(
+                "the input has {} elements, but the output has {}",
+                input.len(),
+                output.len()
+            );
             return Err(self.engine.refuse(reason));
         }
         self.call(Collective::Allreduce(op), Some(input), output)
@@ -94,7 +103,12 @@ impl Group {
 
     /// With no `input`, the call is in place. Otherwise that is as long as `output`.
     #[inline]
-    fn call<T: Element>(&mut self, collective: Collective, input: Option<&[T]>, output: &mut [T]) -> Result<()> {
+    fn call<T: Element>(
+        &mut self,
+        collective: Collective,
+        input: Option<&[T]>,
+        output: &mut [T],
+    ) -> Result<()> {
         let call = Call { collective, dtype: T::DTYPE, count: output.len() };
         let output = output.as_mut_ptr().cast::<u8>();
         let input = input.map_or(output.cast_const(), |input| input.as_ptr().cast());
@@ -112,6 +126,9 @@ impl Group {
 
 impl fmt::Debug for Group {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Group").field("rank", &self.rank()).field("size", &self.size()).finish_non_exhaustive()
+        f.debug_struct("Group")
+            .field("rank", &self.rank())
+            .field("size", &self.size())
+            .finish_non_exhaustive()
     }
 }

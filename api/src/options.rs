@@ -84,7 +84,10 @@ impl Options {
 
 impl fmt::Debug for Options {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let shown = self.settings.iter().map(|(name, value)| (name, if name == "secret" { ".." } else { value }));
+        let shown = self
+            .settings
+            .iter()
+            .map(|(name, value)| (name, if name == "secret" { ".." } else { value }));
         f.debug_map().entries(shown).finish()
     }
 }

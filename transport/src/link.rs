@@ -107,5 +107,4 @@ pub trait Wire: Send {
 
     /// What to poll for until `flush` can go on or, if `reading`, until more has arrived.
     fn interest(&mut self, reading: bool) -> (BorrowedFd<'_>, PollFlags);
-
-    }
+}

@@ -154,5 +154,4 @@ impl Wire for TcpLink {
         flags.set(PollFlags::OUT, !self.stream.backlog.is_empty());
         (self.stream.socket.as_fd(), flags)
     }
-
-    }
+}

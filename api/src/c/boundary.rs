@@ -34,8 +34,19 @@ thread_local! {
 impl ringfold_group {
     pub(super) fn new(group: Group) -> Self {
         let (local_rank, local_size) = (group.local_rank(), group.local_size());
-        let place = Place { rank: group.rank(), size: group.size(), local_rank, local_size, epoch: group.epoch() };
-        Self { abort: group.abort_handle(), place, busy: AtomicBool::new(false), group: UnsafeCell::new(group) }
+        let place = Place {
+            rank: group.rank(),
+            size: group.size(),
+            local_rank,
+            local_size,
+            epoch: group.epoch(),
+        };
+        Self {
+            abort: group.abort_handle(),
+            place,
+            busy: AtomicBool::new(false),
+            group: UnsafeCell::new(group),
+        }
     }
 
     /// Takes the group for this thread.
@@ -64,7 +75,10 @@ pub(super) fn guard(action: impl FnOnce() -> Result<()>) -> ringfold_status {
 /// # Safety
 /// `handle` is null or a live handle.
 #[inline]
-pub(super) unsafe fn with_group(handle: *mut ringfold_group, action: impl FnOnce(&mut Group) -> Result<()>) -> ringfold_status {
+pub(super) unsafe fn with_group(
+    handle: *mut ringfold_group,
+    action: impl FnOnce(&mut Group) -> Result<()>,
+) -> ringfold_status {
     struct Claim<'a>(&'a ringfold_group);
     impl Drop for Claim<'_> {
         fn drop(&mut self) {
@@ -77,7 +91,8 @@ pub(super) unsafe fn with_group(handle: *mut ringfold_group, action: impl FnOnce
     }
     guard(|| {
         // SAFETY: the caller's promise.
-        let handle = unsafe { handle.as_ref() }.ok_or_else(|| invalid("the group is a null pointer"))?;
+        let handle =
+            unsafe { handle.as_ref() }.ok_or_else(|| invalid("the group is a null pointer"))?;
         handle.claim()?;
         let _claim = Claim(handle);
         // SAFETY: no other thread has claimed it.
@@ -88,7 +103,8 @@ pub(super) unsafe fn with_group(handle: *mut ringfold_group, action: impl FnOnce
 #[cold]
 fn record(status: ringfold_status, message: &str, rank: Option<usize>) -> ringfold_status {
     let message = CString::new(message.replace('\0', " ")).unwrap_or_default();
-    let _ = LAST_ERROR.try_with(|last| last.replace((message, rank.map_or(-1, |rank| rank as c_int))));
+    let _ =
+        LAST_ERROR.try_with(|last| last.replace((message, rank.map_or(-1, |rank| rank as c_int))));
     status
 }
 

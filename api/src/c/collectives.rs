@@ -19,7 +19,9 @@ pub unsafe extern "C" fn ringfold_allreduce(
     dtype: ringfold_dtype,
     op: ringfold_op,
 ) -> ringfold_status {
-    let collective = Op::from_code(op).map(Collective::Allreduce).ok_or_else(|| format!("{op} is not a ringfold_op"));
+    let collective = Op::from_code(op)
+        .map(Collective::Allreduce)
+        .ok_or_else(|| format!("{op} is not a ringfold_op"));
     // SAFETY: the header's conventions.
     unsafe { call(group, collective, input, output, count, dtype) }
 }
@@ -34,7 +36,10 @@ pub unsafe extern "C" fn ringfold_broadcast(
     dtype: ringfold_dtype,
     root: c_int,
 ) -> ringfold_status {
-    let collective = root.try_into().map(Collective::Broadcast).map_err(|_| format!("the root is {root}, which is no rank"));
+    let collective = root
+        .try_into()
+        .map(Collective::Broadcast)
+        .map_err(|_| format!("the root is {root}, which is no rank"));
     // SAFETY: the header's conventions.
     unsafe { call(group, collective, buffer, buffer, count, dtype) }
 }
@@ -59,7 +64,9 @@ unsafe fn call(
     // SAFETY: the caller passes a handle, and buffers of `count` elements.
     unsafe {
         with_group(group, |group| match (collective, dtype) {
-            (Ok(collective), Ok(dtype)) => group.engine.call(&Call { collective, dtype, count }, input.cast(), output.cast()),
+            (Ok(collective), Ok(dtype)) => {
+                group.engine.call(&Call { collective, dtype, count }, input.cast(), output.cast())
+            }
             (Err(reason), _) | (_, Err(reason)) => Err(group.engine.refuse(reason)),
         })
     }

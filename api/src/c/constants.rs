@@ -21,10 +21,16 @@ pub const RINGFOLD_TIMEOUT: ringfold_status = 4;
 pub const RINGFOLD_ABORTED: ringfold_status = 5;
 /// This rank was silent for so long that the others gave it up.
 pub const RINGFOLD_EVICTED: ringfold_status = 6;
+/// This rank was taken out of the group by a resize. Groups of a fixed size never return it.
+#[allow(dead_code)]
+pub const RINGFOLD_DETACHED: ringfold_status = 7;
+/// No rank that held the job's state has survived. Groups of a fixed size never return it.
+#[allow(dead_code)]
+pub const RINGFOLD_STATE_LOST: ringfold_status = 8;
 /// The system refused memory, a descriptor, a thread or an address.
-pub const RINGFOLD_SYSTEM: ringfold_status = 7;
+pub const RINGFOLD_SYSTEM: ringfold_status = 9;
 /// A bug in ringfold.
-pub const RINGFOLD_INTERNAL: ringfold_status = 8;
+pub const RINGFOLD_INTERNAL: ringfold_status = 10;
 
 /// The type of a buffer's elements. A buffer need not be aligned.
 pub type ringfold_dtype = i32;
@@ -79,10 +85,30 @@ pub const RINGFOLD_XOR: ringfold_op = 8;
 // The engine's discriminants are these values.
 const _: () = {
     let dtypes = [
-        RINGFOLD_F16, RINGFOLD_BF16, RINGFOLD_F32, RINGFOLD_F64, RINGFOLD_I8, RINGFOLD_I16, RINGFOLD_I32,
-        RINGFOLD_I64, RINGFOLD_U8, RINGFOLD_U16, RINGFOLD_U32, RINGFOLD_U64, RINGFOLD_BOOL,
+        RINGFOLD_F16,
+        RINGFOLD_BF16,
+        RINGFOLD_F32,
+        RINGFOLD_F64,
+        RINGFOLD_I8,
+        RINGFOLD_I16,
+        RINGFOLD_I32,
+        RINGFOLD_I64,
+        RINGFOLD_U8,
+        RINGFOLD_U16,
+        RINGFOLD_U32,
+        RINGFOLD_U64,
+        RINGFOLD_BOOL,
     ];
-    let ops = [RINGFOLD_SUM, RINGFOLD_AVG, RINGFOLD_PROD, RINGFOLD_MIN, RINGFOLD_MAX, RINGFOLD_AND, RINGFOLD_OR, RINGFOLD_XOR];
+    let ops = [
+        RINGFOLD_SUM,
+        RINGFOLD_AVG,
+        RINGFOLD_PROD,
+        RINGFOLD_MIN,
+        RINGFOLD_MAX,
+        RINGFOLD_AND,
+        RINGFOLD_OR,
+        RINGFOLD_XOR,
+    ];
     let mut index = 0;
     while index < dtypes.len() {
         assert!(dtypes[index] == DType::ALL[index] as i32);

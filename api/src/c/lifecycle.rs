@@ -38,13 +38,17 @@ pub unsafe extern "C" fn ringfold_init(group: *mut *mut ringfold_group) -> ringf
 
 /// Like `ringfold_init`, with `options`, which may be null. Ranks can be threads of one process.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn ringfold_init_with(options: *const ringfold_options, group: *mut *mut ringfold_group) -> ringfold_status {
+pub unsafe extern "C" fn ringfold_init_with(
+    options: *const ringfold_options,
+    group: *mut *mut ringfold_group,
+) -> ringfold_status {
     guard(|| {
         if group.is_null() {
             return Err(invalid("the place for the group is a null pointer"));
         }
         // SAFETY: the header's conventions.
-        let options = if options.is_null() { Options::new() } else { unsafe { read_options(options) }? };
+        let options =
+            if options.is_null() { Options::new() } else { unsafe { read_options(options) }? };
         let handle = Box::new(ringfold_group::new(crate::init_with(&options)?));
         // SAFETY: the header's conventions.
         unsafe { group.write(Box::into_raw(handle)) };
@@ -126,7 +130,8 @@ unsafe fn read_options(options: *const ringfold_options) -> Result<Options> {
         return Err(invalid(format!("struct_size is {bytes}: set it to sizeof(ringfold_options)")));
     }
     // SAFETY: the caller's promise.
-    let (given, whole) = unsafe { (&*options, std::slice::from_raw_parts(options.cast::<u8>(), bytes)) };
+    let (given, whole) =
+        unsafe { (&*options, std::slice::from_raw_parts(options.cast::<u8>(), bytes)) };
     if whole[size_of::<ringfold_options>()..].iter().any(|&byte| byte != 0) {
         return Err(invalid("the options use a field of a later release than this library"));
     }
@@ -138,15 +143,20 @@ unsafe fn read_options(options: *const ringfold_options) -> Result<Options> {
     let mut options = Options::new();
     for index in (0..).take_while(|_| !given.settings.is_null()) {
         // SAFETY: the list goes on until a null pointer.
-        let Some(setting) = text("a setting", unsafe { given.settings.add(index).read() })? else { break };
-        let (name, value) = setting.split_once('=').ok_or_else(|| invalid(format!("setting {index} is not NAME=VALUE")))?;
+        let Some(setting) = text("a setting", unsafe { given.settings.add(index).read() })? else {
+            break;
+        };
+        let (name, value) = setting
+            .split_once('=')
+            .ok_or_else(|| invalid(format!("setting {index} is not NAME=VALUE")))?;
         options = options.set(name, value);
     }
     if given.size != 0 {
         options = options.set("rank", given.rank.to_string()).set("size", given.size.to_string());
     }
     for (name, start) in [("coordinator", given.coordinator), ("secret", given.secret)] {
-        options = text(name, start)?.into_iter().fold(options, |options, value| options.set(name, value));
+        options =
+            text(name, start)?.into_iter().fold(options, |options, value| options.set(name, value));
     }
     Ok(options)
 }

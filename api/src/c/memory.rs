@@ -13,7 +13,11 @@ use super::constants::ringfold_status;
 /// No other rank takes part. The buffer serves every group of this process and outlives them. A
 /// forked child shares it with its parent.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn ringfold_alloc(group: *mut ringfold_group, bytes: usize, buffer: *mut *mut c_void) -> ringfold_status {
+pub unsafe extern "C" fn ringfold_alloc(
+    group: *mut ringfold_group,
+    bytes: usize,
+    buffer: *mut *mut c_void,
+) -> ringfold_status {
     guard(|| {
         if group.is_null() || buffer.is_null() {
             return Err(invalid("ringfold_alloc was given a null pointer"));
@@ -31,6 +35,8 @@ pub unsafe extern "C" fn ringfold_free(buffer: *mut c_void) -> ringfold_status {
     // SAFETY: the caller is done with it.
     guard(|| match buffer.is_null() || unsafe { arena::free(buffer.cast()) } {
         true => Ok(()),
-        false => Err(invalid(format!("{buffer:p} is not a buffer from ringfold_alloc, or was freed already"))),
+        false => Err(invalid(format!(
+            "{buffer:p} is not a buffer from ringfold_alloc, or was freed already"
+        ))),
     })
 }

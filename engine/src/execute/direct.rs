@@ -27,10 +27,19 @@ pub(super) struct Lease {
 impl Lease {
     /// Offers the buffers if peers can reach them, and declines otherwise.
     #[inline]
-    pub(super) fn offer(channel: &mut Channel, (rank, size): (Rank, usize), tag: &Tag, buffers: Buffers, bytes: usize) -> Option<Self> {
+    pub(super) fn offer(
+        channel: &mut Channel,
+        (rank, size): (Rank, usize),
+        tag: &Tag,
+        buffers: Buffers,
+        bytes: usize,
+    ) -> Option<Self> {
         let offer = arena::locate(buffers.output, bytes).and_then(|output| {
             let in_place = buffers.input == buffers.output;
-            Some(Offer { input: if in_place { output } else { arena::locate(buffers.input, bytes)? }, output })
+            Some(Offer {
+                input: if in_place { output } else { arena::locate(buffers.input, bytes)? },
+                output,
+            })
         });
         let Some(offer) = offer else {
             channel.board().decline(tag);
@@ -46,7 +55,11 @@ impl Lease {
     }
 
     /// Finds every peer's buffers. If some peer has declined, declines too and returns false.
-    pub(super) fn negotiate(&self, channel: &mut Channel, found: &mut [Buffers]) -> Result<bool, Stop> {
+    pub(super) fn negotiate(
+        &self,
+        channel: &mut Channel,
+        found: &mut [Buffers],
+    ) -> Result<bool, Stop> {
         for peer in self.peers() {
             match channel.local_peer(peer).1.look(&self.tag) {
                 // A peer that withdrew has failed, and we are about to hear why.
@@ -59,8 +72,12 @@ impl Lease {
                     return Err(Stop::Failed(peer, Box::new(LinkError::Unexpected(tag))));
                 }
                 Posting::Offered(_, Offer { input, output }) => {
-                    let arena = channel.map_arena(peer, input.max(output).saturating_add(self.bytes as u64))?;
-                    found[peer] = Buffers { input: arena.wrapping_add(input as usize), output: arena.wrapping_add(output as usize) };
+                    let arena = channel
+                        .map_arena(peer, input.max(output).saturating_add(self.bytes as u64))?;
+                    found[peer] = Buffers {
+                        input: arena.wrapping_add(input as usize),
+                        output: arena.wrapping_add(output as usize),
+                    };
                 }
             }
         }
@@ -69,7 +86,8 @@ impl Lease {
 
     /// Fails if some peer has left the call, since what we read from it may then have been anything.
     pub(super) fn verify(&self, channel: &Channel) -> Result<(), Stop> {
-        let departed = self.peers().find(|&peer| !channel.local_peer(peer).1.still_offers(&self.tag));
+        let departed =
+            self.peers().find(|&peer| !channel.local_peer(peer).1.still_offers(&self.tag));
         departed.map_or(Ok(()), |peer| Err(Stop::Failed(peer, Box::new(LinkError::Closed))))
     }
 
@@ -88,7 +106,9 @@ impl Lease {
         let deadline = Instant::now() + RELEASE_TIMEOUT;
         while let Some(peer) = self.peers().find(|&peer| holds_on(peer)) {
             if Instant::now() >= deadline {
-                tracing::warn!("rank {peer} has not let go of our buffer, which is private memory from now on");
+                tracing::warn!(
+                    "rank {peer} has not let go of our buffer, which is private memory from now on"
+                );
                 // SAFETY: `offer` located the output, and the call still has it to itself.
                 return unsafe { arena::revoke(self.buffers.output, self.bytes) };
             }

@@ -23,9 +23,12 @@ pub(super) struct BlockLimit {
 impl BlockLimit {
     pub(super) fn new(shape: &Shape, topology: &Topology) -> Self {
         let local = topology.slot_bytes().and_then(|bytes| bytes.checked_div(shape.local_span));
-        let wire = MESSAGE_BYTES_MAX.checked_div(shape.wire_span).filter(|_| topology.hosts().len() > 1);
+        let wire =
+            MESSAGE_BYTES_MAX.checked_div(shape.wire_span).filter(|_| topology.hosts().len() > 1);
         let bytes = local.into_iter().chain(wire).fold(shape.block_bytes, usize::min);
-        let whole_lines = |bytes: usize| if bytes < CACHE_LINE_BYTES { bytes } else { bytes - bytes % CACHE_LINE_BYTES };
+        let whole_lines = |bytes: usize| {
+            if bytes < CACHE_LINE_BYTES { bytes } else { bytes - bytes % CACHE_LINE_BYTES }
+        };
         let scratch_bytes = bytes.min(SCRATCH_BYTES / (shape.stages * shape.blocks));
         Self { bytes: whole_lines(bytes), scratch_bytes: whole_lines(scratch_bytes) }
     }
@@ -48,14 +51,21 @@ impl Layout {
     pub(super) fn new(shape: &Shape, limit: BlockLimit, dtype: DType, count: usize) -> Self {
         let (narrow, wide) = (dtype.bytes(Form::Element), dtype.bytes(Form::Partial));
         let uses_scratch = shape.partials && wide > narrow;
-        let block_elements = if uses_scratch { limit.scratch_bytes >> wide.ilog2() } else { limit.bytes >> narrow.ilog2() };
+        let block_elements = if uses_scratch {
+            limit.scratch_bytes >> wide.ilog2()
+        } else {
+            limit.bytes >> narrow.ilog2()
+        };
         let chunk_elements = block_elements * shape.blocks;
         // The tests spare a small call its divisions.
         let chunks = if count <= chunk_elements { 1 } else { count.div_ceil(chunk_elements) };
         let rest = count - (chunks - 1) * chunk_elements;
         let last_block_elements = match shape.blocks {
             1 => rest,
-            blocks => rest.div_ceil(blocks).next_multiple_of(CACHE_LINE_BYTES >> narrow.ilog2()).min(block_elements),
+            blocks => rest
+                .div_ceil(blocks)
+                .next_multiple_of(CACHE_LINE_BYTES >> narrow.ilog2())
+                .min(block_elements),
         };
         Self { chunks, chunk_elements, uses_scratch, count, block_elements, last_block_elements }
     }
@@ -63,7 +73,8 @@ impl Layout {
     /// The elements in some blocks of a chunk.
     #[inline]
     pub(super) fn elements(&self, chunk: usize, blocks: &Range<usize>) -> Range<usize> {
-        let block = if chunk + 1 == self.chunks { self.last_block_elements } else { self.block_elements };
+        let block =
+            if chunk + 1 == self.chunks { self.last_block_elements } else { self.block_elements };
         let edge = |index: usize| (chunk * self.chunk_elements + index * block).min(self.count);
         edge(blocks.start)..edge(blocks.end)
     }

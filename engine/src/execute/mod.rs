@@ -27,5 +27,6 @@ unsafe impl Send for Buffers {}
 
 impl Buffers {
     /// For calls with no elements.
-    pub(crate) const NONE: Self = Self { input: std::ptr::dangling(), output: std::ptr::dangling_mut() };
+    pub(crate) const NONE: Self =
+        Self { input: std::ptr::dangling(), output: std::ptr::dangling_mut() };
 }

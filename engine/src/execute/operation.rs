@@ -85,9 +85,16 @@ impl Executor {
     /// The buffers hold the call's elements and are the same or disjoint. They belong to the
     /// operation until it is done or has been cancelled. A reduction comes with its reducer.
     #[inline]
-    pub(crate) unsafe fn start(&mut self, call: &Call, tag: Tag, buffers: Buffers, reducer: Option<Reducer>) -> Operation {
+    pub(crate) unsafe fn start(
+        &mut self,
+        call: &Call,
+        tag: Tag,
+        buffers: Buffers,
+        reducer: Option<Reducer>,
+    ) -> Operation {
         let choice = self.chooser.choose(call);
-        let root = if let Collective::Broadcast(root) = call.collective { Some(root) } else { None };
+        let root =
+            if let Collective::Broadcast(root) = call.collective { Some(root) } else { None };
         let own = self.plans.find(choice.algorithm, root.unwrap_or(0));
         let lease = match choice.try_direct {
             true => Lease::offer(&mut self.channel, self.place, &tag, buffers, call.bytes()),
@@ -118,8 +125,14 @@ impl Executor {
             }
         }
         let Operation { tag, reducer, run, lease, .. } = operation;
-        let context = &mut Context { channel: &mut self.channel, workspace: &mut self.workspace, tag, reducer };
-        let verify = |channel: &Channel| lease.as_ref().map_or(Ok(()), |lease| lease.verify(channel));
+        let context = &mut Context {
+            channel: &mut self.channel,
+            workspace: &mut self.workspace,
+            tag,
+            reducer,
+        };
+        let verify =
+            |channel: &Channel| lease.as_ref().map_or(Ok(()), |lease| lease.verify(channel));
         if !run.advance(&prepared.plan, context, verify)? {
             return Ok(Progress::More);
         }
@@ -160,7 +173,8 @@ impl Executor {
 
     fn switch(&mut self, operation: &mut Operation, plan: usize) {
         // SAFETY: promised to `start`.
-        operation.run = unsafe { Run::new(self.plans.get(plan), &operation.call, operation.buffers) };
+        operation.run =
+            unsafe { Run::new(self.plans.get(plan), &operation.call, operation.buffers) };
         (operation.plan, operation.phase) = (plan, Phase::Running);
     }
 }

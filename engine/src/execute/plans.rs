@@ -42,13 +42,22 @@ impl Plans {
     #[cold]
     fn build(&mut self, algorithm: Algorithm, root: Rank) -> usize {
         let plan = algorithm.plan(&self.topology, self.rank, root);
-        tracing::debug!("rank {}: first use of {}, with {} steps", self.rank, algorithm.name(), plan.steps.len());
+        tracing::debug!(
+            "rank {}: first use of {}, with {} steps",
+            self.rank,
+            algorithm.name(),
+            plan.steps.len()
+        );
         let mut unopened = plan.peers();
         unopened.retain(|&peer| !self.topology.are_local(self.rank, peer));
         let by_root = &mut self.index[algorithm as usize];
         by_root.resize(by_root.len().max(root + 1), None);
         by_root[root] = Some(self.prepared.len() as u32);
-        self.prepared.push(Prepared { limit: BlockLimit::new(&plan.shape, &self.topology), plan, unopened });
+        self.prepared.push(Prepared {
+            limit: BlockLimit::new(&plan.shape, &self.topology),
+            plan,
+            unopened,
+        });
         self.prepared.len() - 1
     }
 }

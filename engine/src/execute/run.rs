@@ -118,7 +118,12 @@ impl Run {
         after_reducing: impl Fn(&Channel) -> Result<(), Stop>,
     ) -> Result<(), Stop> {
         let Context { channel, workspace, tag, .. } = context;
-        let mut memory = |buffer| (self.address(buffer, extent, &mut workspace.scratch), self.bytes(extent, buffer.form()));
+        let mut memory = |buffer| {
+            (
+                self.address(buffer, extent, &mut workspace.scratch),
+                self.bytes(extent, buffer.form()),
+            )
+        };
         match &step.action {
             Action::Send { from, to } => {
                 let (start, bytes) = memory(*from);
@@ -143,7 +148,14 @@ impl Run {
     }
 
     #[inline]
-    fn reduce(&self, sources: &[Source], into: Buffer, write_back: bool, extent: &Extent, context: &mut Context<'_>) -> Result<(), Stop> {
+    fn reduce(
+        &self,
+        sources: &[Source],
+        into: Buffer,
+        write_back: bool,
+        extent: &Extent,
+        context: &mut Context<'_>,
+    ) -> Result<(), Stop> {
         let Context { channel, workspace, tag, reducer } = context;
         let Workspace { scratch, operands, targets, peers } = workspace;
         operands.clear();
@@ -151,7 +163,9 @@ impl Run {
         targets.push(self.address(into, extent, scratch));
         for &source in sources {
             operands.push(match source {
-                Source::Own(buffer) => Operand { data: self.address(buffer, extent, scratch), form: buffer.form() },
+                Source::Own(buffer) => {
+                    Operand { data: self.address(buffer, extent, scratch), form: buffer.form() }
+                }
                 Source::Message(peer, form) => {
                     let data = channel.peek(peer, tag, self.bytes(extent, form))?.cast::<u8>();
                     if write_back {
@@ -173,7 +187,9 @@ impl Run {
         // SAFETY: each pointer is to the extent's elements in a buffer of ours, in a message not
         // yet released, or in a buffer on offer. Two of them are equal or do not overlap.
         unsafe { reducer.reduce(operands, targets, into.form(), extent.count) };
-        let finish = |peer: Rank| if write_back { channel.reply(peer, tag) } else { Ok(channel.release(peer)) };
+        let finish = |peer: Rank| {
+            if write_back { channel.reply(peer, tag) } else { Ok(channel.release(peer)) }
+        };
         sources.iter().filter_map(Source::sender).try_for_each(finish)
     }
 

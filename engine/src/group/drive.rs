@@ -29,12 +29,23 @@ enum Trouble {
 
 impl Peers {
     #[inline]
-    pub(super) fn drive(&mut self, mut operation: Operation, number: u64, shared: &Shared) -> Result<()> {
-        self.run(&mut operation, number, shared).map_err(|trouble| self.fail(operation, trouble, number, shared))
+    pub(super) fn drive(
+        &mut self,
+        mut operation: Operation,
+        number: u64,
+        shared: &Shared,
+    ) -> Result<()> {
+        self.run(&mut operation, number, shared)
+            .map_err(|trouble| self.fail(operation, trouble, number, shared))
     }
 
     #[inline]
-    fn run(&mut self, operation: &mut Operation, number: u64, shared: &Shared) -> Result<(), Trouble> {
+    fn run(
+        &mut self,
+        operation: &mut Operation,
+        number: u64,
+        shared: &Shared,
+    ) -> Result<(), Trouble> {
         let mut patience = Patience::new(self.pace);
         let (mut position, mut armed) = (operation.position(), false);
         loop {
@@ -42,7 +53,9 @@ impl Peers {
                 Ok(Progress::Done) => break,
                 Ok(Progress::More) => None,
                 Err(Halt::Link(Stop::Blocked(peer))) => Some(peer),
-                Err(Halt::Link(Stop::Failed(peer, error))) => return Err(Trouble::Link(peer, error)),
+                Err(Halt::Link(Stop::Failed(peer, error))) => {
+                    return Err(Trouble::Link(peer, error));
+                }
                 Err(Halt::Unopened) => self.open_links(operation, shared),
             };
             let channel = &mut self.executor.channel;
@@ -84,13 +97,26 @@ impl Peers {
 
     /// Finds out what happened, tells the others, and takes the caller's buffers back from them.
     #[cold]
-    fn fail(&mut self, operation: Operation, trouble: Trouble, number: u64, shared: &Shared) -> Error {
+    fn fail(
+        &mut self,
+        operation: Operation,
+        trouble: Trouble,
+        number: u64,
+        shared: &Shared,
+    ) -> Error {
         let me = shared.view.me();
-        let blame = |peer: Rank, cause| Fault { from: number, culprit: shared.view.members[peer].id, cause };
+        let blame = |peer: Rank, cause| Fault {
+            from: number,
+            culprit: shared.view.members[peer].id,
+            cause,
+        };
         // What this rank saw is often only a symptom, so it is a suspicion at first.
         let (fault, is_certain) = match trouble {
             Trouble::Alarm => (None, true),
-            Trouble::System(error) => (Some(shared.own_fault(number, Cause::Failed(format!("cannot wait: {error}")))), true),
+            Trouble::System(error) => (
+                Some(shared.own_fault(number, Cause::Failed(format!("cannot wait: {error}")))),
+                true,
+            ),
             Trouble::Overdue(peer) => {
                 self.agent.overdue(number, self.timeout);
                 (Some(blame(peer, Cause::Stuck(self.timeout, me))), false)
@@ -101,13 +127,18 @@ impl Peers {
             },
         };
         if let Some(fault) = fault {
-            if is_certain { self.agent.declare(fault.clone()) } else { self.agent.suspect(fault.clone()) }
+            if is_certain {
+                self.agent.declare(fault.clone())
+            } else {
+                self.agent.suspect(fault.clone())
+            }
             shared.alarm.wait(number, Instant::now() + VERDICT_TIMEOUT);
             shared.alarm.raise(&fault);
         }
         let error = shared.verdict(number);
         if let Err(cause) = self.executor.cancel(operation) {
-            return error.prefixed(&format!("a stopped peer may still write to the output ({cause}); "));
+            return error
+                .prefixed(&format!("a stopped peer may still write to the output ({cause}); "));
         }
         error
     }

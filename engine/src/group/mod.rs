@@ -53,7 +53,8 @@ impl Shared {
     /// Why a call fails, once the alarm is raised for it.
     #[cold]
     fn verdict(&self, number: u64) -> Error {
-        let fault = self.alarm.fault(number).unwrap_or_else(|| self.own_fault(number, Cause::Aborted));
+        let fault =
+            self.alarm.fault(number).unwrap_or_else(|| self.own_fault(number, Cause::Aborted));
         fault.explain(&self.view, &self.ledger)
     }
 }
@@ -61,13 +62,22 @@ impl Shared {
 impl Group {
     /// Returns when all ranks have joined.
     pub fn join(settings: &Settings) -> Result<Self> {
-        let Joined { view, ledger, alarm, pace, host_ranks, peers, server } = membership::join(settings)?;
+        let Joined { view, ledger, alarm, pace, host_ranks, peers, server } =
+            membership::join(settings)?;
         let peers = peers.map(|(channel, agent)| {
             let executor = Executor::new(channel, &view.topology, view.rank, settings.forced);
             Peers { agent, executor, pace, timeout: settings.timeout }
         });
-        let state = State { shared: Shared { view, ledger, alarm }, host_ranks, next: 0, broken: None, peers, _server: server };
-        let mut group = Self { generation: Generation::current(), state: ManuallyDrop::new(Box::new(state)) };
+        let state = State {
+            shared: Shared { view, ledger, alarm },
+            host_ranks,
+            next: 0,
+            broken: None,
+            peers,
+            _server: server,
+        };
+        let mut group =
+            Self { generation: Generation::current(), state: ManuallyDrop::new(Box::new(state)) };
         // After this nobody needs the store, so its host may leave at any time.
         group.barrier()?;
         Ok(group)
@@ -96,7 +106,8 @@ impl Group {
     /// What carries data to another rank.
     pub fn transport(&self, peer: Rank) -> Option<Transport> {
         let is_local = || self.view().topology.are_local(self.rank(), peer);
-        (peer != self.rank() && peer < self.size()).then(|| if is_local() { Transport::Shm } else { Transport::Tcp })
+        (peer != self.rank() && peer < self.size())
+            .then(|| if is_local() { Transport::Shm } else { Transport::Tcp })
     }
 
     fn view(&self) -> &View {
@@ -122,10 +133,11 @@ impl Group {
     /// written for the call's elements, and nothing else uses `output` until this returns.
     pub unsafe fn call(&mut self, call: &Call, input: *const u8, output: *mut u8) -> Result<()> {
         let state = self.usable()?;
-        let (buffers, reducer) = match validate::validate(call, input, output, state.shared.view.members.len()) {
-            Ok(valid) => valid,
-            Err(reason) => return Err(self.refuse(reason)),
-        };
+        let (buffers, reducer) =
+            match validate::validate(call, input, output, state.shared.view.members.len()) {
+                Ok(valid) => valid,
+                Err(reason) => return Err(self.refuse(reason)),
+            };
         // SAFETY: the caller's promise, and `validate`.
         unsafe { state.call(call, buffers, reducer) }.map_err(|error| state.break_with(error))
     }
@@ -146,7 +158,10 @@ impl Group {
     #[inline]
     fn usable(&mut self) -> Result<&mut State> {
         if !self.generation.is_current() {
-            return Err(Error::new(ErrorKind::InvalidArgument, "this group belongs to the process that this one was forked from"));
+            return Err(Error::new(
+                ErrorKind::InvalidArgument,
+                "this group belongs to the process that this one was forked from",
+            ));
         }
         match &self.state.broken {
             None => Ok(&mut self.state),
@@ -157,9 +172,18 @@ impl Group {
 
 impl State {
     #[inline]
-    unsafe fn call(&mut self, call: &Call, buffers: Buffers, reducer: Option<Reducer>) -> Result<()> {
+    unsafe fn call(
+        &mut self,
+        call: &Call,
+        buffers: Buffers,
+        reducer: Option<Reducer>,
+    ) -> Result<()> {
         let (number, shared) = (self.next, &self.shared);
-        let tag = Tag { epoch: shared.view.epoch as u32, sequence: number as u32, call: call.signature() };
+        let tag = Tag {
+            epoch: shared.view.epoch as u32,
+            sequence: number as u32,
+            call: call.signature(),
+        };
         shared.ledger.begin(number, &tag.call);
         if shared.alarm.is_raised(number) {
             return Err(shared.verdict(number));

@@ -9,11 +9,20 @@ const BYTES_MAX: usize = 1 << 47;
 
 /// Returns buffers that are not null, and the reducer if the call needs one.
 #[inline]
-pub(super) fn validate(call: &Call, input: *const u8, output: *mut u8, size: usize) -> Result<(Buffers, Option<Reducer>), String> {
+pub(super) fn validate(
+    call: &Call,
+    input: *const u8,
+    output: *mut u8,
+    size: usize,
+) -> Result<(Buffers, Option<Reducer>), String> {
     let Call { collective, dtype, count } = *call;
     let reducer = match collective {
-        Collective::Allreduce(op) => Some(Reducer::new(dtype, op, size as u32).map_err(|why| why.to_string())?),
-        Collective::Broadcast(root) if root >= size => return Err(format!("the root is {root}, but the ranks are 0 to {}", size - 1)),
+        Collective::Allreduce(op) => {
+            Some(Reducer::new(dtype, op, size as u32).map_err(|why| why.to_string())?)
+        }
+        Collective::Broadcast(root) if root >= size => {
+            return Err(format!("the root is {root}, but the ranks are 0 to {}", size - 1));
+        }
         Collective::Broadcast(_) | Collective::Barrier => None,
     };
     if count == 0 {
@@ -26,7 +35,9 @@ pub(super) fn validate(call: &Call, input: *const u8, output: *mut u8, size: usi
     } else if input.is_null() || output.is_null() {
         Err(format!("a buffer of {count} {dtype} is a null pointer"))
     } else if (1..bytes).contains(&distance) {
-        Err(format!("the input and the output overlap in part: they are {bytes} bytes long and start {distance} apart"))
+        Err(format!(
+            "the input and the output overlap in part: they are {bytes} bytes long and start {distance} apart"
+        ))
     } else {
         Ok((Buffers { input, output }, reducer))
     }

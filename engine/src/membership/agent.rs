@@ -43,7 +43,12 @@ pub(crate) struct Agent {
 
 impl Agent {
     /// Also returns where it listens for shared memory and for TCP, if those are allowed.
-    pub(super) fn start(me: MemberId, secret: &Secret, settings: &Settings, ip: IpAddr) -> Result<(Self, Option<Address>, Option<Address>)> {
+    pub(super) fn start(
+        me: MemberId,
+        secret: &Secret,
+        settings: &Settings,
+        ip: IpAddr,
+    ) -> Result<(Self, Option<Address>, Option<Address>)> {
         let cannot_listen = |error| Error::system("listen for peers", error);
         let mut switchboard = Switchboard::new(secret.clone()).map_err(cannot_listen)?;
         let allows = |transport| settings.transports.allows(transport);
@@ -54,7 +59,11 @@ impl Agent {
             }
             pool => pool.map_err(|error| Error::system("create shared memory", error))?,
         };
-        let unix = pool.as_ref().map(|_| switchboard.listen(&Address::private()?)).transpose().map_err(cannot_listen)?;
+        let unix = pool
+            .as_ref()
+            .map(|_| switchboard.listen(&Address::private()?))
+            .transpose()
+            .map_err(cannot_listen)?;
         let tcp = allows(Transport::Tcp).then(|| switchboard.listen(&Address::Tcp((ip, 0).into())));
         let tcp = tcp.transpose().map_err(cannot_listen)?;
 
@@ -74,7 +83,12 @@ impl Agent {
     }
 
     /// Tries to share memory with a member.
-    pub(super) fn pair(&self, member: MemberId, address: &Address, deadline: Instant) -> Result<(), String> {
+    pub(super) fn pair(
+        &self,
+        member: MemberId,
+        address: &Address,
+        deadline: Instant,
+    ) -> Result<(), String> {
         let (reply, outcome) = mpsc::channel();
         self.inbox.post(Request::Pair { member, address: address.clone(), reply });
         let patience = deadline.saturating_duration_since(Instant::now());
@@ -82,9 +96,17 @@ impl Agent {
     }
 
     /// Starts watching over a view. Returns once every neighbour is linked, or the alarm is raised.
-    pub(super) fn install(&self, view: &Arc<View>, ledger: &Arc<Ledger>) -> Result<(Channel, Arc<Alarm>)> {
+    pub(super) fn install(
+        &self,
+        view: &Arc<View>,
+        ledger: &Arc<Ledger>,
+    ) -> Result<(Channel, Arc<Alarm>)> {
         let (reply, outcome) = mpsc::channel();
-        self.inbox.post(Request::Install { view: Arc::clone(view), ledger: Arc::clone(ledger), reply });
+        self.inbox.post(Request::Install {
+            view: Arc::clone(view),
+            ledger: Arc::clone(ledger),
+            reply,
+        });
         let outcome = outcome.recv().map_err(std::io::Error::other).and_then(|outcome| outcome);
         outcome.map_err(|error| Error::system("open links to the peers", error))
     }
@@ -95,7 +117,9 @@ impl Agent {
             self.inbox.post(Request::Open(rank));
         }
         for Opened { member, epoch, wire } in self.wires.try_iter() {
-            if let Some(rank) = view.rank_of(member).filter(|&rank| epoch == view.epoch && !channel.is_open(rank)) {
+            if let Some(rank) =
+                view.rank_of(member).filter(|&rank| epoch == view.epoch && !channel.is_open(rank))
+            {
                 channel.attach(rank, wire);
             }
         }
@@ -129,7 +153,8 @@ extern "C" fn leave_all() {
     let running = RUNNING.read(Clone::clone);
     let (done, all_done) = mpsc::channel::<()>();
     let ours = running.iter().filter(|(generation, _)| generation.is_current());
-    ours.filter_map(|(_, inbox)| inbox.upgrade()).for_each(|inbox| inbox.post(Request::Exit(done.clone())));
+    ours.filter_map(|(_, inbox)| inbox.upgrade())
+        .for_each(|inbox| inbox.post(Request::Exit(done.clone())));
     drop(done);
     let _ = all_done.recv_timeout(2 * LINGER);
 }

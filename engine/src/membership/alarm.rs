@@ -23,7 +23,14 @@ pub(crate) struct Alarm {
 
 impl Alarm {
     pub(super) fn new(caller: Waker, agent: Waker) -> Self {
-        Self { fails_from: AtomicU64::new(u64::MAX), faults: Mutex::default(), raised: Condvar::new(), aborted: AtomicBool::new(false), caller, agent }
+        Self {
+            fails_from: AtomicU64::new(u64::MAX),
+            faults: Mutex::default(),
+            raised: Condvar::new(),
+            aborted: AtomicBool::new(false),
+            caller,
+            agent,
+        }
     }
 
     #[inline]
@@ -47,7 +54,11 @@ impl Alarm {
         const ABORT_POLL: Duration = Duration::from_millis(10);
         let mut faults = self.faults.lock().unwrap_or_else(PoisonError::into_inner);
         while !self.is_raised(number) && Instant::now() < deadline {
-            faults = self.raised.wait_timeout(faults, ABORT_POLL).unwrap_or_else(PoisonError::into_inner).0;
+            faults = self
+                .raised
+                .wait_timeout(faults, ABORT_POLL)
+                .unwrap_or_else(PoisonError::into_inner)
+                .0;
         }
     }
 

@@ -25,8 +25,12 @@ impl Seat {
         let allowed = sched_getaffinity(None).unwrap_or_default();
         Self {
             machine: fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default(),
-            container: ["/proc/self/ns/mnt", "/proc/self/ns/net"].map(|path| fs::metadata(path).map_or(0, |namespace| namespace.ino())),
-            cores: (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core)).map(|core| core as u16).collect(),
+            container: ["/proc/self/ns/mnt", "/proc/self/ns/net"]
+                .map(|path| fs::metadata(path).map_or(0, |namespace| namespace.ino())),
+            cores: (0..CpuSet::MAX_CPU)
+                .filter(|&core| allowed.is_set(core))
+                .map(|core| core as u16)
+                .collect(),
         }
     }
 
@@ -36,10 +40,16 @@ impl Seat {
     }
 
     /// `seats` are those of all ranks, and `quota` is our cgroup's, in cores.
-    pub(super) fn pace<'a>(&self, seats: impl Iterator<Item = &'a Self>, quota: Option<f64>) -> Pace {
+    pub(super) fn pace<'a>(
+        &self,
+        seats: impl Iterator<Item = &'a Self>,
+        quota: Option<f64>,
+    ) -> Pace {
         let here: Vec<_> = seats.filter(|seat| seat.machine == self.machine).collect();
         let in_container = here.iter().filter(|seat| seat.is_beside(self)).count();
-        let rivals = here.iter().filter(|seat| seat.cores.iter().any(|core| self.cores.binary_search(core).is_ok()));
+        let rivals = here
+            .iter()
+            .filter(|seat| seat.cores.iter().any(|core| self.cores.binary_search(core).is_ok()));
         let cores: BTreeSet<_> = rivals.clone().flat_map(|seat| &seat.cores).collect();
         if quota.is_some_and(|quota| quota < in_container as f64) {
             Pace::Rationed
@@ -59,9 +69,11 @@ pub(super) fn quota() -> Option<f64> {
 fn quota_under(root: &Path, memberships: &str) -> Option<f64> {
     let read = |folder: &Path, name| fs::read_to_string(folder.join(name)).ok();
     let limit = |folder: &Path| {
-        let version_1 = || Some(read(folder, "cpu.cfs_quota_us")? + &read(folder, "cpu.cfs_period_us")?);
+        let version_1 =
+            || Some(read(folder, "cpu.cfs_quota_us")? + &read(folder, "cpu.cfs_period_us")?);
         let text = read(folder, "cpu.max").or_else(version_1)?;
-        let mut numbers = text.split_whitespace().map(|word| word.parse::<u32>().ok().map(f64::from));
+        let mut numbers =
+            text.split_whitespace().map(|word| word.parse::<u32>().ok().map(f64::from));
         Some(numbers.next()?? / numbers.next()??)
     };
     let folders = memberships.lines().filter_map(|line| {
@@ -69,7 +81,9 @@ fn quota_under(root: &Path, memberships: &str) -> Option<f64> {
         let limits_cpu = controllers.is_empty() || controllers.split(',').any(|name| name == "cpu");
         limits_cpu.then(|| root.join(controllers).join(path))
     });
-    let limits = |folder: std::path::PathBuf| folder.ancestors().take_while(|up| up.starts_with(root)).filter_map(limit).reduce(f64::min);
+    let limits = |folder: std::path::PathBuf| {
+        folder.ancestors().take_while(|up| up.starts_with(root)).filter_map(limit).reduce(f64::min)
+    };
     folders.filter_map(limits).reduce(f64::min)
 }
 
@@ -78,7 +92,11 @@ mod tests {
     use super::*;
 
     fn pace(seats: &[(&str, &[u16])], quota: Option<f64>) -> Pace {
-        let seat = |&(machine, cores): &(&str, &[u16])| Seat { machine: machine.into(), container: [1, 1], cores: cores.into() };
+        let seat = |&(machine, cores): &(&str, &[u16])| Seat {
+            machine: machine.into(),
+            container: [1, 1],
+            cores: cores.into(),
+        };
         let seats: Vec<_> = seats.iter().map(seat).collect();
         seats[0].pace(seats.iter(), quota)
     }

@@ -23,10 +23,17 @@ pub(crate) struct Fault {
 pub(crate) enum Cause {
     Crashed,
     Silent(Duration),
-    Left { finalized: bool },
+    Left {
+        finalized: bool,
+    },
     Aborted,
     /// In call `number`, the culprit made `call` and the witness made another.
-    Mismatch { number: u64, call: Signature, witness: MemberId, witness_call: Signature },
+    Mismatch {
+        number: u64,
+        call: Signature,
+        witness: MemberId,
+        witness_call: Signature,
+    },
     /// It made a call that it had to refuse, for this reason.
     Refused(String),
     /// It had not arrived when another rank had waited so long.
@@ -42,23 +49,36 @@ pub(crate) enum Cause {
 impl Fault {
     /// The error for the rank whose view and ledger these are.
     pub(crate) fn explain(&self, view: &View, ledger: &Ledger) -> Error {
-        let name = |id| view.rank_of(id).map_or("a former member".into(), |rank| view.members[rank].named(rank).to_string());
+        let name = |id| {
+            view.rank_of(id)
+                .map_or("a former member".into(), |rank| view.members[rank].named(rank).to_string())
+        };
         let mut culprit = self.culprit;
         let who = name(culprit);
-        let ours = ledger.call(self.from).map_or(format!("call #{}", self.from), |call| Numbered(self.from, call).to_string());
+        let ours = ledger
+            .call(self.from)
+            .map_or(format!("call #{}", self.from), |call| Numbered(self.from, call).to_string());
         let (kind, message) = match &self.cause {
             Cause::Crashed => (ErrorKind::PeerLost, format!("{who} crashed or was killed")),
             Cause::Silent(time) if culprit == view.me() => (
                 ErrorKind::Evicted,
-                format!("{who}, this one, was silent for more than {time:?} (RINGFOLD_LIVENESS), and the others gave it up"),
+                format!(
+                    "{who}, this one, was silent for more than {time:?} (RINGFOLD_LIVENESS), and the others gave it up"
+                ),
             ),
             Cause::Silent(time) => (
                 ErrorKind::PeerLost,
-                format!("{who} has been silent for {time:?} (RINGFOLD_LIVENESS): it is stopped, or its host is down or cut off"),
+                format!(
+                    "{who} has been silent for {time:?} (RINGFOLD_LIVENESS): it is stopped, or its host is down or cut off"
+                ),
             ),
             Cause::Left { finalized } => {
-                let how = if *finalized { "left the group" } else { "exited, and so left the group," };
-                (ErrorKind::PeerLost, format!("{who} {how} before {ours}; every rank must make the same calls"))
+                let how =
+                    if *finalized { "left the group" } else { "exited, and so left the group," };
+                (
+                    ErrorKind::PeerLost,
+                    format!("{who} {how} before {ours}; every rank must make the same calls"),
+                )
             }
             Cause::Aborted => (ErrorKind::Aborted, format!("{who} aborted the group")),
             &Cause::Mismatch { number, call, witness, witness_call } => {
@@ -66,19 +86,36 @@ impl Fault {
                 let mut sides = [(culprit, call), (witness, witness_call)];
                 sides.rotate_left(usize::from(ledger.call(number) == Some(call)));
                 culprit = sides[0].0;
-                let [theirs, other] = sides.map(|(id, call)| format!("{} called {}", name(id), Numbered(number, call)));
+                let [theirs, other] = sides
+                    .map(|(id, call)| format!("{} called {}", name(id), Numbered(number, call)));
                 (ErrorKind::Mismatch, format!("{theirs}, but {other}"))
             }
-            Cause::Refused(reason) => (ErrorKind::Mismatch, format!("{who} passed invalid arguments in place of {ours}: {reason}")),
+            Cause::Refused(reason) => (
+                ErrorKind::Mismatch,
+                format!("{who} passed invalid arguments in place of {ours}: {reason}"),
+            ),
             Cause::Late(time, standing) => {
-                let last = standing.last.map_or("none".into(), |(number, call)| Numbered(number, call).to_string());
-                (ErrorKind::Timeout, format!("{who} did not reach {ours} within {time:?} (RINGFOLD_TIMEOUT); its last call was {last}"))
+                let last = standing
+                    .last
+                    .map_or("none".into(), |(number, call)| Numbered(number, call).to_string());
+                (
+                    ErrorKind::Timeout,
+                    format!(
+                        "{who} did not reach {ours} within {time:?} (RINGFOLD_TIMEOUT); its last call was {last}"
+                    ),
+                )
             }
             Cause::Stuck(time, witness) => (
                 ErrorKind::Timeout,
-                format!("{ours} did not finish within {time:?} (RINGFOLD_TIMEOUT): {} was waiting for {who}", name(*witness)),
+                format!(
+                    "{ours} did not finish within {time:?} (RINGFOLD_TIMEOUT): {} was waiting for {who}",
+                    name(*witness)
+                ),
             ),
-            Cause::Unreachable(reason, witness) => (ErrorKind::PeerLost, format!("{} cannot exchange data with {who}: {reason}", name(*witness))),
+            Cause::Unreachable(reason, witness) => (
+                ErrorKind::PeerLost,
+                format!("{} cannot exchange data with {who}: {reason}", name(*witness)),
+            ),
             Cause::Failed(reason) if culprit == view.me() => (ErrorKind::System, reason.clone()),
             Cause::Failed(reason) => (ErrorKind::PeerLost, format!("{who} failed: {reason}")),
         };

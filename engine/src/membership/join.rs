@@ -42,12 +42,27 @@ pub(crate) fn join(settings: &Settings) -> Result<Joined> {
     if size == 1 {
         let view = Arc::new(View::new(FIRST_EPOCH, vec![member], Topology::new([0]), 0));
         let alarm = Arc::new(Alarm::new(Waker::default(), Waker::default()));
-        return Ok(Joined { view, ledger: Arc::new(Ledger::new()), alarm, pace: Pace::Alone, host_ranks: vec![0], peers: None, server: None });
+        return Ok(Joined {
+            view,
+            ledger: Arc::new(Ledger::new()),
+            alarm,
+            pace: Pace::Alone,
+            host_ranks: vec![0],
+            peers: None,
+            server: None,
+        });
     }
     let coordinator = settings.coordinator.as_ref().ok_or_else(|| {
         Error::invalid(format!("a group of {size} needs RINGFOLD_COORDINATOR: set it, or start the program with `ringfold run`"))
     })?;
-    let joiner = Joiner { settings, coordinator, secret: settings.secret()?, rank, size, deadline: Instant::now() + settings.timeout };
+    let joiner = Joiner {
+        settings,
+        coordinator,
+        secret: settings.secret()?,
+        rank,
+        size,
+        deadline: Instant::now() + settings.timeout,
+    };
     joiner.join(member)
 }
 
@@ -65,28 +80,58 @@ impl Joiner<'_> {
         let mut server = None;
         let (mut rendezvous, agent, cards) = loop {
             let place = (self.rank, self.size);
-            let mut rendezvous = Rendezvous::open(self.coordinator, &self.secret, place, self.deadline, &mut server)?;
+            let mut rendezvous = Rendezvous::open(
+                self.coordinator,
+                &self.secret,
+                place,
+                self.deadline,
+                &mut server,
+            )?;
             let ip = rendezvous.local_ip().unwrap_or(IpAddr::V4(Ipv4Addr::LOCALHOST));
             let (agent, unix, tcp) = Agent::start(member.id, &self.secret, self.settings, ip)?;
             let member = Member { tcp, ..member.clone() };
-            let ours = Card { member, size: self.size, settings: self.settings.shared(), seat: Seat::current(), unix };
-            match rendezvous.round("card", &ours, |rank, card| self.compare_size(rank, card, &ours)) {
+            let ours = Card {
+                member,
+                size: self.size,
+                settings: self.settings.shared(),
+                seat: Seat::current(),
+                unix,
+            };
+            match rendezvous.round("card", &ours, |rank, card| self.compare_size(rank, card, &ours))
+            {
                 // We met the store of this rank's last group just as that was closing.
-                Err(Failure::Store(Outage::Closed(Closed::ByPeer))) if Instant::now() < self.deadline => {}
-                cards => break (rendezvous, agent, cards.map_err(|failure| self.explain(failure, &[]))?),
+                Err(Failure::Store(Outage::Closed(Closed::ByPeer)))
+                    if Instant::now() < self.deadline => {}
+                cards => {
+                    break (rendezvous, agent, cards.map_err(|failure| self.explain(failure, &[]))?);
+                }
             }
         };
         card::compare_settings(&cards)?;
         let proofs = rendezvous.round("proofs", &self.pair(&agent, &cards), |_, _| Ok(()));
-        let topology = card::topology(&cards, &proofs.map_err(|failure| self.explain(failure, &cards))?)?;
+        let topology =
+            card::topology(&cards, &proofs.map_err(|failure| self.explain(failure, &cards))?)?;
         rendezvous.close();
 
         let pace = cards[self.rank].seat.pace(cards.iter().map(|card| &card.seat), cores::quota());
-        let is_here = |&rank: &Rank| topology.are_local(rank, self.rank) || cards[rank].seat.is_beside(&cards[self.rank].seat);
+        let is_here = |&rank: &Rank| {
+            topology.are_local(rank, self.rank)
+                || cards[rank].seat.is_beside(&cards[self.rank].seat)
+        };
         let host_ranks = (0..self.size).filter(is_here).collect();
-        let view = Arc::new(View::new(FIRST_EPOCH, cards.into_iter().map(|card| card.member).collect(), topology, self.rank));
+        let view = Arc::new(View::new(
+            FIRST_EPOCH,
+            cards.into_iter().map(|card| card.member).collect(),
+            topology,
+            self.rank,
+        ));
         let local = view.topology.local_ranks(self.rank).len();
-        tracing::info!("rank {} of {}: shares memory with {} others; waits as {pace:?}", self.rank, self.size, local - 1);
+        tracing::info!(
+            "rank {} of {}: shares memory with {} others; waits as {pace:?}",
+            self.rank,
+            self.size,
+            local - 1
+        );
         let ledger = Arc::new(Ledger::new());
         let (channel, alarm) = agent.install(&view, &ledger)?;
         Ok(Joined { view, ledger, alarm, pace, host_ranks, peers: Some((channel, agent)), server })
@@ -96,7 +141,10 @@ impl Joiner<'_> {
     fn compare_size(&self, rank: Rank, card: &Card, ours: &Card) -> Result<()> {
         match card.size == self.size {
             true => Ok(()),
-            false => Err(card::disagreement("RINGFOLD_SIZE", [(rank, card, &card.size), (self.rank, ours, &self.size)])),
+            false => Err(card::disagreement(
+                "RINGFOLD_SIZE",
+                [(rank, card, &card.size), (self.rank, ours, &self.size)],
+            )),
         }
     }
 
@@ -105,11 +153,17 @@ impl Joiner<'_> {
         let ours = &cards[self.rank];
         let shares_memory = |&rank: &Rank| {
             let Card { member, seat, unix, .. } = &cards[rank];
-            let Some(address) = unix.as_ref().filter(|_| ours.unix.is_some() && seat.machine == ours.seat.machine) else {
+            let Some(address) =
+                unix.as_ref().filter(|_| ours.unix.is_some() && seat.machine == ours.seat.machine)
+            else {
                 return false;
             };
             let outcome = agent.pair(member.id, address, self.deadline);
-            outcome.inspect_err(|reason| tracing::info!("rank {} shares no memory with rank {rank}: {reason}", self.rank)).is_ok()
+            outcome
+                .inspect_err(|reason| {
+                    tracing::info!("rank {} shares no memory with rank {rank}: {reason}", self.rank)
+                })
+                .is_ok()
         };
         let mut proofs: Proofs = (0..self.rank).rev().filter(shares_memory).collect();
         proofs.reverse();
@@ -117,21 +171,47 @@ impl Joiner<'_> {
     }
 
     fn explain(&self, failure: Failure, cards: &[Card]) -> Error {
-        let name = |rank: Rank| cards.get(rank).map_or(format!("rank {rank}"), |card| card.member.named(rank).to_string());
+        let name = |rank: Rank| {
+            cards
+                .get(rank)
+                .map_or(format!("rank {rank}"), |card| card.member.named(rank).to_string())
+        };
         let (coordinator, timeout) = (self.coordinator, self.settings.timeout);
         match failure {
             Failure::Refused(error) => error,
-            Failure::Taken => Error::invalid(format!("another process has already joined {coordinator} as rank {}", self.rank)),
-            Failure::Departed(rank) => Error::new(ErrorKind::PeerLost, format!("{} ended or gave up before the group had formed", name(rank))).blaming(rank),
+            Failure::Taken => Error::invalid(format!(
+                "another process has already joined {coordinator} as rank {}",
+                self.rank
+            )),
+            Failure::Departed(rank) => Error::new(
+                ErrorKind::PeerLost,
+                format!("{} ended or gave up before the group had formed", name(rank)),
+            )
+            .blaming(rank),
             Failure::Missing(ranks) => {
                 let mut names: Vec<_> = ranks.iter().take(16).map(|&rank| name(rank)).collect();
-                names.extend((ranks.len() > names.len()).then(|| format!("and {} more", ranks.len() - names.len())));
-                let message = format!("{} did not join at {coordinator} within {timeout:?} (RINGFOLD_TIMEOUT)", names.join(", "));
+                names.extend(
+                    (ranks.len() > names.len())
+                        .then(|| format!("and {} more", ranks.len() - names.len())),
+                );
+                let message = format!(
+                    "{} did not join at {coordinator} within {timeout:?} (RINGFOLD_TIMEOUT)",
+                    names.join(", ")
+                );
                 Error::new(ErrorKind::Timeout, message).blaming(ranks[0])
             }
             Failure::Store(outage) => {
-                let kind = if matches!(outage, Outage::Deadline) { ErrorKind::Timeout } else { ErrorKind::PeerLost };
-                Error::new(kind, format!("lost the coordinator at {coordinator} before the group had formed: {outage}"))
+                let kind = if matches!(outage, Outage::Deadline) {
+                    ErrorKind::Timeout
+                } else {
+                    ErrorKind::PeerLost
+                };
+                Error::new(
+                    kind,
+                    format!(
+                        "lost the coordinator at {coordinator} before the group had formed: {outage}"
+                    ),
+                )
             }
         }
     }

@@ -61,7 +61,8 @@ impl Ledger {
         if number >= begun() {
             return None;
         }
-        let signature = self.history[(number % HISTORY) as usize].each_ref().map(|word| word.load(Relaxed));
+        let signature =
+            self.history[(number % HISTORY) as usize].each_ref().map(|word| word.load(Relaxed));
         fence(Acquire);
         (begun() - number < HISTORY).then_some(signature)
     }
@@ -69,7 +70,9 @@ impl Ledger {
     pub(super) fn standing(&self) -> Standing {
         loop {
             let progress = self.progress.load(Acquire);
-            let Some(number) = progress.div_ceil(2).checked_sub(1) else { return Standing::default() };
+            let Some(number) = progress.div_ceil(2).checked_sub(1) else {
+                return Standing::default();
+            };
             if let Some(signature) = self.call(number) {
                 return Standing { last: Some((number, signature)), busy: progress % 2 == 1 };
             }

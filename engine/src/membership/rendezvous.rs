@@ -62,10 +62,19 @@ impl Rendezvous {
         let mut pause = RETRY_MIN;
         loop {
             let attempt = coordinator.resolve().map_err(Outage::from).and_then(|addresses| {
-                let connect = || Client::connect(&addresses, secret, deadline.min(Instant::now() + ATTEMPT), deadline);
+                let connect = || {
+                    Client::connect(
+                        &addresses,
+                        secret,
+                        deadline.min(Instant::now() + ATTEMPT),
+                        deadline,
+                    )
+                };
                 let mut client = connect();
                 if client.is_err() && place.0 == 0 && server.is_none() {
-                    *server = addresses.iter().find_map(|address| Server::start(address, secret.clone()).ok());
+                    *server = addresses
+                        .iter()
+                        .find_map(|address| Server::start(address, secret.clone()).ok());
                     client = if server.is_some() { connect() } else { client };
                 }
                 let mut client = client?;
@@ -75,8 +84,12 @@ impl Rendezvous {
             });
             let (kind, cause) = match attempt {
                 Ok(rendezvous) => return Ok(rendezvous),
-                Err(Outage::Closed(Closed::Refused(refusal))) if refusal != Refusal::Stranger => (ErrorKind::Mismatch, refusal.to_string()),
-                Err(outage) if Instant::now() + pause >= deadline => (ErrorKind::Timeout, format!("{outage}; gave up after RINGFOLD_TIMEOUT")),
+                Err(Outage::Closed(Closed::Refused(refusal))) if refusal != Refusal::Stranger => {
+                    (ErrorKind::Mismatch, refusal.to_string())
+                }
+                Err(outage) if Instant::now() + pause >= deadline => {
+                    (ErrorKind::Timeout, format!("{outage}; gave up after RINGFOLD_TIMEOUT"))
+                }
                 Err(outage) => {
                     tracing::debug!("waiting for the coordinator at {coordinator}: {outage}");
                     std::thread::sleep(pause);
@@ -84,7 +97,10 @@ impl Rendezvous {
                     continue;
                 }
             };
-            return Err(Error::new(kind, format!("cannot join the coordinator at {coordinator}: {cause}")));
+            return Err(Error::new(
+                kind,
+                format!("cannot join the coordinator at {coordinator}: {cause}"),
+            ));
         }
     }
 
@@ -110,16 +126,25 @@ impl Rendezvous {
         let (mut backlog, mut count) = (std::mem::take(&mut self.early), 0);
         while count < size {
             let change = match backlog.pop_front().map_or_else(|| self.client.next_change(), Ok) {
-                Err(Outage::Deadline) => return Err(Failure::Missing((0..size).filter(|&rank| values[rank].is_none()).collect())),
+                Err(Outage::Deadline) => {
+                    return Err(Failure::Missing(
+                        (0..size).filter(|&rank| values[rank].is_none()).collect(),
+                    ));
+                }
                 change => change?,
             };
-            let Some(poster) = change.key.rsplit('/').next().and_then(|rank| rank.parse().ok()) else { continue };
+            let Some(poster) = change.key.rsplit('/').next().and_then(|rank| rank.parse().ok())
+            else {
+                continue;
+            };
             let Some(bytes) = &change.value else { return Err(Failure::Departed(poster)) };
             if !change.key.starts_with(&prefix) {
                 self.early.push_back(change);
             } else if let Ok(value) = postcard::from_bytes(bytes) {
                 vet(poster, &value).map_err(Failure::Refused)?;
-                count += usize::from(values.get_mut(poster).is_some_and(|slot| slot.replace(value).is_none()));
+                count += usize::from(
+                    values.get_mut(poster).is_some_and(|slot| slot.replace(value).is_none()),
+                );
             }
         }
         self.early.append(&mut backlog);

@@ -70,6 +70,10 @@ impl View {
     pub(super) fn neighbours(&self) -> BTreeSet<Rank> {
         let size = self.members.len();
         let distances = (0..).map(|bit| 1 << bit).take_while(|&distance| distance < size);
-        distances.flat_map(|distance| [(self.rank + distance) % size, (self.rank + size - distance) % size]).collect()
+        distances
+            .flat_map(|distance| {
+                [(self.rank + distance) % size, (self.rank + size - distance) % size]
+            })
+            .collect()
     }
 }

@@ -16,8 +16,8 @@ mod topology;
 use std::ops::Range;
 
 pub use self::algorithm::Algorithm;
+pub(crate) use self::choose::Chooser;
 pub use self::choose::Forced;
-pub(crate) use self::choose::{Choice, Chooser};
 pub use self::topology::Topology;
 use crate::Rank;
 use crate::reduce::Form;

@@ -25,35 +25,56 @@ pub(super) struct Duty {
 }
 
 impl Switch {
-    pub(super) fn install(&mut self, view: Arc<View>, ledger: Arc<Ledger>, reply: Sender<Installed>) {
+    pub(super) fn install(
+        &mut self,
+        view: Arc<View>,
+        ledger: Arc<Ledger>,
+        reply: Sender<Installed>,
+    ) {
         self.close_unneeded(&view);
-        let local = self.locals.iter().filter_map(|(&member, peer)| Some((view.rank_of(member)?, Arc::clone(peer))));
-        let channel = match Channel::new(WORLD, view.members.len(), self.pool.as_ref(), local.collect()) {
-            Ok(channel) => channel,
-            Err(error) => return drop(reply.send(Err(error))),
-        };
+        let local = self
+            .locals
+            .iter()
+            .filter_map(|(&member, peer)| Some((view.rank_of(member)?, Arc::clone(peer))));
+        let channel =
+            match Channel::new(WORLD, view.members.len(), self.pool.as_ref(), local.collect()) {
+                Ok(channel) => channel,
+                Err(error) => return drop(reply.send(Err(error))),
+            };
         let (now, neighbours) = (Instant::now(), view.neighbours());
         let mut watch = Watch::new(self.me, self.liveness, Arc::clone(&ledger), now);
-        for rank in view.topology.local_ranks(view.rank).iter().chain(&neighbours).filter(|&&rank| rank != view.rank) {
+        for rank in view
+            .topology
+            .local_ranks(view.rank)
+            .iter()
+            .chain(&neighbours)
+            .filter(|&&rank| rank != view.rank)
+        {
             watch.handle_link(view.members[*rank].id, neighbours.contains(rank), now);
         }
         let remote: Vec<_> = neighbours.into_iter().filter(|&rank| !view.is_local(rank)).collect();
         let unlinked = remote.iter().map(|&rank| view.members[rank].id).collect();
         let alarm = Arc::new(Alarm::new(channel.waker(), self.switchboard.waker()));
-        self.duty = Some(Duty { view, alarm, watch, ledger, unlinked, joiner: Some((channel, reply)) });
+        self.duty =
+            Some(Duty { view, alarm, watch, ledger, unlinked, joiner: Some((channel, reply)) });
 
         remote.into_iter().for_each(|rank| self.dial(rank, Purpose::Control));
-        let early = |(&id, role): (&ConnectionId, &Role)| if let Role::Early(member) = role { Some((id, *member)) } else { None };
+        let early = |(&id, role): (&ConnectionId, &Role)| {
+            if let Role::Early(member) = role { Some((id, *member)) } else { None }
+        };
         for (id, member) in self.roles.iter().filter_map(early).collect::<Vec<_>>() {
             self.link(id, member);
         }
-        std::mem::take(&mut self.early).into_iter().for_each(|(id, event)| self.handle_event(id, event));
+        std::mem::take(&mut self.early)
+            .into_iter()
+            .for_each(|(id, event)| self.handle_event(id, event));
         self.watch(|_| {});
     }
 
     /// Drops the pairings that the topology does not use, and in one host stops listening at all.
     fn close_unneeded(&mut self, view: &View) {
-        self.locals.retain(|&member, _| view.rank_of(member).is_some_and(|rank| view.is_local(rank)));
+        self.locals
+            .retain(|&member, _| view.rank_of(member).is_some_and(|rank| view.is_local(rank)));
         self.controls.retain(|member, id| {
             let needed = self.locals.contains_key(member);
             if !needed {
@@ -69,22 +90,38 @@ impl Switch {
 
     /// Connects to a higher rank. A lower one connects to us.
     pub(super) fn dial(&mut self, rank: Rank, purpose: Purpose) {
-        let member = self.duty.as_ref().filter(|duty| rank > duty.view.rank).map(|duty| &duty.view.members[rank]);
-        if let Some((to, address)) = member.and_then(|member| Some((member.id, member.tcp.as_ref()?))) {
+        let member = self
+            .duty
+            .as_ref()
+            .filter(|duty| rank > duty.view.rank)
+            .map(|duty| &duty.view.members[rank]);
+        if let Some((to, address)) =
+            member.and_then(|member| Some((member.id, member.tcp.as_ref()?)))
+        {
             let id = self.switchboard.dial(address);
             self.switchboard.send(id, &Intro { from: self.me, to, purpose });
             self.roles.insert(id, Role::Dialling(rank, purpose));
         }
     }
 
-    pub(super) fn conclude_dial(&mut self, id: ConnectionId, rank: Rank, purpose: Purpose, event: Event) {
+    pub(super) fn conclude_dial(
+        &mut self,
+        id: ConnectionId,
+        rank: Rank,
+        purpose: Purpose,
+        event: Event,
+    ) {
         let Some(Duty { view, ledger, .. }) = &self.duty else { return };
         let member = &view.members[rank];
         match (event, purpose) {
             (Event::Closed(reason), _) => {
                 let address = member.tcp.as_ref().map(ToString::to_string).unwrap_or_default();
-                let cause = Cause::Unreachable(format!("connecting to {address} failed: {reason}"), self.me);
-                let fault = Fault { from: ledger.standing().unfinished(), culprit: member.id, cause };
+                let cause = Cause::Unreachable(
+                    format!("connecting to {address} failed: {reason}"),
+                    self.me,
+                );
+                let fault =
+                    Fault { from: ledger.standing().unfinished(), culprit: member.id, cause };
                 self.watch(|watch| watch.suspect(fault, Instant::now()));
             }
             (_, Purpose::Data { epoch, .. }) => self.deliver(id, member.id, epoch),
@@ -106,7 +143,11 @@ impl Switch {
     /// Passes on an abort, and the time.
     pub(super) fn keep_watch(&mut self) {
         let Some(Duty { alarm, ledger, .. }) = &self.duty else { return };
-        let abort = alarm.is_aborted().then(|| Fault { from: ledger.standing().unfinished(), culprit: self.me, cause: Cause::Aborted });
+        let abort = alarm.is_aborted().then(|| Fault {
+            from: ledger.standing().unfinished(),
+            culprit: self.me,
+            cause: Cause::Aborted,
+        });
         self.watch(|watch| {
             abort.into_iter().for_each(|fault| watch.declare(fault));
             let now = Instant::now();
@@ -123,13 +164,19 @@ impl Switch {
         let mut faults = Vec::new();
         while let Some(output) = duty.watch.poll_output() {
             match output {
-                Output::Send(member, message) => self.controls.get(&member).into_iter().for_each(|&id| self.switchboard.send(id, &message)),
+                Output::Send(member, message) => self
+                    .controls
+                    .get(&member)
+                    .into_iter()
+                    .for_each(|&id| self.switchboard.send(id, &message)),
                 Output::Raise(fault) => faults.push(fault),
             }
         }
         // The news has gone out first, since a program may react to its error by dying.
         faults.iter().for_each(|fault| duty.alarm.raise(fault));
-        if let Some((channel, reply)) = duty.joiner.take_if(|_| duty.unlinked.is_empty() || duty.alarm.is_raised(0)) {
+        if let Some((channel, reply)) =
+            duty.joiner.take_if(|_| duty.unlinked.is_empty() || duty.alarm.is_raised(0))
+        {
             let _ = reply.send(Ok((channel, Arc::clone(&duty.alarm))));
         }
     }

@@ -39,12 +39,23 @@ pub(super) struct Opened {
 }
 
 pub(super) enum Request {
-    Pair { member: MemberId, address: Address, reply: Sender<Result<(), String>> },
-    Install { view: Arc<View>, ledger: Arc<Ledger>, reply: Sender<Installed> },
+    Pair {
+        member: MemberId,
+        address: Address,
+        reply: Sender<Result<(), String>>,
+    },
+    Install {
+        view: Arc<View>,
+        ledger: Arc<Ledger>,
+        reply: Sender<Installed>,
+    },
     Open(Rank),
     Declare(Fault),
     Suspect(Fault),
-    Overdue { number: u64, timeout: Duration },
+    Overdue {
+        number: u64,
+        timeout: Duration,
+    },
     /// Say goodbye, and drop the sender. The links stay open, since a call may still be running.
     Exit(Sender<()>),
     Finalize,
@@ -62,7 +73,10 @@ enum Purpose {
     /// Comes with segments, and so does the answer, a `Result<Nonce, String>`.
     Pair(Nonce),
     Control,
-    Data { epoch: u64, channel: ChannelId },
+    Data {
+        epoch: u64,
+        channel: ChannelId,
+    },
 }
 
 /// A connection with no role is one whose intro has yet to come.
@@ -89,7 +103,13 @@ pub(super) struct Switch {
 }
 
 impl Switch {
-    pub(super) fn new(me: MemberId, liveness: Duration, switchboard: Switchboard, pool: Option<Arc<Pool>>, wires: Sender<Opened>) -> Self {
+    pub(super) fn new(
+        me: MemberId,
+        liveness: Duration,
+        switchboard: Switchboard,
+        pool: Option<Arc<Pool>>,
+        wires: Sender<Opened>,
+    ) -> Self {
         let (roles, controls, locals, early) = Default::default();
         Self { me, liveness, switchboard, pool, roles, controls, locals, early, duty: None, wires }
     }
@@ -97,11 +117,18 @@ impl Switch {
     pub(super) fn run(mut self, requests: &Receiver<Request>) {
         loop {
             let idle = Instant::now() + Duration::from_secs(3600);
-            match self.switchboard.next(self.duty.as_ref().map_or(idle, |duty| duty.watch.next_tick())) {
+            match self
+                .switchboard
+                .next(self.duty.as_ref().map_or(idle, |duty| duty.watch.next_tick()))
+            {
                 Ok(Some((id, event))) => self.handle_event(id, event),
                 Ok(None) => {}
                 Err(error) => {
-                    let fault = Fault { from: 0, culprit: self.me, cause: Cause::Failed(format!("cannot poll: {error}")) };
+                    let fault = Fault {
+                        from: 0,
+                        culprit: self.me,
+                        cause: Cause::Failed(format!("cannot poll: {error}")),
+                    };
                     self.watch(|watch| watch.declare(fault));
                     return;
                 }
@@ -127,26 +154,39 @@ impl Switch {
             }
             Request::Declare(fault) => self.watch(|watch| watch.declare(fault)),
             Request::Suspect(fault) => self.watch(|watch| watch.suspect(fault, now)),
-            Request::Overdue { number, timeout } => self.watch(|watch| watch.handle_overdue(number, timeout, now)),
-            Request::Exit(_) | Request::Finalize => {
-                let finalized = matches!(request, Request::Finalize);
-                self.keep_watch();
-                self.watch(|watch| watch.leave(finalized));
-                self.switchboard.drain(now + LINGER);
-                return !finalized;
+            Request::Overdue { number, timeout } => {
+                self.watch(|watch| watch.handle_overdue(number, timeout, now))
+            }
+            Request::Exit(done) => {
+                self.leave(false);
+                drop(done);
+            }
+            Request::Finalize => {
+                self.leave(true);
+                return false;
             }
         }
         true
     }
 
+    fn leave(&mut self, finalized: bool) {
+        self.keep_watch();
+        self.watch(|watch| watch.leave(finalized));
+        self.switchboard.drain(Instant::now() + LINGER);
+    }
+
     fn handle_event(&mut self, id: ConnectionId, event: Event) {
         match (self.roles.get(&id), event) {
-            (Some(Role::Control(_) | Role::Early(_)), event) if self.duty.is_none() => self.early.push((id, event)),
+            (Some(Role::Control(_) | Role::Early(_)), event) if self.duty.is_none() => {
+                self.early.push((id, event))
+            }
             (Some(&Role::Control(member)), event) => self.handle_control(member, event),
             (Some(Role::Pairing(..)) | None, Event::Opened) | (None, Event::Closed(_)) => {}
             (None, Event::Frame(frame)) => self.handle_intro(id, frame),
             (Some(_), event) => match self.roles.remove(&id) {
-                Some(Role::Pairing(member, invitation, reply)) => _ = reply.send(self.conclude_pairing(id, member, invitation, event)),
+                Some(Role::Pairing(member, invitation, reply)) => {
+                    _ = reply.send(self.conclude_pairing(id, member, invitation, event))
+                }
                 Some(Role::Dialling(rank, purpose)) => self.conclude_dial(id, rank, purpose, event),
                 _ => {}
             },
@@ -157,7 +197,9 @@ impl Switch {
         match event {
             Event::Opened => {}
             Event::Frame(frame) => match frame.decode() {
-                Some(message) => self.watch(|watch| watch.handle_message(member, message, Instant::now())),
+                Some(message) => {
+                    self.watch(|watch| watch.handle_message(member, message, Instant::now()))
+                }
                 None => tracing::warn!("ignored a garbled control message"),
             },
             Event::Closed(reason) => {
@@ -171,7 +213,9 @@ impl Switch {
     }
 
     fn handle_intro(&mut self, id: ConnectionId, frame: Frame) {
-        let Some(Intro { from, purpose, .. }) = frame.decode::<Intro>().filter(|intro| intro.to == self.me) else {
+        let Some(Intro { from, purpose, .. }) =
+            frame.decode::<Intro>().filter(|intro| intro.to == self.me)
+        else {
             return self.switchboard.close(id);
         };
         match (purpose, &self.duty) {

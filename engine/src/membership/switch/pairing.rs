@@ -14,7 +14,12 @@ use crate::membership::view::MemberId;
 type Answer = Result<Nonce, String>;
 
 impl Switch {
-    pub(super) fn invite(&mut self, member: MemberId, address: &Address, reply: Sender<Result<(), String>>) {
+    pub(super) fn invite(
+        &mut self,
+        member: MemberId,
+        address: &Address,
+        reply: Sender<Result<(), String>>,
+    ) {
         match self.invitation() {
             Ok((invitation, segments, nonce)) => {
                 let id = self.switchboard.dial(address);
@@ -26,8 +31,16 @@ impl Switch {
         }
     }
 
-    pub(super) fn accept_pairing(&mut self, id: ConnectionId, member: MemberId, theirs: Nonce, frame: Frame) {
-        let paired = self.invitation().and_then(|(invitation, segments, ours)| Ok((invitation.pair(frame.files, theirs)?, segments, ours)));
+    pub(super) fn accept_pairing(
+        &mut self,
+        id: ConnectionId,
+        member: MemberId,
+        theirs: Nonce,
+        frame: Frame,
+    ) {
+        let paired = self.invitation().and_then(|(invitation, segments, ours)| {
+            Ok((invitation.pair(frame.files, theirs)?, segments, ours))
+        });
         match paired {
             Ok((peer, segments, ours)) => {
                 self.switchboard.send_files(id, &Answer::Ok(ours), segments);
@@ -37,10 +50,20 @@ impl Switch {
         }
     }
 
-    pub(super) fn conclude_pairing(&mut self, id: ConnectionId, member: MemberId, invitation: Invitation, event: Event) -> Result<(), String> {
+    pub(super) fn conclude_pairing(
+        &mut self,
+        id: ConnectionId,
+        member: MemberId,
+        invitation: Invitation,
+        event: Event,
+    ) -> Result<(), String> {
         let paired = match event {
-            Event::Frame(frame) => (frame.decode::<Answer>().unwrap_or_else(|| Err("its answer is garbled".into())))
-                .and_then(|nonce| invitation.pair(frame.files, nonce).map_err(|error| error.to_string())),
+            Event::Frame(frame) => {
+                (frame.decode::<Answer>().unwrap_or_else(|| Err("its answer is garbled".into())))
+                    .and_then(|nonce| {
+                        invitation.pair(frame.files, nonce).map_err(|error| error.to_string())
+                    })
+            }
             Event::Closed(reason) => Err(reason.to_string()),
             Event::Opened => unreachable!("a connection opens before its role matters"),
         };
@@ -48,7 +71,8 @@ impl Switch {
     }
 
     fn invitation(&self) -> io::Result<(Invitation, Vec<Fd>, Nonce)> {
-        let pool = self.pool.as_ref().ok_or_else(|| io::Error::other("shared memory is not allowed"))?;
+        let pool =
+            self.pool.as_ref().ok_or_else(|| io::Error::other("shared memory is not allowed"))?;
         let (invitation, segments) = Invitation::new(pool)?;
         Ok((invitation, segments, pool.nonce()))
     }

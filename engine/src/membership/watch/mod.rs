@@ -31,8 +31,15 @@ const SUSPICION: Duration = Duration::from_millis(1000);
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) enum Message {
     Heartbeat(Standing),
-    Claim { number: u64, member: MemberId, call: Signature },
-    Overdue { number: u64, timeout: Duration },
+    Claim {
+        number: u64,
+        member: MemberId,
+        call: Signature,
+    },
+    Overdue {
+        number: u64,
+        timeout: Duration,
+    },
     Fault(Fault),
     /// The sender is about to close its link, and that is no crash.
     Goodbye,
@@ -105,7 +112,9 @@ impl Watch {
 
     pub(super) fn handle_link(&mut self, member: MemberId, is_neighbour: bool, now: Instant) {
         self.peers.insert(member, Peer { is_neighbour, heard: now, standing: Standing::default() });
-        self.outputs.extend(self.faults.iter().map(|fault| Output::Send(member, Message::Fault(fault.clone()))));
+        self.outputs.extend(
+            self.faults.iter().map(|fault| Output::Send(member, Message::Fault(fault.clone()))),
+        );
     }
 
     pub(super) fn handle_closed(&mut self, member: MemberId) {
@@ -139,17 +148,25 @@ impl Watch {
             self.last_heartbeat = now;
             self.spread(&Message::Heartbeat(standing));
         }
-        if let Some((number, call)) = standing.last.filter(|_| standing.busy && standing == self.last_tick.1) {
+        if let Some((number, call)) =
+            standing.last.filter(|_| standing.busy && standing == self.last_tick.1)
+        {
             self.handle_claim(number, self.me, call);
         }
         self.last_tick = (now, standing);
         self.compare_claims();
-        self.claims.retain(|&number, _| number + u64::from(super::LEAD_MAX) >= standing.unfinished());
+        self.claims
+            .retain(|&number, _| number + u64::from(super::LEAD_MAX) >= standing.unfinished());
 
-        if let Some(Inquest { began, number, timeout }) = self.inquest.take_if(|inquest| now >= inquest.began + INQUEST)
+        if let Some(Inquest { began, number, timeout }) =
+            self.inquest.take_if(|inquest| now >= inquest.began + INQUEST)
             && let Some(member) = self.quiet_neighbour(|heard| heard < began)
         {
-            self.declare(Fault { from: number, culprit: member, cause: Cause::Late(timeout, self.peers[&member].standing) });
+            self.declare(Fault {
+                from: number,
+                culprit: member,
+                cause: Cause::Late(timeout, self.peers[&member].standing),
+            });
         }
         if let Some((_, fault)) = self.suspicion.take_if(|(since, _)| now >= *since + SUSPICION) {
             self.declare_unless_explained(fault);
@@ -163,7 +180,11 @@ impl Watch {
         }
         let standing = self.ledger.standing();
         if !standing.busy && standing.unfinished() <= number {
-            return self.declare(Fault { from: number, culprit: self.me, cause: Cause::Late(timeout, standing) });
+            return self.declare(Fault {
+                from: number,
+                culprit: self.me,
+                cause: Cause::Late(timeout, standing),
+            });
         }
         self.inquest = Some(Inquest { began: now, number, timeout });
         self.spread(&Message::Overdue { number, timeout });
@@ -186,7 +207,13 @@ impl Watch {
     pub(super) fn leave(&mut self, finalized: bool) {
         let from = self.ledger.standing().unfinished();
         let left = Fault { from, culprit: self.me, cause: Cause::Left { finalized } };
-        let news = self.faults.iter().chain([&left]).cloned().map(Message::Fault).chain([Message::Goodbye]);
+        let news = self
+            .faults
+            .iter()
+            .chain([&left])
+            .cloned()
+            .map(Message::Fault)
+            .chain([Message::Goodbye]);
         for member in std::mem::take(&mut self.peers).into_keys() {
             self.outputs.extend(news.clone().map(|message| Output::Send(member, message)));
         }
@@ -203,7 +230,10 @@ impl Watch {
     }
 
     fn quiet_neighbour(&self, is_too_old: impl Fn(Instant) -> bool) -> Option<MemberId> {
-        self.peers.iter().find(|(_, peer)| peer.is_neighbour && is_too_old(peer.heard)).map(|(&member, _)| member)
+        self.peers
+            .iter()
+            .find(|(_, peer)| peer.is_neighbour && is_too_old(peer.heard))
+            .map(|(&member, _)| member)
     }
 
     fn handle_claim(&mut self, number: u64, member: MemberId, call: Signature) {
@@ -222,15 +252,27 @@ impl Watch {
 
     fn compare_claims(&mut self) {
         let differing = self.claims.iter().find_map(|(&number, &claim)| {
-            self.ledger.call(number).filter(|&ours| ours != claim.1).map(|ours| (number, ours, claim))
+            self.ledger
+                .call(number)
+                .filter(|&ours| ours != claim.1)
+                .map(|ours| (number, ours, claim))
         });
         if let Some((number, ours, claim)) = differing {
             self.declare_mismatch(number, (self.me, ours), claim);
         }
     }
 
-    fn declare_mismatch(&mut self, number: u64, (culprit, call): (MemberId, Signature), (witness, witness_call): (MemberId, Signature)) {
-        self.declare(Fault { from: number, culprit, cause: Cause::Mismatch { number, call, witness, witness_call } });
+    fn declare_mismatch(
+        &mut self,
+        number: u64,
+        (culprit, call): (MemberId, Signature),
+        (witness, witness_call): (MemberId, Signature),
+    ) {
+        self.declare(Fault {
+            from: number,
+            culprit,
+            cause: Cause::Mismatch { number, call, witness, witness_call },
+        });
     }
 
     fn spread(&mut self, message: &Message) {

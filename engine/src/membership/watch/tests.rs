@@ -29,7 +29,8 @@ impl Cluster {
     /// Every member has finished call 0.
     fn new(size: usize) -> Self {
         let now = Instant::now();
-        let members: Vec<_> = (0..size).map(|rank| Member { id: id(rank), ..Member::new().unwrap() }).collect();
+        let members: Vec<_> =
+            (0..size).map(|rank| Member { id: id(rank), ..Member::new().unwrap() }).collect();
         let watch = |rank| {
             let mut watch = Watch::new(id(rank), LIVENESS, Arc::new(Ledger::new()), now);
             watch.ledger.begin(0, &[0; 4]);
@@ -38,7 +39,11 @@ impl Cluster {
             view.neighbours().into_iter().for_each(|peer| watch.handle_link(id(peer), true, now));
             watch
         };
-        Self { now, watches: (0..size).map(watch).collect(), nodes: (0..size).map(|_| Node::default()).collect() }
+        Self {
+            now,
+            watches: (0..size).map(watch).collect(),
+            nodes: (0..size).map(|_| Node::default()).collect(),
+        }
     }
 
     fn enter(&mut self, ranks: impl IntoIterator<Item = usize>, call: u32) {
@@ -61,7 +66,9 @@ impl Cluster {
                 }
                 while let Some(output) = watch.poll_output() {
                     match output {
-                        Output::Send(to, message) => self.nodes[to.0 as usize].inbox.push_back((rank, message)),
+                        Output::Send(to, message) => {
+                            self.nodes[to.0 as usize].inbox.push_back((rank, message))
+                        }
                         Output::Raise(fault) => self.nodes[rank].raised.push(fault),
                     }
                 }
@@ -75,7 +82,11 @@ impl Cluster {
 
     fn assert_all_but(&self, exempt: usize, expected: impl Fn(&Fault) -> bool) {
         for (rank, node) in self.nodes.iter().enumerate().filter(|&(rank, _)| rank != exempt) {
-            assert!(node.raised.first().is_some_and(&expected), "rank {rank} raised {:?}", node.raised);
+            assert!(
+                node.raised.first().is_some_and(&expected),
+                "rank {rank} raised {:?}",
+                node.raised
+            );
         }
     }
 }
@@ -97,7 +108,9 @@ fn a_stopped_member_is_named_by_all_after_the_liveness_time_and_accuses_nobody()
     cluster.run(Duration::from_secs(1));
     cluster.nodes[17].stopped = false;
     cluster.run(Duration::from_secs(1));
-    cluster.assert_all_but(usize::MAX, |fault| fault.culprit == id(17) && fault.cause == Cause::Silent(LIVENESS));
+    cluster.assert_all_but(usize::MAX, |fault| {
+        fault.culprit == id(17) && fault.cause == Cause::Silent(LIVENESS)
+    });
 }
 
 #[test]
@@ -118,7 +131,9 @@ fn a_differing_call_is_found_within_two_seconds_even_if_it_has_returned() {
     cluster.watches[58].ledger.finish(1);
     cluster.run(Duration::from_secs(2));
     let cause = Cause::Mismatch { number: 1, call: [8; 4], witness: id(3), witness_call: [7; 4] };
-    cluster.assert_all_but(usize::MAX, |fault| *fault == Fault { from: 1, culprit: id(58), cause: cause.clone() });
+    cluster.assert_all_but(usize::MAX, |fault| {
+        *fault == Fault { from: 1, culprit: id(58), cause: cause.clone() }
+    });
 }
 
 #[test]
@@ -144,6 +159,8 @@ fn leaving_fails_only_later_calls_and_is_no_crash() {
     cluster.run(Duration::from_secs(1));
     cluster.watches.iter_mut().for_each(|watch| watch.handle_closed(id(5)));
     cluster.run(2 * LIVENESS);
-    cluster.assert_all_but(5, |fault| *fault == Fault { from: 1, culprit: id(5), cause: Cause::Left { finalized: true } });
+    cluster.assert_all_but(5, |fault| {
+        *fault == Fault { from: 1, culprit: id(5), cause: Cause::Left { finalized: true } }
+    });
     assert!(cluster.nodes.iter().all(|node| node.raised.len() <= 1));
 }

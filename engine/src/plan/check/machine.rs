@@ -41,7 +41,13 @@ pub(super) struct Machine<'a> {
 }
 
 impl<'a> Machine<'a> {
-    pub(super) fn new(plans: &'a [Plan], topology: &'a Topology, collective: Collective, chunks: usize, aliasing: Aliasing) -> Self {
+    pub(super) fn new(
+        plans: &'a [Plan],
+        topology: &'a Topology,
+        collective: Collective,
+        chunks: usize,
+        aliasing: Aliasing,
+    ) -> Self {
         let (size, shape) = (plans.len(), plans[0].shape);
         let shares_memory = plans.iter().flat_map(|plan| &plan.steps).any(|step| {
             matches!(&step.action, Action::Reduce { sources, .. } if sources.iter().any(|source| matches!(source, Source::Peer(_))))
@@ -52,10 +58,24 @@ impl<'a> Machine<'a> {
             let own = |position| Some(Value { position, term: rank as Term, finished: false });
             let input = (0..positions as u32).map(own).collect();
             let memory = [input, vec![None; positions], vec![None; shape.stages * shape.blocks]];
-            RankState { cursor: 0, memory, clock: (0..clocks).map(|other| u32::from(other == rank)).collect() }
+            RankState {
+                cursor: 0,
+                memory,
+                clock: (0..clocks).map(|other| u32::from(other == rank)).collect(),
+            }
         });
         let (network, terms) = (Network::new(topology, shape.wire_span), Terms::new(size));
-        Self { plans, collective, chunks, aliasing, ranks: ranks.collect(), network, terms, users: HashMap::new(), shares_memory }
+        Self {
+            plans,
+            collective,
+            chunks,
+            aliasing,
+            ranks: ranks.collect(),
+            network,
+            terms,
+            users: HashMap::new(),
+            shares_memory,
+        }
     }
 
     pub(super) fn run(mut self) -> Result<(), Flaw> {
@@ -85,7 +105,9 @@ impl<'a> Machine<'a> {
         while self.ranks[rank].cursor < (self.chunks + shape.stages - 1) * steps.len() {
             let cursor = self.ranks[rank].cursor;
             let step = &steps[cursor % steps.len()];
-            if let Some(chunk) = (cursor / steps.len()).checked_sub(step.stage).filter(|&chunk| chunk < self.chunks) {
+            if let Some(chunk) =
+                (cursor / steps.len()).checked_sub(step.stage).filter(|&chunk| chunk < self.chunks)
+            {
                 let first = chunk * shape.blocks;
                 if !self.perform(rank, step, first + step.blocks.start..first + step.blocks.end)? {
                     return Ok(false);
@@ -99,7 +121,12 @@ impl<'a> Machine<'a> {
     }
 
     /// Returns false if the step has to wait.
-    fn perform(&mut self, rank: Rank, step: &Step, positions: Range<usize>) -> Result<bool, Problem> {
+    fn perform(
+        &mut self,
+        rank: Rank,
+        step: &Step,
+        positions: Range<usize>,
+    ) -> Result<bool, Problem> {
         match &step.action {
             Action::Send { from, to } => self.send(rank, to, *from, positions, Kind::Sent),
             Action::Lend { from, to } => self.send(rank, &[*to], *from, positions, Kind::Lent),
@@ -112,7 +139,10 @@ impl<'a> Machine<'a> {
                 Ok(true)
             }
             Action::Reduce { sources, into, write_back } => {
-                let ready = |peer| self.network.front(peer, rank).is_some() && (!write_back || self.network.has_room(rank, peer));
+                let ready = |peer| {
+                    self.network.front(peer, rank).is_some()
+                        && (!write_back || self.network.has_room(rank, peer))
+                };
                 if !sources.iter().filter_map(Source::sender).all(ready) {
                     return Ok(false);
                 }
@@ -122,13 +152,28 @@ impl<'a> Machine<'a> {
         }
     }
 
-    fn send(&mut self, rank: Rank, to: &[Rank], from: Buffer, positions: Range<usize>, kind: Kind) -> Result<bool, Problem> {
+    fn send(
+        &mut self,
+        rank: Rank,
+        to: &[Rank],
+        from: Buffer,
+        positions: Range<usize>,
+        kind: Kind,
+    ) -> Result<bool, Problem> {
         let values = self.read(rank, rank, from, positions)?;
-        let message = Message { kind, form: from.form(), values, clock: self.ranks[rank].clock.clone() };
+        let message =
+            Message { kind, form: from.form(), values, clock: self.ranks[rank].clock.clone() };
         Ok(self.network.send(rank, to, message))
     }
 
-    fn reduce(&mut self, rank: Rank, sources: &[Source], into: Buffer, write_back: bool, positions: Range<usize>) -> Result<(), Problem> {
+    fn reduce(
+        &mut self,
+        rank: Rank,
+        sources: &[Source],
+        into: Buffer,
+        write_back: bool,
+        positions: Range<usize>,
+    ) -> Result<(), Problem> {
         let operands = sources.iter().map(|source| match *source {
             Source::Own(buffer) => self.read(rank, rank, buffer, positions.clone()),
             Source::Peer(peer) => self.read(rank, peer, Buffer::Input, positions.clone()),
@@ -139,7 +184,8 @@ impl<'a> Machine<'a> {
             return Err(Problem::Unfinished);
         }
         let results = positions.enumerate().map(|(index, position)| {
-            let term = self.terms.reduce(operands.iter().map(|values| values[index].term).collect());
+            let term =
+                self.terms.reduce(operands.iter().map(|values| values[index].term).collect());
             Value { position: position as u32, term, finished: into == Buffer::Output }
         });
         let values: Vec<_> = results.collect();
@@ -147,10 +193,16 @@ impl<'a> Machine<'a> {
         for source in sources.iter().filter(|_| write_back) {
             match *source {
                 Source::Own(_) => {}
-                Source::Peer(peer) => values.iter().try_for_each(|&value| self.write(rank, peer, into, value))?,
+                Source::Peer(peer) => {
+                    values.iter().try_for_each(|&value| self.write(rank, peer, into, value))?
+                }
                 Source::Message(peer, form) => {
                     let clock = self.ranks[rank].clock.clone();
-                    self.network.send(rank, &[peer], Message { kind: Kind::Returned, form, values: values.clone(), clock });
+                    self.network.send(
+                        rank,
+                        &[peer],
+                        Message { kind: Kind::Returned, form, values: values.clone(), clock },
+                    );
                 }
             }
         }
@@ -158,29 +210,58 @@ impl<'a> Machine<'a> {
     }
 
     /// Consumes the next message from `peer`, which must be the one described.
-    fn take(&mut self, rank: Rank, peer: Rank, form: Form, positions: &Range<usize>, lent: bool) -> Result<Vec<Value>, Problem> {
+    fn take(
+        &mut self,
+        rank: Rank,
+        peer: Rank,
+        form: Form,
+        positions: &Range<usize>,
+        lent: bool,
+    ) -> Result<Vec<Value>, Problem> {
         let message = self.network.front(peer, rank).expect("the step was ready");
-        let same_blocks = message.values.iter().map(|value| value.position as usize).eq(positions.clone());
+        let same_blocks =
+            message.values.iter().map(|value| value.position as usize).eq(positions.clone());
         if !same_blocks || message.form != form || (message.kind == Kind::Lent) != lent {
             return Err(Problem::WrongMessage);
         }
-        self.ranks[rank].clock.iter_mut().zip(&message.clock).for_each(|(ours, &theirs)| *ours = theirs.max(*ours));
+        self.ranks[rank]
+            .clock
+            .iter_mut()
+            .zip(&message.clock)
+            .for_each(|(ours, &theirs)| *ours = theirs.max(*ours));
         let values = message.values.clone();
         self.network.pop(peer, rank);
         Ok(values)
     }
 
-    fn read(&mut self, user: Rank, owner: Rank, buffer: Buffer, positions: Range<usize>) -> Result<Vec<Value>, Problem> {
+    fn read(
+        &mut self,
+        user: Rank,
+        owner: Rank,
+        buffer: Buffer,
+        positions: Range<usize>,
+    ) -> Result<Vec<Value>, Problem> {
         let read = |position: usize| {
             self.note_use(user, owner, position)?;
-            self.cell(owner, buffer, position).filter(|value| value.position as usize == position).ok_or(Problem::Stale)
+            self.cell(owner, buffer, position)
+                .filter(|value| value.position as usize == position)
+                .ok_or(Problem::Stale)
         };
         positions.map(read).collect()
     }
 
-    fn write(&mut self, user: Rank, owner: Rank, buffer: Buffer, value: Value) -> Result<(), Problem> {
+    fn write(
+        &mut self,
+        user: Rank,
+        owner: Rank,
+        buffer: Buffer,
+        value: Value,
+    ) -> Result<(), Problem> {
         let reduces = matches!(self.collective, Collective::Allreduce(_));
-        if buffer == Buffer::Output && reduces && !(value.finished && self.terms.leaf_count(value.term) == self.plans.len()) {
+        if buffer == Buffer::Output
+            && reduces
+            && !(value.finished && self.terms.leaf_count(value.term) == self.plans.len())
+        {
             return Err(if value.finished { Problem::WrongResult } else { Problem::Unfinished });
         }
         self.note_use(user, owner, value.position as usize)?;
@@ -226,7 +307,10 @@ impl<'a> Machine<'a> {
         for position in 0..self.chunks * self.plans[0].shape.blocks {
             let mut agreed = root.map(|root| root as Term);
             for rank in (0..self.plans.len()).filter(|&rank| Some(rank) != root) {
-                let term = self.cell(rank, Buffer::Output, position).ok_or(Problem::WrongResult.at(rank))?.term;
+                let term = self
+                    .cell(rank, Buffer::Output, position)
+                    .ok_or(Problem::WrongResult.at(rank))?
+                    .term;
                 if agreed != Some(term) && (root.is_some() || !self.terms.is_complete(term)) {
                     return Err(Problem::WrongResult.at(rank));
                 } else if *agreed.get_or_insert(term) != term {

@@ -60,12 +60,20 @@ impl Problem {
 /// Checks the plans of all ranks: for one chunk and for a full pipeline, in place and out of place.
 pub fn check(plans: &[Plan], topology: &Topology, collective: Collective) -> Result<(), Flaw> {
     for (rank, plan) in plans.iter().enumerate() {
-        if plans.len() != topology.size() || plan.shape != plans[0].shape || !is_well_formed(plan, rank, topology) {
+        if plans.len() != topology.size()
+            || plan.shape != plans[0].shape
+            || !is_well_formed(plan, rank, topology)
+        {
             return Err(Problem::Malformed.at(rank));
         }
     }
     let full = plans[0].shape.stages + 2;
-    for (chunks, aliasing) in [(1, Aliasing::None), (full, Aliasing::None), (full, Aliasing::InPlace), (full, Aliasing::All)] {
+    for (chunks, aliasing) in [
+        (1, Aliasing::None),
+        (full, Aliasing::None),
+        (full, Aliasing::InPlace),
+        (full, Aliasing::All),
+    ] {
         Machine::new(plans, topology, collective, chunks, aliasing).run()?;
     }
     Ok(())
@@ -75,7 +83,8 @@ fn is_well_formed(plan: &Plan, rank: Rank, topology: &Topology) -> bool {
     let shape = &plan.shape;
     plan.steps.iter().all(|step| {
         let is_peer = |peer: Rank| peer != rank && peer < topology.size();
-        let span = |peer| if topology.are_local(rank, peer) { shape.local_span } else { shape.wire_span };
+        let span =
+            |peer| if topology.are_local(rank, peer) { shape.local_span } else { shape.wire_span };
         let fits = |peer: Rank| is_peer(peer) && step.blocks.len() <= span(peer);
         let readable = |buffer: Buffer| buffer != Buffer::Partial || shape.partials;
         let writable = |buffer: Buffer| buffer != Buffer::Input && readable(buffer);
@@ -84,7 +93,9 @@ fn is_well_formed(plan: &Plan, rank: Rank, topology: &Topology) -> bool {
             ranks.is_sorted_by(|one, other| one < other)
         };
         let action_fits = match &step.action {
-            Action::Send { from, to } => readable(*from) && to.iter().all(|&peer| fits(peer)) && distinct(to.clone()),
+            Action::Send { from, to } => {
+                readable(*from) && to.iter().all(|&peer| fits(peer)) && distinct(to.clone())
+            }
             Action::Lend { from, to } => *from != Buffer::Partial && fits(*to),
             Action::Receive { from, into } => writable(*into) && fits(*from),
             Action::Reduce { sources, into, write_back } => {

@@ -49,13 +49,15 @@ impl<'a> Network<'a> {
     pub(super) fn has_room(&self, from: Rank, to: Rank) -> bool {
         self.queues.get(&(from, to)).is_none_or(|queue| {
             let blocks = || queue.iter().map(|message| message.values.len()).sum::<usize>();
-            queue.len() < DEPTH && (self.topology.are_local(from, to) || blocks() < self.window_blocks)
+            queue.len() < DEPTH
+                && (self.topology.are_local(from, to) || blocks() < self.window_blocks)
         })
     }
 
     /// Sends to all the ranks, or to none.
     pub(super) fn send(&mut self, from: Rank, to: &[Rank], message: Message) -> bool {
-        let (local, remote): (Vec<_>, Vec<_>) = to.iter().partition(|&&peer| self.topology.are_local(from, peer));
+        let (local, remote): (Vec<_>, Vec<_>) =
+            to.iter().partition(|&&peer| self.topology.are_local(from, peer));
         let slots = usize::from(!local.is_empty() && message.takes_slot());
         if slots > self.free_slots[from] || !to.iter().all(|&peer| self.has_room(from, peer)) {
             return false;
@@ -64,7 +66,9 @@ impl<'a> Network<'a> {
         let copy = (!remote.is_empty() && !local.is_empty()).then(|| Rc::new(message.clone()));
         let message = Rc::new(message);
         for (peers, message) in [(local, &message), (remote, copy.as_ref().unwrap_or(&message))] {
-            peers.into_iter().for_each(|peer| self.queues.entry((from, peer)).or_default().push_back(Rc::clone(message)));
+            peers.into_iter().for_each(|peer| {
+                self.queues.entry((from, peer)).or_default().push_back(Rc::clone(message))
+            });
         }
         true
     }
@@ -74,7 +78,8 @@ impl<'a> Network<'a> {
     }
 
     pub(super) fn pop(&mut self, from: Rank, to: Rank) {
-        let message = self.queues.get_mut(&(from, to)).and_then(VecDeque::pop_front).expect("a message");
+        let message =
+            self.queues.get_mut(&(from, to)).and_then(VecDeque::pop_front).expect("a message");
         let last_reader = Rc::strong_count(&message) == 1;
         match message.kind {
             _ if !self.topology.are_local(from, to) => {}

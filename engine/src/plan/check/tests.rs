@@ -16,7 +16,8 @@ fn plans(algorithm: Algorithm, topology: &Topology, root: Rank) -> Vec<Plan> {
 /// Checks an algorithm at every size, in one host, with no shared memory, and on hosts of three.
 fn prove(algorithm: Algorithm, collective: impl Fn(usize) -> Collective) {
     for size in 1..=64 {
-        let layouts = [one_host(size), Topology::new(0..size), Topology::new((0..size).map(|rank| rank / 3))];
+        let layouts =
+            [one_host(size), Topology::new(0..size), Topology::new((0..size).map(|rank| rank / 3))];
         for topology in layouts.iter().take(if algorithm == Algorithm::Direct { 1 } else { 3 }) {
             let collective = collective(size);
             let root = if let Collective::Broadcast(root) = collective { root } else { 0 };
@@ -46,7 +47,11 @@ fn every_barrier_is_right_at_1_to_64_ranks() {
 }
 
 /// What the checker says once `damage` has been done to the plans of five ranks in one host.
-fn verdict(algorithm: Algorithm, collective: Collective, damage: impl FnOnce(&mut [Plan])) -> Option<Problem> {
+fn verdict(
+    algorithm: Algorithm,
+    collective: Collective,
+    damage: impl FnOnce(&mut [Plan]),
+) -> Option<Problem> {
     let mut plans = plans(algorithm, &one_host(5), 0);
     damage(&mut plans);
     check(&plans, &one_host(5), collective).err().map(|flaw| flaw.problem)
@@ -59,14 +64,25 @@ fn sources(step: &mut Step) -> &mut Vec<Source> {
 
 #[test]
 fn losing_or_repeating_any_step_of_any_algorithm_is_caught() {
-    let kinds = [(Algorithm::ALLREDUCE, SUM), (Algorithm::BROADCAST, Collective::Broadcast(0)), (Algorithm::BARRIER, Collective::Barrier)];
+    let kinds = [
+        (Algorithm::ALLREDUCE, SUM),
+        (Algorithm::BROADCAST, Collective::Broadcast(0)),
+        (Algorithm::BARRIER, Collective::Barrier),
+    ];
     for (algorithms, collective) in kinds {
         for &algorithm in algorithms {
             for (rank, plan) in plans(algorithm, &one_host(5), 0).iter().enumerate() {
                 for (index, step) in plan.steps.iter().enumerate() {
-                    let lost = verdict(algorithm, collective, |plans| drop(plans[rank].steps.remove(index)));
-                    let twice = verdict(algorithm, collective, |plans| plans[rank].steps.insert(index, step.clone()));
-                    assert!(lost.is_some() && twice.is_some(), "{algorithm:?}, rank {rank}: {step:?}");
+                    let lost = verdict(algorithm, collective, |plans| {
+                        drop(plans[rank].steps.remove(index))
+                    });
+                    let twice = verdict(algorithm, collective, |plans| {
+                        plans[rank].steps.insert(index, step.clone())
+                    });
+                    assert!(
+                        lost.is_some() && twice.is_some(),
+                        "{algorithm:?}, rank {rank}: {step:?}"
+                    );
                 }
             }
         }
@@ -77,7 +93,8 @@ fn losing_or_repeating_any_step_of_any_algorithm_is_caught() {
 fn a_contribution_left_out_or_counted_twice_is_caught() {
     let left_out = |plans: &mut [Plan]| _ = sources(&mut plans[2].steps[1]).remove(2);
     assert_eq!(verdict(Algorithm::OneRound, SUM, left_out), Some(WrongResult));
-    let swapped_for_another = |plans: &mut [Plan]| sources(&mut plans[0].steps[0])[1] = Source::Peer(2);
+    let swapped_for_another =
+        |plans: &mut [Plan]| sources(&mut plans[0].steps[0])[1] = Source::Peer(2);
     assert_eq!(verdict(Algorithm::Direct, SUM, swapped_for_another), Some(WrongResult));
 }
 
@@ -106,8 +123,12 @@ fn a_pipeline_deeper_than_the_links_is_a_deadlock() {
 
 #[test]
 fn a_message_of_other_blocks_or_another_width_is_caught() {
-    assert_eq!(verdict(Algorithm::Ring, SUM, |plans| plans[1].steps.swap(0, 1)), Some(WrongMessage));
-    let widened = |plans: &mut [Plan]| sources(&mut plans[0].steps[1])[1] = Source::Message(1, Form::Partial);
+    assert_eq!(
+        verdict(Algorithm::Ring, SUM, |plans| plans[1].steps.swap(0, 1)),
+        Some(WrongMessage)
+    );
+    let widened =
+        |plans: &mut [Plan]| sources(&mut plans[0].steps[1])[1] = Source::Message(1, Form::Partial);
     assert_eq!(verdict(Algorithm::OneRound, SUM, widened), Some(WrongMessage));
 }
 
@@ -123,18 +144,30 @@ fn a_plan_that_is_right_only_out_of_place_is_caught() {
 #[test]
 fn a_barrier_one_round_short_is_caught() {
     let shortened = |plans: &mut [Plan]| plans.iter_mut().for_each(|plan| plan.steps.truncate(4));
-    assert_eq!(verdict(Algorithm::Dissemination, Collective::Barrier, shortened), Some(EarlyReturn));
+    assert_eq!(
+        verdict(Algorithm::Dissemination, Collective::Barrier, shortened),
+        Some(EarlyReturn)
+    );
 }
 
 #[test]
 fn misuse_of_a_peers_memory_is_caught() {
     let signals_first = |plans: &mut [Plan]| plans[1].steps.swap(0, 1);
     assert_eq!(verdict(Algorithm::Direct, SUM, signals_first), Some(EarlyReturn));
-    assert_eq!(verdict(Algorithm::Direct, SUM, |plans| plans[1].steps[0].blocks = 0..2), Some(Race));
+    assert_eq!(
+        verdict(Algorithm::Direct, SUM, |plans| plans[1].steps[0].blocks = 0..2),
+        Some(Race)
+    );
 }
 
 #[test]
 fn a_step_outside_the_shape_is_caught() {
-    assert_eq!(verdict(Algorithm::Ring, SUM, |plans| plans[1].steps[0].blocks = 0..2), Some(Malformed));
-    assert_eq!(verdict(Algorithm::Ring, SUM, |plans| plans[1].shape.block_bytes = 64), Some(Malformed));
+    assert_eq!(
+        verdict(Algorithm::Ring, SUM, |plans| plans[1].steps[0].blocks = 0..2),
+        Some(Malformed)
+    );
+    assert_eq!(
+        verdict(Algorithm::Ring, SUM, |plans| plans[1].shape.block_bytes = 64),
+        Some(Malformed)
+    );
 }

@@ -32,7 +32,10 @@ impl Terms {
     /// Combines terms as the kernels do: in pairs, with an odd one carried up.
     pub(super) fn reduce(&mut self, mut terms: Vec<Term>) -> Term {
         while terms.len() > 1 {
-            terms = terms.chunks(2).map(|pair| pair.get(1).map_or(pair[0], |&right| self.pair(pair[0], right))).collect();
+            terms = terms
+                .chunks(2)
+                .map(|pair| pair.get(1).map_or(pair[0], |&right| self.pair(pair[0], right)))
+                .collect();
         }
         terms[0]
     }
@@ -42,7 +45,8 @@ impl Terms {
         let pair = (left.min(right), left.max(right));
         *self.numbers.entry(pair).or_insert_with(|| {
             self.pairs.push(pair);
-            let leaves = self.leaf_counts[left as usize].saturating_add(self.leaf_counts[right as usize]);
+            let leaves =
+                self.leaf_counts[left as usize].saturating_add(self.leaf_counts[right as usize]);
             self.leaf_counts.push(leaves);
             (self.leaf_counts.len() - 1) as Term
         })

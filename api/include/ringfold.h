@@ -1,0 +1,232 @@
+/* ringfold: allreduce, broadcast and barrier between the processes of a training job.
+ *
+ *     ringfold_group *group;
+ *     ringfold_init(&group);
+ *     ringfold_broadcast(group, weights, count, RINGFOLD_F32, 0);
+ *     ringfold_allreduce(group, gradients, gradients, count, RINGFOLD_F32, RINGFOLD_AVG);
+ *     ringfold_barrier(group);
+ *     ringfold_finalize(group);
+ *
+ * Conventions
+ * - A function that returns a ringfold_status has succeeded only if that is RINGFOLD_OK.
+ *   Otherwise ringfold_last_error says why, and no handle or pointer has been written.
+ * - Every rank makes the same collective calls in the same order, with the same count, type,
+ *   reduction and root. Where they differ, the result is RINGFOLD_MISMATCH.
+ * - A collective that fails, even for an invalid argument, breaks the group on all ranks. Its
+ *   output is undefined, nothing writes to its buffers afterwards, and later calls fail at once.
+ * - One thread at a time makes calls on a group. Any thread may abort it or ask about it.
+ * - A buffer holds `count` elements, and may be null if that is 0. Strings are UTF-8 and are not
+ *   kept after the call.
+ * - In a forked child, the collectives of inherited groups fail and the parent is not affected.
+ */
+
+#ifndef RINGFOLD_H
+#define RINGFOLD_H
+
+/* Generated from api/src/c by `cargo run -p ringfold-tests --example header`. */
+
+#include <stddef.h>
+#include <stdint.h>
+
+// One rank's handle on a group.
+typedef struct ringfold_group ringfold_group;
+
+// What a function did. Later releases may add values.
+typedef int32_t ringfold_status;
+
+// The type of a buffer's elements. A buffer need not be aligned.
+typedef int32_t ringfold_dtype;
+
+// How the ranks' elements are combined.
+typedef int32_t ringfold_op;
+
+// Settings that override the environment. Zero it, then set `struct_size` and what you need.
+typedef struct {
+  // `sizeof(ringfold_options)`, which lets later releases add fields.
+  size_t struct_size;
+  // This rank, from 0. It is used only if `size` is not 0.
+  int rank;
+  // The number of ranks.
+  int size;
+  // Where the ranks meet: `HOST:PORT`, or `unix:NAME` within one host. If nothing listens there,
+  // rank 0 does.
+  const char *coordinator;
+  // The text that all ranks, and nobody else, know.
+  const char *secret;
+  // Any other settings, such as `"timeout=30s"`, and then a null pointer. A setting's name is
+  // that of its variable in lower case, without `RINGFOLD_`.
+  const char *const *settings;
+} ringfold_options;
+
+// It succeeded.
+#define RINGFOLD_OK 0
+
+// An argument or a setting of this rank is wrong.
+#define RINGFOLD_INVALID_ARGUMENT 1
+
+// The ranks disagree: on a call, on their settings, on the secret or on the version.
+#define RINGFOLD_MISMATCH 2
+
+// A rank crashed, went silent or left.
+#define RINGFOLD_PEER_LOST 3
+
+// A rank did not arrive in time.
+#define RINGFOLD_TIMEOUT 4
+
+// A rank called `ringfold_abort`.
+#define RINGFOLD_ABORTED 5
+
+// This rank was silent for so long that the others gave it up.
+#define RINGFOLD_EVICTED 6
+
+// This rank was taken out of the group by a resize. Groups of a fixed size never return it.
+#define RINGFOLD_DETACHED 7
+
+// No rank that held the job's state has survived. Groups of a fixed size never return it.
+#define RINGFOLD_STATE_LOST 8
+
+// The system refused memory, a descriptor, a thread or an address.
+#define RINGFOLD_SYSTEM 9
+
+// A bug in ringfold.
+#define RINGFOLD_INTERNAL 10
+
+// IEEE half precision. Partial results are kept as `float`, and rounded once.
+#define RINGFOLD_F16 1
+
+// bfloat16. Partial results are kept as `float`, and rounded once.
+#define RINGFOLD_BF16 2
+
+// `float`.
+#define RINGFOLD_F32 3
+
+// `double`.
+#define RINGFOLD_F64 4
+
+// `int8_t`.
+#define RINGFOLD_I8 5
+
+// `int16_t`.
+#define RINGFOLD_I16 6
+
+// `int32_t`.
+#define RINGFOLD_I32 7
+
+// `int64_t`.
+#define RINGFOLD_I64 8
+
+// `uint8_t`.
+#define RINGFOLD_U8 9
+
+// `uint16_t`.
+#define RINGFOLD_U16 10
+
+// `uint32_t`.
+#define RINGFOLD_U32 11
+
+// `uint64_t`.
+#define RINGFOLD_U64 12
+
+// One byte, true unless it is 0. A reduction gives 0 or 1.
+#define RINGFOLD_BOOL 13
+
+// The sum. Integers wrap. Not for `RINGFOLD_BOOL`.
+#define RINGFOLD_SUM 1
+
+// The sum divided by the number of ranks. For floating-point types only.
+#define RINGFOLD_AVG 2
+
+// The product. Integers wrap. Not for `RINGFOLD_BOOL`.
+#define RINGFOLD_PROD 3
+
+// The least value. NaN wins.
+#define RINGFOLD_MIN 4
+
+// The greatest value. NaN wins.
+#define RINGFOLD_MAX 5
+
+// Bitwise and of integers; logical and of booleans.
+#define RINGFOLD_AND 6
+
+// Bitwise or of integers; logical or of booleans.
+#define RINGFOLD_OR 7
+
+// Bitwise exclusive or of integers; logical exclusive or of booleans.
+#define RINGFOLD_XOR 8
+
+#ifdef __cplusplus
+extern "C" {
+#endif // __cplusplus
+
+// Sets each element of `output` to the reduction of that element of every rank's `input`. All
+// ranks get the same bits. The two buffers are the same one, or do not overlap.
+ringfold_status ringfold_allreduce(ringfold_group *group,
+                                   const void *input,
+                                   void *output,
+                                   size_t count,
+                                   ringfold_dtype dtype,
+                                   ringfold_op op);
+
+// Copies the root's `buffer` over that of every other rank. The root's is only read, and the root
+// may return before the others have it.
+ringfold_status ringfold_broadcast(ringfold_group *group,
+                                   void *buffer,
+                                   size_t count,
+                                   ringfold_dtype dtype,
+                                   int root);
+
+// Returns once every rank has called it.
+ringfold_status ringfold_barrier(ringfold_group *group);
+
+// Joins the group that the environment describes, and returns when all of its ranks have. A
+// process that no launcher started is a group of one.
+ringfold_status ringfold_init(ringfold_group **group);
+
+// Like `ringfold_init`, with `options`, which may be null. Ranks can be threads of one process.
+ringfold_status ringfold_init_with(const ringfold_options *options, ringfold_group **group);
+
+// Leaves the group and frees the handle, even if the group is broken. It does not wait for the
+// other ranks, who can still finish the calls that this one has. Null is ignored.
+ringfold_status ringfold_finalize(ringfold_group *group);
+
+// Fails the call in progress and every later one, on all ranks. Any thread or signal handler may
+// call this until `ringfold_finalize` begins. It never blocks.
+void ringfold_abort(ringfold_group *group);
+
+// This rank, from 0; or -1 for a null group.
+int ringfold_rank(const ringfold_group *group);
+
+// The number of ranks; or -1 for a null group.
+int ringfold_size(const ringfold_group *group);
+
+// This rank's place among the ranks of its host; or -1 for a null group.
+int ringfold_local_rank(const ringfold_group *group);
+
+// The number of ranks on this host; or -1 for a null group.
+int ringfold_local_size(const ringfold_group *group);
+
+// Counts the group's memberships, from 1; or 0 for a null group.
+uint64_t ringfold_epoch(const ringfold_group *group);
+
+// Allocates zeroed, page-aligned memory that the ranks of this host can reach. When all of them
+// pass such buffers, or parts of them, an allreduce copies nothing.
+//
+// No other rank takes part. The buffer serves every group of this process and outlives them. A
+// forked child shares it with its parent.
+ringfold_status ringfold_alloc(ringfold_group *group, size_t bytes, void **buffer);
+
+// Frees a buffer from `ringfold_alloc`, which no call may be using. Null is ignored.
+ringfold_status ringfold_free(void *buffer);
+
+// What went wrong in this thread's last failed call. Never null. The text lasts until the thread's
+// next failed call.
+const char *ringfold_last_error(void);
+
+// The rank at fault in this thread's last failed call, or -1 if there is none.
+int ringfold_last_error_rank(void);
+
+#ifdef __cplusplus
+}  // extern "C"
+#endif  // __cplusplus
+
+#endif  /* RINGFOLD_H */
