@@ -1,1 +1,10 @@
-//! What the tests share.
+//! What the tests share: a way to run a closure as real processes, and an oracle.
+
+mod artifacts;
+mod job;
+pub mod oracle;
+mod rank;
+
+pub use self::artifacts::{artifacts, repository, stdout_of};
+pub use self::job::{Job, Running, on_each_transport};
+pub use self::rank::{Rank, assert_error};

@@ -6,7 +6,6 @@
 #![allow(unsafe_code)]
 
 mod direct;
-mod layout;
 mod operation;
 mod patience;
 mod plans;

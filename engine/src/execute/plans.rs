@@ -1,8 +1,7 @@
 //! The plans that a rank has used, kept so that a warm call builds nothing.
 
-use super::layout::BlockLimit;
 use crate::Rank;
-use crate::plan::{Algorithm, Plan, Topology};
+use crate::plan::{Algorithm, BlockLimit, Plan, Topology};
 
 /// A plan, with what follows from it on this topology.
 pub(super) struct Prepared {

@@ -5,9 +5,8 @@ use std::slice;
 use ringfold_transport::{Channel, Stop, Tag};
 
 use super::Buffers;
-use super::layout::{Layout, SCRATCH_BYTES};
 use super::plans::Prepared;
-use crate::plan::{Action, Buffer, Plan, Source, Step};
+use crate::plan::{Action, Buffer, Layout, Plan, SCRATCH_BYTES, Source, Step};
 use crate::reduce::{DType, Form, Operand, Reducer};
 use crate::{Call, Rank};
 

@@ -103,7 +103,11 @@ impl Joiner<'_> {
                 Err(Failure::Store(Outage::Closed(Closed::ByPeer)))
                     if Instant::now() < self.deadline => {}
                 cards => {
-                    break (rendezvous, agent, cards.map_err(|failure| self.explain(failure, &[]))?);
+                    break (
+                        rendezvous,
+                        agent,
+                        cards.map_err(|failure| self.explain(failure, &[]))?,
+                    );
                 }
             }
         };

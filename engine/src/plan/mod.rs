@@ -11,6 +11,7 @@ mod barrier;
 mod broadcast;
 pub mod check;
 mod choose;
+mod layout;
 mod topology;
 
 use std::ops::Range;
@@ -18,6 +19,8 @@ use std::ops::Range;
 pub use self::algorithm::Algorithm;
 pub(crate) use self::choose::Chooser;
 pub use self::choose::Forced;
+pub(crate) use self::layout::SCRATCH_BYTES;
+pub use self::layout::{BlockLimit, Layout};
 pub use self::topology::Topology;
 use crate::Rank;
 use crate::reduce::Form;

@@ -4,24 +4,25 @@ use std::ops::Range;
 
 use ringfold_transport::MESSAGE_BYTES_MAX;
 
-use crate::plan::{Shape, Topology};
+use super::{Shape, Topology};
 use crate::reduce::{DType, Form};
 
 /// The room for partials that are wider than their elements, and so cannot use the output.
-pub(super) const SCRATCH_BYTES: usize = 3 << 19;
+pub(crate) const SCRATCH_BYTES: usize = 3 << 19;
 
 const CACHE_LINE_BYTES: usize = 64;
 
 /// The longest block that a plan can use on a topology, in bytes of the widest form that it holds.
 #[derive(Clone, Copy)]
-pub(super) struct BlockLimit {
+pub struct BlockLimit {
     bytes: usize,
     /// The same, when the partials of every chunk in flight must fit in the scratch.
     scratch_bytes: usize,
 }
 
 impl BlockLimit {
-    pub(super) fn new(shape: &Shape, topology: &Topology) -> Self {
+    /// The same on every rank.
+    pub fn new(shape: &Shape, topology: &Topology) -> Self {
         let local = topology.slot_bytes().and_then(|bytes| bytes.checked_div(shape.local_span));
         let wire =
             MESSAGE_BYTES_MAX.checked_div(shape.wire_span).filter(|_| topology.hosts().len() > 1);
@@ -36,19 +37,21 @@ impl BlockLimit {
 
 /// All chunks are full but the last, whose blocks are shorter. Some of those may be empty.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Layout {
+pub struct Layout {
     /// At least one, so that calls with no elements are still compared.
-    pub(super) chunks: usize,
-    pub(super) chunk_elements: usize,
-    pub(super) uses_scratch: bool,
+    pub chunks: usize,
+    /// The elements in a full chunk.
+    pub chunk_elements: usize,
+    pub(crate) uses_scratch: bool,
     count: usize,
     block_elements: usize,
     last_block_elements: usize,
 }
 
 impl Layout {
+    /// For a call of `count` elements.
     #[inline]
-    pub(super) fn new(shape: &Shape, limit: BlockLimit, dtype: DType, count: usize) -> Self {
+    pub fn new(shape: &Shape, limit: BlockLimit, dtype: DType, count: usize) -> Self {
         let (narrow, wide) = (dtype.bytes(Form::Element), dtype.bytes(Form::Partial));
         let uses_scratch = shape.partials && wide > narrow;
         let block_elements = if uses_scratch {
@@ -72,7 +75,7 @@ impl Layout {
 
     /// The elements in some blocks of a chunk.
     #[inline]
-    pub(super) fn elements(&self, chunk: usize, blocks: &Range<usize>) -> Range<usize> {
+    pub(crate) fn elements(&self, chunk: usize, blocks: &Range<usize>) -> Range<usize> {
         let block =
             if chunk + 1 == self.chunks { self.last_block_elements } else { self.block_elements };
         let edge = |index: usize| (chunk * self.chunk_elements + index * block).min(self.count);

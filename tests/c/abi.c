@@ -1,0 +1,185 @@
+/* What only a C caller can do. Run it as three ranks; each case forms a group of its own. */
+#define _DEFAULT_SOURCE
+#include <fenv.h>
+#include <pthread.h>
+#include <ringfold.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#define REQUIRE(condition)                                                                         \
+    do {                                                                                           \
+        if (!(condition)) {                                                                        \
+            fprintf(stderr, "line %d: %s (%s)\n", __LINE__, #condition, ringfold_last_error());    \
+            exit(1);                                                                               \
+        }                                                                                          \
+    } while (0)
+#define REQUIRE_OK(call) REQUIRE((call) == RINGFOLD_OK)
+#define REQUIRE_ERROR(call, status, text)                                                          \
+    REQUIRE((call) == (status) && strstr(ringfold_last_error(), text))
+
+static ringfold_group *join(void) {
+    ringfold_group *group = NULL;
+    REQUIRE_OK(ringfold_init(&group));
+    REQUIRE(ringfold_size(group) == 3 && ringfold_local_size(group) == 3);
+    REQUIRE(ringfold_local_rank(group) == ringfold_rank(group) && ringfold_epoch(group) == 1);
+    return group;
+}
+
+static void unaligned_buffers_give_the_right_result(void) {
+    enum { COUNT = 70001 };
+    ringfold_group *group = join();
+    void *shared;
+    REQUIRE_OK(ringfold_alloc(group, 2 * 8 * COUNT + 16, &shared));
+    char *memories[] = {malloc(2 * 8 * COUNT + 16), shared};
+    for (int memory = 0; memory < 2; memory++) {
+        for (size_t count = 1; count <= COUNT; count = count * 3 + 1) {
+            char *input = memories[memory] + 1 + ringfold_rank(group), *output = input + 8 * count + 2;
+            for (size_t i = 0; i < count; i++) {
+                double value = (double)i * (ringfold_rank(group) + 1);
+                memcpy(input + 8 * i, &value, 8);
+            }
+            REQUIRE_OK(ringfold_allreduce(group, input, output, count, RINGFOLD_F64, RINGFOLD_SUM));
+            for (size_t i = 0; i < count; i++) {
+                double value;
+                memcpy(&value, output + 8 * i, 8);
+                REQUIRE(value == 6.0 * (double)i);
+            }
+        }
+    }
+    free(memories[0]);
+    REQUIRE_OK(ringfold_finalize(group));
+    REQUIRE_OK(ringfold_free(shared));
+    REQUIRE_ERROR(ringfold_free(shared), RINGFOLD_INVALID_ARGUMENT, "freed already");
+}
+
+static void inputs_may_be_read_only_and_empty_buffers_null(void) {
+    enum { BYTES = 1 << 20 };
+    static uint8_t output[BYTES];
+    ringfold_group *group = join();
+    uint8_t *input = mmap(NULL, BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    memset(input, 2 << ringfold_rank(group), BYTES);
+    REQUIRE(mprotect(input, BYTES, PROT_READ) == 0);
+    REQUIRE_OK(ringfold_allreduce(group, input, output, BYTES, RINGFOLD_BOOL, RINGFOLD_AND));
+    REQUIRE(output[0] == 1 && output[BYTES - 1] == 1);
+    uint8_t *buffer = ringfold_rank(group) == 2 ? input : output;
+    REQUIRE_OK(ringfold_broadcast(group, buffer, BYTES, RINGFOLD_U8, 2));
+    REQUIRE(buffer[0] == 8 && buffer[BYTES - 1] == 8);
+    REQUIRE_OK(ringfold_allreduce(group, NULL, NULL, 0, RINGFOLD_F32, RINGFOLD_SUM));
+    REQUIRE_OK(ringfold_broadcast(group, NULL, 0, RINGFOLD_F32, 1));
+    REQUIRE_OK(ringfold_finalize(group));
+}
+
+static void the_callers_floating_point_mode_changes_nothing(void) {
+    ringfold_group *group = join();
+    /* The least subnormal, and 1 + 2^-30 + 0, which is 1 unless rounded upward. */
+    uint32_t bits[] = {1, (uint32_t[]){0x3f800000, 0x30800000, 0}[ringfold_rank(group)]};
+    fenv_t usual;
+    REQUIRE(fegetenv(&usual) == 0 && fesetround(FE_UPWARD) == 0);
+#ifdef __x86_64__
+    __builtin_ia32_ldmxcsr(__builtin_ia32_stmxcsr() | 0x8040); /* flush to zero, both ways */
+#endif
+    REQUIRE_OK(ringfold_allreduce(group, bits, bits, 2, RINGFOLD_F32, RINGFOLD_SUM));
+    REQUIRE(bits[0] == 3 && bits[1] == 0x3f800000 && fegetround() == FE_UPWARD);
+    REQUIRE(fesetenv(&usual) == 0);
+    REQUIRE_OK(ringfold_finalize(group));
+}
+
+static ringfold_status bad_call(int which, ringfold_group *group, float *data) {
+    switch (which) {
+    case 0: return ringfold_allreduce(group, data, data + 1, 8, RINGFOLD_F32, RINGFOLD_SUM);
+    case 1: return ringfold_allreduce(group, data + 7, data, 8, RINGFOLD_F32, RINGFOLD_SUM);
+    case 2: return ringfold_allreduce(group, NULL, data, 8, RINGFOLD_F32, RINGFOLD_SUM);
+    case 3: return ringfold_broadcast(group, NULL, 8, RINGFOLD_F32, 0);
+    case 4: return ringfold_allreduce(group, data, data, 8, 99, RINGFOLD_SUM);
+    case 5: return ringfold_allreduce(group, data, data, 8, RINGFOLD_F32, 0);
+    case 6: return ringfold_allreduce(group, data, data, 8, RINGFOLD_BOOL, RINGFOLD_SUM);
+    case 7: return ringfold_broadcast(group, data, 8, RINGFOLD_F32, -1);
+    default: return ringfold_allreduce(group, data, data, (size_t)-1, RINGFOLD_F32, RINGFOLD_SUM);
+    }
+}
+
+static void a_bad_argument_on_one_rank_leaves_no_peer_waiting(void) {
+    const char *reasons[] = {"overlap", "overlap", "null pointer", "null pointer",
+                             "99 is not a ringfold_dtype", "0 is not a ringfold_op",
+                             "not defined for bool", "root is -1", "limit"};
+    for (int which = 0; which < 9; which++) {
+        ringfold_group *group = join();
+        float data[16] = {0};
+        if (ringfold_rank(group) == 1) {
+            REQUIRE_ERROR(bad_call(which, group, data), RINGFOLD_INVALID_ARGUMENT, reasons[which]);
+        } else {
+            REQUIRE_ERROR(ringfold_barrier(group), RINGFOLD_MISMATCH, reasons[which]);
+        }
+        REQUIRE(ringfold_last_error_rank() == 1);
+        REQUIRE(ringfold_barrier(group) != RINGFOLD_OK);
+        REQUIRE_OK(ringfold_finalize(group));
+    }
+}
+
+static void *interfere(void *group) {
+    /* This thread's errors are its own. */
+    REQUIRE(*ringfold_last_error() == 0 && ringfold_last_error_rank() == -1);
+    usleep(100000);
+    ringfold_abort(group);
+    return NULL;
+}
+
+static void another_thread_can_abort(void) {
+    ringfold_group *group = join(), *meeting = join();
+    pthread_t thread;
+    if (ringfold_rank(group) == 0) {
+        REQUIRE(pthread_create(&thread, NULL, interfere, group) == 0);
+        REQUIRE_ERROR(ringfold_barrier(group), RINGFOLD_ABORTED, "rank 0");
+        REQUIRE(pthread_join(thread, NULL) == 0);
+    }
+    REQUIRE_OK(ringfold_barrier(meeting));
+    REQUIRE_OK(ringfold_finalize(group));
+    REQUIRE_OK(ringfold_finalize(meeting));
+}
+
+static void null_handles_and_bad_options_are_refused(void) {
+    ringfold_group *group = NULL;
+    void *buffer = NULL;
+    REQUIRE_ERROR(ringfold_init(NULL), RINGFOLD_INVALID_ARGUMENT, "null");
+    REQUIRE_ERROR(ringfold_barrier(NULL), RINGFOLD_INVALID_ARGUMENT, "null");
+    REQUIRE_ERROR(ringfold_alloc(NULL, 1, &buffer), RINGFOLD_INVALID_ARGUMENT, "null");
+    REQUIRE_ERROR(ringfold_free(&buffer), RINGFOLD_INVALID_ARGUMENT, "not a buffer");
+    REQUIRE(ringfold_rank(NULL) == -1 && ringfold_epoch(NULL) == 0);
+    REQUIRE_OK(ringfold_free(NULL));
+    REQUIRE_OK(ringfold_finalize(NULL));
+    ringfold_abort(NULL);
+
+    struct {
+        ringfold_options known;
+        uint64_t of_a_later_release;
+    } options;
+    memset(&options, 0, sizeof options);
+    REQUIRE_ERROR(ringfold_init_with(&options.known, &group), RINGFOLD_INVALID_ARGUMENT, "struct_size");
+    options.known.struct_size = sizeof options;
+    options.known.size = 1;
+    options.of_a_later_release = 1;
+    REQUIRE_ERROR(ringfold_init_with(&options.known, &group), RINGFOLD_INVALID_ARGUMENT, "later release");
+    options.of_a_later_release = 0;
+    const char *settings[] = {"timeout=soon", NULL};
+    options.known.settings = settings;
+    REQUIRE_ERROR(ringfold_init_with(&options.known, &group), RINGFOLD_INVALID_ARGUMENT, "500ms");
+    REQUIRE(group == NULL && buffer == NULL);
+    settings[0] = "timeout=1s";
+    REQUIRE_OK(ringfold_init_with(&options.known, &group));
+    REQUIRE(ringfold_size(group) == 1);
+    REQUIRE_OK(ringfold_finalize(group));
+}
+
+int main(void) {
+    unaligned_buffers_give_the_right_result();
+    inputs_may_be_read_only_and_empty_buffers_null();
+    the_callers_floating_point_mode_changes_nothing();
+    a_bad_argument_on_one_rank_leaves_no_peer_waiting();
+    another_thread_can_abort();
+    null_handles_and_bad_options_are_refused();
+    puts("all cases passed");
+    return 0;
+}

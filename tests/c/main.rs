@@ -1,0 +1,99 @@
+//! The C ABI, from C99 and C++, through the shared library and the static one.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use ringfold_tests::{artifacts, repository, stdout_of};
+
+#[derive(Clone, Copy, Debug)]
+enum Linkage {
+    Shared,
+    Static,
+}
+
+/// Compiles a file of the repository, with no warning allowed.
+fn compile(
+    compiler: &str,
+    standard: &str,
+    source: &str,
+    linkage: Linkage,
+    folder: &Path,
+) -> PathBuf {
+    let program = folder.join(format!("{linkage:?}"));
+    let mut command = Command::new(compiler);
+    command
+        .args([
+            standard,
+            "-O1",
+            "-Wall",
+            "-Wextra",
+            "-Werror",
+            "-pedantic",
+            "-Iapi/include",
+            source,
+            "-o",
+        ])
+        .arg(&program);
+    match linkage {
+        Linkage::Shared => command
+            .arg("-L")
+            .arg(artifacts())
+            .arg("-lringfold")
+            .arg(format!("-Wl,-rpath,{}", artifacts().display())),
+        Linkage::Static => command.arg(artifacts().join("libringfold.a")),
+    };
+    stdout_of(command.args(["-lpthread", "-ldl", "-lm"]).current_dir(repository()));
+    program
+}
+
+fn launch(ranks: &str, transport: &str, program: &Path) -> Command {
+    let mut command = Command::new(artifacts().join("ringfold"));
+    command
+        .args(["run", "-n", ranks, "--"])
+        .arg(program)
+        .envs([("RINGFOLD_TRANSPORT", transport), ("RINGFOLD_TIMEOUT", "2m")]);
+    command
+}
+
+#[test]
+fn the_c_example_runs_with_either_library() {
+    let folder = tempfile::tempdir().unwrap();
+    for linkage in [Linkage::Shared, Linkage::Static] {
+        let program = compile("cc", "-std=c99", "api/examples/average.c", linkage, folder.path());
+        let output = stdout_of(&mut launch("3", "auto", &program));
+        (0..3).for_each(|rank| {
+            assert!(
+                output.contains(&format!("rank {rank} of 3: weight 1, mean gradient 1\n")),
+                "{output}"
+            )
+        });
+    }
+}
+
+#[test]
+#[ignore = "needs a C++ compiler; `tests/run extended` runs it"]
+fn the_cpp_example_runs_ranks_as_threads_with_either_library() {
+    let folder = tempfile::tempdir().unwrap();
+    for linkage in [Linkage::Shared, Linkage::Static] {
+        let program =
+            compile("c++", "-std=c++11", "api/examples/threads.cpp", linkage, folder.path());
+        assert_eq!(stdout_of(&mut Command::new(program)).matches("total 10\n").count(), 4);
+    }
+}
+
+#[test]
+fn the_abi_refuses_bad_arguments_and_takes_awkward_ones() {
+    let folder = tempfile::tempdir().unwrap();
+    let program = compile("cc", "-std=c99", "tests/c/abi.c", Linkage::Shared, folder.path());
+    for transport in ["shm", "tcp"] {
+        assert_eq!(
+            stdout_of(&mut launch("3", transport, &program)).matches("all cases passed").count(),
+            3
+        );
+    }
+}
+
+#[test]
+fn the_header_is_up_to_date() {
+    stdout_of(Command::new(artifacts().join("examples/header")).arg("--check"));
+}

@@ -1,0 +1,6 @@
+//! Right answers from real processes.
+
+mod algorithms;
+mod arithmetic;
+mod buffers;
+mod startup;

@@ -1,0 +1,144 @@
+//! Living in someone else's process: its forks and its signals.
+
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use ringfold::{ErrorKind, Op, Options};
+use ringfold_tests::{Job, assert_error, on_each_transport, oracle};
+use rustix::process::{Pid, Signal, WaitOptions, waitpid};
+
+/// Runs `body` in a forked child, which then exits as a program does.
+fn fork(body: impl FnOnce()) -> Pid {
+    // SAFETY: the child uses only the allocator, which glibc keeps usable, and the code under test.
+    Pid::from_raw(unsafe { libc::fork() }).unwrap_or_else(|| {
+        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(body));
+        std::process::exit(i32::from(outcome.is_err()))
+    })
+}
+
+fn assert_succeeds(child: Pid) {
+    assert_eq!(
+        waitpid(Some(child), WaitOptions::empty()).unwrap().unwrap().1.exit_status(),
+        Some(0)
+    );
+}
+
+#[test]
+fn handles_are_inert_in_a_forked_child_and_the_parent_carries_on() {
+    for job in on_each_transport(2) {
+        job.run(|rank| {
+            let mut group = Some(rank.init());
+            let mut buffer = group.as_ref().map(|group| group.alloc::<u32>(50_000).unwrap());
+            for _ in 0..3 {
+                oracle::allreduce(group.as_mut().unwrap(), buffer.as_mut().unwrap(), Op::Sum);
+                assert_succeeds(fork(|| {
+                    let (mut group, buffer) = (group.take().unwrap(), buffer.take().unwrap());
+                    assert_error(group.barrier(), ErrorKind::InvalidArgument, &["forked"]);
+                    group.abort_handle().abort();
+                    oracle::assert_reduced(&buffer, 0..2, Op::Sum);
+                }));
+                oracle::assert_reduced(buffer.as_ref().unwrap(), 0..2, Op::Sum);
+            }
+            group.unwrap().barrier().unwrap();
+        });
+    }
+}
+
+#[test]
+fn forked_children_can_form_a_group_of_their_own() {
+    Job::new(2).run(|rank| {
+        let mut group = rank.init();
+        let options =
+            Options::new().coordinator(format!("unix:children-{}", rank.wait_for("pid-0")));
+        assert_succeeds(fork(|| {
+            let mut theirs = ringfold::init_with(&options).unwrap();
+            let mut buffer = theirs.alloc::<u32>(50_000).unwrap();
+            oracle::allreduce(&mut theirs, &mut buffer, Op::Sum);
+        }));
+        oracle::allreduce(&mut group, &mut [0u32; 50_000], Op::Sum);
+    });
+}
+
+#[test]
+fn a_child_that_lives_on_does_not_hide_its_parents_death() {
+    for job in on_each_transport(2) {
+        job.set("LIVENESS", "1h").victim(1).run(|rank| {
+            let mut group = rank.init();
+            rank.meet("joined", 2);
+            if rank.index == 1 {
+                fork(|| {
+                    rank.wait_for("noticed");
+                    rank.post("child was alive");
+                });
+                rank.raise(Signal::KILL);
+            }
+            assert_error(group.barrier(), ErrorKind::PeerLost, &[&rank.name_of(1), "killed"]);
+            rank.post("noticed");
+            rank.wait_for("child was alive");
+        });
+    }
+}
+
+#[test]
+fn calls_carry_on_through_a_storm_of_signals() {
+    static CAUGHT: AtomicUsize = AtomicUsize::new(0);
+    static DONE: AtomicBool = AtomicBool::new(false);
+    extern "C" fn count(_: i32) {
+        CAUGHT.fetch_add(1, Relaxed);
+    }
+    for job in on_each_transport(3) {
+        job.run(|rank| {
+            // SAFETY: the handler only counts. Without SA_RESTART, system calls fail with EINTR.
+            let caller = unsafe {
+                let action = libc::sigaction {
+                    sa_sigaction: count as *const () as usize,
+                    ..std::mem::zeroed()
+                };
+                libc::sigaction(libc::SIGUSR1, &action, std::ptr::null_mut());
+                libc::pthread_self()
+            };
+            let storm = std::thread::spawn(move || {
+                while !DONE.load(Relaxed) {
+                    // SAFETY: that thread outlives this one.
+                    unsafe { libc::pthread_kill(caller, libc::SIGUSR1) };
+                    std::thread::sleep(Duration::from_micros(200));
+                }
+            });
+            let mut group = rank.init();
+            for call in 0..30 {
+                if call % 3 == rank.index {
+                    std::thread::sleep(Duration::from_millis(10));
+                }
+                oracle::allreduce(&mut group, &mut vec![0u64; 1 << (call % 20)], Op::Sum);
+            }
+            drop(group);
+            DONE.store(true, Relaxed);
+            storm.join().unwrap();
+            assert!(CAUGHT.load(Relaxed) > 0);
+        });
+    }
+}
+
+#[test]
+fn no_handler_is_installed_and_a_dead_peer_raises_no_sigpipe() {
+    let dispositions = || {
+        let status = std::fs::read_to_string("/proc/self/status").unwrap();
+        status
+            .lines()
+            .filter(|line| line.starts_with("SigCgt") || line.starts_with("SigIgn"))
+            .collect::<String>()
+    };
+    Job::new(2).set("TRANSPORT", "tcp").victim(1).run(|rank| {
+        // SAFETY: restores the default, which Rust's start-up code had changed.
+        unsafe { libc::signal(libc::SIGPIPE, libc::SIG_DFL) };
+        let before = dispositions();
+        let mut group = rank.init();
+        rank.meet("joined", 2);
+        if rank.index == 1 {
+            std::thread::sleep(Duration::from_millis(100));
+            rank.raise(Signal::KILL);
+        }
+        assert_error(group.broadcast(&mut vec![0u8; 1 << 27], 0), ErrorKind::PeerLost, &["killed"]);
+        assert_eq!(dispositions(), before);
+    });
+}
