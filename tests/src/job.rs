@@ -16,7 +16,7 @@ use tempfile::TempDir;
 use crate::Rank;
 
 /// Only a hang takes this long.
-const HANG: Duration = Duration::from_secs(240);
+const HANG: Duration = Duration::from_secs(150);
 
 thread_local! {
     static JOBS_SO_FAR: Cell<usize> = const { Cell::new(0) };
@@ -121,6 +121,7 @@ impl Job {
             ])
             .envs([("RINGFOLD_RANK", rank.to_string()), ("RINGFOLD_SIZE", self.size.to_string())])
             .envs([("RINGFOLD_COORDINATOR", format!("unix:{name}")), ("RINGFOLD_SECRET", name)])
+            .env("RINGFOLD_TIMEOUT", "1m")
             .envs(
                 self.env
                     .iter()

@@ -36,6 +36,8 @@ pub struct Channel {
     backlog: Vec<usize>,
     /// The wire on which the last receive came up short.
     reading: Option<usize>,
+    /// A flush has made room, or ended, since the last sleep. No event will come to say so.
+    relieved: bool,
     nap: Duration,
     waker: Waker,
 }
@@ -59,6 +61,7 @@ impl Channel {
             local: pool.map(|pool| Local::new(id, Arc::clone(pool), local)).transpose()?,
             backlog: Vec::with_capacity(wires),
             reading: None,
+            relieved: false,
             nap: NAP,
             waker: Waker::new(wires > 0, pool.map(|pool| (Arc::clone(pool), id)))?,
         })
@@ -193,7 +196,9 @@ impl Channel {
         for index in (0..self.backlog.len()).rev() {
             let peer = self.backlog[index];
             if let Link::Wire(wire) = &mut self.links[peer] {
+                let was_full = !wire.has_room();
                 wire.flush().map_err(|error| Stop::failed(peer, error))?;
+                self.relieved |= wire.is_flushed() || (was_full && wire.has_room());
                 if wire.is_flushed() {
                     self.backlog.swap_remove(index);
                 }
@@ -224,6 +229,9 @@ impl Channel {
 
     /// Sleeps until the operation that blocked on `peer` may get further, or for no reason.
     pub fn sleep(&mut self, peer: usize, timeout: Duration) -> io::Result<()> {
+        if std::mem::take(&mut self.relieved) {
+            return Ok(());
+        }
         let (Link::Local(_), Some(local)) = (&self.links[peer], &self.local) else {
             return self.sleep_on_wires(timeout);
         };

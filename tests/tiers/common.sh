@@ -1,0 +1,35 @@
+# What every tier starts with. It leaves the shell at the root of the repository.
+set -euo pipefail
+cd "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")/../.."
+
+readonly cache=${XDG_CACHE_HOME:-$HOME/.cache}/ringfold
+mkdir -p "$cache"
+
+die() {
+    echo "${0##*/}: $*" >&2
+    exit 1
+}
+
+need_root() {
+    ((EUID == 0)) || die "this tier needs root"
+}
+
+# Installs those of these Debian packages that are missing.
+need_packages() {
+    local missing=() package
+    for package; do
+        [[ $(dpkg-query -Wf '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
+            missing+=("$package")
+    done
+    ((${#missing[@]})) || return 0
+    ((EUID == 0)) || die "install these packages, or run as root: ${missing[*]}"
+    apt-get update -qq
+    DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}"
+}
+
+# Runs the ignored tests of one test binary whose names contain a text. There must be some.
+run_ignored() {
+    local command=(cargo test --locked --workspace --test "$1" -- --ignored "${@:2}")
+    [[ $("${command[@]}" --list) == *": test"* ]] || die "no ignored test of $1 matches '${*:2}'"
+    "${command[@]}"
+}
