@@ -36,6 +36,9 @@ pub struct Channel {
     backlog: Vec<usize>,
     /// The wire on which the last receive came up short.
     reading: Option<usize>,
+    /// A flush has emptied a wire or made room in it since the last sleep. No descriptor would
+    /// tell of that, and it may be what the blocked operation was waiting for.
+    unblocked: bool,
     nap: Duration,
     waker: Waker,
 }
@@ -59,6 +62,7 @@ impl Channel {
             local: pool.map(|pool| Local::new(id, Arc::clone(pool), local)).transpose()?,
             backlog: Vec::with_capacity(wires),
             reading: None,
+            unblocked: false,
             nap: NAP,
             waker: Waker::new(wires > 0, pool.map(|pool| (Arc::clone(pool), id)))?,
         })
@@ -193,7 +197,9 @@ impl Channel {
         for index in (0..self.backlog.len()).rev() {
             let peer = self.backlog[index];
             if let Link::Wire(wire) = &mut self.links[peer] {
+                let was_full = !wire.has_room();
                 wire.flush().map_err(|error| Stop::failed(peer, error))?;
+                self.unblocked |= wire.is_flushed() || (was_full && wire.has_room());
                 if wire.is_flushed() {
                     self.backlog.swap_remove(index);
                 }
@@ -224,6 +230,9 @@ impl Channel {
 
     /// Sleeps until the operation that blocked on `peer` may get further, or for no reason.
     pub fn sleep(&mut self, peer: usize, timeout: Duration) -> io::Result<()> {
+        if std::mem::take(&mut self.unblocked) {
+            return Ok(());
+        }
         let (Link::Local(_), Some(local)) = (&self.links[peer], &self.local) else {
             return self.sleep_on_wires(timeout);
         };
@@ -263,7 +272,7 @@ impl Channel {
         Ok(())
     }
 
-    /// Ends a `sleep` from another thread.
+    /// Lets another thread end the `sleep` that follows an `arm`.
     pub fn waker(&self) -> Waker {
         self.waker.clone()
     }

@@ -31,6 +31,8 @@ const BACKLOG_BYTES_MAX: usize = WINDOW_BYTES + DEPTH * HEADER_BYTES;
 pub struct TcpLink {
     stream: Stream,
     inbox: Box<[u8]>,
+    /// The next message is going to `inbox`, since a `peek` asked for it.
+    peeked: bool,
 }
 
 struct Stream {
@@ -47,7 +49,7 @@ impl TcpLink {
     pub fn new(socket: Fd) -> Self {
         let backlog = VecDeque::with_capacity(BACKLOG_BYTES_MAX + HEADER_BYTES + MESSAGE_BYTES_MAX);
         let stream = Stream { socket, backlog, header: Header::new_zeroed(), received: 0 };
-        Self { stream, inbox: vec![0; MESSAGE_BYTES_MAX].into() }
+        Self { stream, inbox: vec![0; MESSAGE_BYTES_MAX].into(), peeked: false }
     }
 }
 
@@ -127,21 +129,28 @@ impl Wire for TcpLink {
     }
 
     fn peek(&mut self, tag: &Tag, bytes: usize) -> Result<Option<&mut [u8]>, LinkError> {
+        self.peeked = true;
         let payload = &mut self.inbox[..bytes];
         Ok(self.stream.fill(tag, payload)?.then_some(payload))
     }
 
     fn release(&mut self) {
-        self.stream.received = 0;
+        (self.stream.received, self.peeked) = (0, false);
     }
 
     fn reply(&mut self, tag: &Tag) -> Result<(), LinkError> {
-        let bytes = std::mem::take(&mut self.stream.received) - HEADER_BYTES;
+        let bytes = self.stream.received - HEADER_BYTES;
+        self.release();
         self.stream.send(tag, &self.inbox[..bytes])
     }
 
     fn receive(&mut self, tag: &Tag, buffer: &mut [u8]) -> Result<bool, LinkError> {
-        let whole = self.stream.fill(tag, buffer)?;
+        let whole = match self.peeked {
+            true => {
+                self.peek(tag, buffer.len())?.map(|whole| buffer.copy_from_slice(whole)).is_some()
+            }
+            false => self.stream.fill(tag, buffer)?,
+        };
         if whole {
             self.release();
         }

@@ -12,7 +12,8 @@ use crate::ChannelId;
 use crate::fork::Fd;
 use crate::shm::Pool;
 
-/// Ends the sleep of a channel or a switchboard. A wake that comes first ends the next sleep.
+/// Ends the sleep of a channel or a switchboard. A wake that comes first ends the next sleep,
+/// but on a channel only if it came after `arm`.
 #[derive(Clone, Default)]
 pub struct Waker {
     event: Option<Arc<Fd>>,

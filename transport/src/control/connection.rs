@@ -35,7 +35,7 @@ pub struct Frame {
 impl Frame {
     /// The message, unless the frame holds something else.
     pub fn decode<T: DeserializeOwned>(&self) -> Option<T> {
-        postcard::from_bytes(&self.bytes[PREFIX_BYTES..]).ok()
+        postcard::from_bytes(self.bytes.get(PREFIX_BYTES..)?).ok()
     }
 
     pub(super) fn new(body: &[u8], files: Vec<Fd>) -> Self {
