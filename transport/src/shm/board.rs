@@ -5,8 +5,8 @@
 //! fence between each post and look, one of the two always sees the other.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicU32, AtomicU64, fence};
 
+use super::sync::{AtomicU32, AtomicU64, fence};
 use crate::Tag;
 
 /// Two buffers, as offsets in their owner's arena.
@@ -38,10 +38,10 @@ const WITHDRAWN: u64 = 3;
 /// Written only by its owner.
 #[repr(C)]
 pub struct Board {
-    stamp: AtomicU64,
-    input: AtomicU64,
-    output: AtomicU64,
-    call: [AtomicU32; 4],
+    pub(super) stamp: AtomicU64,
+    pub(super) input: AtomicU64,
+    pub(super) output: AtomicU64,
+    pub(super) call: [AtomicU32; 4],
 }
 
 fn stamp(tag: &Tag, state: u64) -> u64 {

@@ -1,5 +1,5 @@
-//! The primitives under the queue and the doorbell. `tests/loom.rs` compiles those two files
-//! against its own version of this one.
+//! The primitives under the queue, the doorbell and the board. `tests/loom.rs` compiles those
+//! files against its own version of this one.
 
 pub(super) use std::sync::atomic::{AtomicU32, AtomicU64, fence};
 use std::time::Duration;
