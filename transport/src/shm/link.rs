@@ -171,7 +171,7 @@ impl Local {
             .map_err(|error| Stop::failed(*rank, error))?;
         let [offset, slot, ..] = envelope.body;
         let payload = match envelope.place() {
-            place::INLINE => (bytes <= INLINE_BYTES).then(|| envelope.body.as_ptr() as *mut u8),
+            place::INLINE => (bytes <= INLINE_BYTES).then_some(envelope.body.as_ptr() as *mut u8),
             place::SENT | place::LENT => peer.pool.payload(offset, bytes),
             _ => match &self.ring {
                 Some(ring) if ring.is_held(slot) => self.pool.mapping.payload(offset, bytes),
