@@ -36,8 +36,9 @@ pub struct Channel {
     backlog: Vec<usize>,
     /// The wire on which the last receive came up short.
     reading: Option<usize>,
-    /// A flush has made room, or ended, since the last sleep. No event will come to say so.
-    relieved: bool,
+    /// A flush has emptied a wire or made room in it since the last sleep. No descriptor would
+    /// tell of that, and it may be what the blocked operation was waiting for.
+    unblocked: bool,
     nap: Duration,
     waker: Waker,
 }
@@ -61,7 +62,7 @@ impl Channel {
             local: pool.map(|pool| Local::new(id, Arc::clone(pool), local)).transpose()?,
             backlog: Vec::with_capacity(wires),
             reading: None,
-            relieved: false,
+            unblocked: false,
             nap: NAP,
             waker: Waker::new(wires > 0, pool.map(|pool| (Arc::clone(pool), id)))?,
         })
@@ -198,7 +199,7 @@ impl Channel {
             if let Link::Wire(wire) = &mut self.links[peer] {
                 let was_full = !wire.has_room();
                 wire.flush().map_err(|error| Stop::failed(peer, error))?;
-                self.relieved |= wire.is_flushed() || (was_full && wire.has_room());
+                self.unblocked |= wire.is_flushed() || (was_full && wire.has_room());
                 if wire.is_flushed() {
                     self.backlog.swap_remove(index);
                 }
@@ -229,7 +230,7 @@ impl Channel {
 
     /// Sleeps until the operation that blocked on `peer` may get further, or for no reason.
     pub fn sleep(&mut self, peer: usize, timeout: Duration) -> io::Result<()> {
-        if std::mem::take(&mut self.relieved) {
+        if std::mem::take(&mut self.unblocked) {
             return Ok(());
         }
         let (Link::Local(_), Some(local)) = (&self.links[peer], &self.local) else {
@@ -271,7 +272,7 @@ impl Channel {
         Ok(())
     }
 
-    /// Ends a `sleep` from another thread.
+    /// Lets another thread end the `sleep` that follows an `arm`.
     pub fn waker(&self) -> Waker {
         self.waker.clone()
     }
