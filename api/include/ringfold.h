@@ -190,7 +190,7 @@ ringfold_status ringfold_init_with(const ringfold_options *options, ringfold_gro
 ringfold_status ringfold_finalize(ringfold_group *group);
 
 // Fails the call in progress and every later one, on all ranks. Any thread or signal handler may
-// call this until `ringfold_finalize` begins. It never blocks.
+// call this, but not once `ringfold_finalize` may have begun. It never blocks.
 void ringfold_abort(ringfold_group *group);
 
 // This rank, from 0; or -1 for a null group.

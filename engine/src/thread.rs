@@ -21,9 +21,3 @@ pub(crate) fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<
     unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), null_mut()) };
     thread.map_err(|error| Error::system("start a thread", error))
 }
-
-/// Runs `handler` when the process exits normally.
-pub(crate) fn at_exit(handler: extern "C" fn()) {
-    // SAFETY: a plain function; libc runs it early if this library is unloaded.
-    unsafe { libc::atexit(handler) };
-}

@@ -173,13 +173,24 @@ static void null_handles_and_bad_options_are_refused(void) {
     REQUIRE_OK(ringfold_finalize(group));
 }
 
+static ringfold_group *last_group;
+
+static void an_exit_handler_can_make_calls_and_need_not_finalize(void) {
+    usleep(ringfold_rank(last_group) * 50000);
+    int value = ringfold_rank(last_group);
+    if (ringfold_barrier(last_group) == RINGFOLD_OK &&
+        ringfold_broadcast(last_group, &value, 1, RINGFOLD_I32, 0) == RINGFOLD_OK && value == 0)
+        puts("all cases passed");
+}
+
 int main(void) {
+    atexit(an_exit_handler_can_make_calls_and_need_not_finalize);
     unaligned_buffers_give_the_right_result();
     inputs_may_be_read_only_and_empty_buffers_null();
     the_callers_floating_point_mode_changes_nothing();
     a_bad_argument_on_one_rank_leaves_no_peer_waiting();
     another_thread_can_abort();
     null_handles_and_bad_options_are_refused();
-    puts("all cases passed");
+    last_group = join();
     return 0;
 }

@@ -3,8 +3,8 @@
 use std::cell::{RefCell, UnsafeCell};
 use std::ffi::{CString, c_char, c_int};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use super::constants::{RINGFOLD_INTERNAL, RINGFOLD_OK, ringfold_status, status};
 use crate::{AbortHandle, Error, ErrorKind, Group, Result};
@@ -14,7 +14,9 @@ pub struct ringfold_group {
     group: UnsafeCell<Group>,
     /// Set while a thread has `group`.
     busy: AtomicBool,
-    pub(super) abort: AbortHandle,
+    abort: AbortHandle,
+    /// An abort ends a call before it has itself returned, so `finalize` may come meanwhile.
+    aborting: AtomicUsize,
     /// Copied out of `group`, so that any thread can ask at any time.
     pub(super) place: Place,
 }
@@ -43,9 +45,23 @@ impl ringfold_group {
         };
         Self {
             abort: group.abort_handle(),
+            aborting: AtomicUsize::new(0),
             place,
             busy: AtomicBool::new(false),
             group: UnsafeCell::new(group),
+        }
+    }
+
+    pub(super) fn abort(&self) {
+        self.aborting.fetch_add(1, Acquire);
+        self.abort.abort();
+        self.aborting.fetch_sub(1, Release);
+    }
+
+    /// Waits for the aborts that have begun, which takes two system calls each at most.
+    pub(super) fn outlast_aborts(&self) {
+        while self.abort.is_live() && self.aborting.load(Acquire) > 0 {
+            std::thread::yield_now();
         }
     }
 
@@ -82,10 +98,6 @@ pub(super) unsafe fn with_group(
     struct Claim<'a>(&'a ringfold_group);
     impl Drop for Claim<'_> {
         fn drop(&mut self) {
-            // A call that a bug cut short has left the links in no known state.
-            if std::thread::panicking() {
-                self.0.abort.abort();
-            }
             self.0.busy.store(false, Release);
         }
     }

@@ -64,6 +64,7 @@ pub unsafe extern "C" fn ringfold_finalize(group: *mut ringfold_group) -> ringfo
         // SAFETY: the header's conventions.
         if let Some(handle) = unsafe { group.as_ref() } {
             handle.claim()?;
+            handle.outlast_aborts();
             // SAFETY: it came from `ringfold_init_with`, and no call is using it.
             drop(unsafe { Box::from_raw(group) });
         }
@@ -72,12 +73,12 @@ pub unsafe extern "C" fn ringfold_finalize(group: *mut ringfold_group) -> ringfo
 }
 
 /// Fails the call in progress and every later one, on all ranks. Any thread or signal handler may
-/// call this until `ringfold_finalize` begins. It never blocks.
+/// call this, but not once `ringfold_finalize` may have begun. It never blocks.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ringfold_abort(group: *mut ringfold_group) {
     // SAFETY: the header's conventions.
     if let Some(handle) = unsafe { group.as_ref() } {
-        handle.abort.abort();
+        handle.abort();
     }
 }
 

@@ -22,6 +22,7 @@ pub(super) struct Lease {
     tag: Tag,
     buffers: Buffers,
     bytes: usize,
+    revocations: usize,
 }
 
 impl Lease {
@@ -34,6 +35,7 @@ impl Lease {
         buffers: Buffers,
         bytes: usize,
     ) -> Option<Self> {
+        let revocations = arena::revocations();
         let offer = arena::locate(buffers.output, bytes).and_then(|output| {
             let in_place = buffers.input == buffers.output;
             Some(Offer {
@@ -47,7 +49,7 @@ impl Lease {
         };
         channel.board().offer(tag, offer);
         channel.announce();
-        Some(Self { rank, size, tag: *tag, buffers, bytes })
+        Some(Self { rank, size, tag: *tag, buffers, bytes, revocations })
     }
 
     fn peers(&self) -> impl Iterator<Item = Rank> {
@@ -91,9 +93,12 @@ impl Lease {
         departed.map_or(Ok(()), |peer| Err(Stop::Failed(peer, Box::new(LinkError::Closed))))
     }
 
-    /// Ends the lease of a call that every peer is done with.
-    pub(super) fn end(self, channel: &mut Channel) {
+    /// Ends the lease of a call that every peer is done with. Returns false if their writes may
+    /// have missed us, because another group's call revoked a page that it shared with ours.
+    pub(super) fn end(self, channel: &mut Channel) -> bool {
         channel.board().withdraw(&self.tag);
+        arena::revocations() == self.revocations
+            || arena::locate(self.buffers.output, self.bytes).is_some()
     }
 
     /// Ends the lease of a failed call. Afterwards no peer can write to our output.

@@ -23,6 +23,8 @@ pub(crate) enum Progress {
 pub(crate) enum Halt {
     /// Its plan needs links that are not open yet: see [`Executor::unopened`].
     Unopened,
+    /// Its output stopped being shared in mid-call.
+    Revoked,
     Link(Stop),
 }
 
@@ -140,8 +142,8 @@ impl Executor {
             self.switch(operation, own);
             return Ok(Progress::More);
         }
-        if let Some(lease) = operation.lease.take() {
-            lease.end(&mut self.channel);
+        if operation.lease.take().is_some_and(|lease| !lease.end(&mut self.channel)) {
+            return Err(Halt::Revoked);
         }
         self.channel.finish()?;
         Ok(Progress::Done)

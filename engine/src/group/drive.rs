@@ -1,5 +1,6 @@
 //! Drives an operation on the calling thread, until it is done or must fail.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::{Duration, Instant};
 
 use ringfold_transport::{LinkError, Stop, Tag};
@@ -11,6 +12,8 @@ use crate::{Error, Rank, Result};
 
 /// The agent gives a verdict well within this time, unless it cannot run at all.
 const VERDICT_TIMEOUT: Duration = Duration::from_secs(3);
+
+const REVOKED: &str = "a failed call of another group took this buffer away from the peers";
 
 pub(super) struct Peers {
     /// First, so that it says goodbye before the links close.
@@ -24,7 +27,7 @@ enum Trouble {
     Alarm,
     Link(Rank, Box<LinkError>),
     Overdue(Rank),
-    System(std::io::Error),
+    Own(String),
 }
 
 impl Peers {
@@ -35,8 +38,10 @@ impl Peers {
         number: u64,
         shared: &Shared,
     ) -> Result<()> {
-        self.run(&mut operation, number, shared)
-            .map_err(|trouble| self.fail(operation, trouble, number, shared))
+        // Even after a bug, the peers must be told and must let go of the caller's buffers.
+        let outcome = catch_unwind(AssertUnwindSafe(|| self.run(&mut operation, number, shared)));
+        let bug = |_| Err(Trouble::Own("a bug in ringfold; standard error says where".into()));
+        outcome.unwrap_or_else(bug).map_err(|trouble| self.fail(operation, trouble, number, shared))
     }
 
     #[inline]
@@ -56,6 +61,7 @@ impl Peers {
                 Err(Halt::Link(Stop::Failed(peer, error))) => {
                     return Err(Trouble::Link(peer, error));
                 }
+                Err(Halt::Revoked) => return Err(Trouble::Own(REVOKED.into())),
                 Err(Halt::Unopened) => self.open_links(operation, shared),
             };
             let channel = &mut self.executor.channel;
@@ -77,7 +83,9 @@ impl Peers {
             let left = self.timeout.checked_sub(waited).ok_or(Trouble::Overdue(peer))?;
             // The first time round only arms the doorbell, so that we look once more before sleeping.
             if std::mem::replace(&mut armed, true) {
-                channel.sleep(peer, left).map_err(Trouble::System)?;
+                channel
+                    .sleep(peer, left)
+                    .map_err(|error| Trouble::Own(format!("cannot wait: {error}")))?;
             }
             channel.arm();
         }
@@ -113,10 +121,7 @@ impl Peers {
         // What this rank saw is often only a symptom, so it is a suspicion at first.
         let (fault, is_certain) = match trouble {
             Trouble::Alarm => (None, true),
-            Trouble::System(error) => (
-                Some(shared.own_fault(number, Cause::Failed(format!("cannot wait: {error}")))),
-                true,
-            ),
+            Trouble::Own(reason) => (Some(shared.own_fault(number, Cause::Failed(reason))), true),
             Trouble::Overdue(peer) => {
                 self.agent.overdue(number, self.timeout);
                 (Some(blame(peer, Cause::Stuck(self.timeout, me))), false)

@@ -228,9 +228,15 @@ pub struct AbortHandle {
 impl AbortHandle {
     /// Fails the call in progress and every later one, on all ranks. It never blocks.
     pub fn abort(&self) {
-        if self.generation.is_current() {
+        if self.is_live() {
             self.alarm.abort();
         }
+    }
+
+    /// False in a forked child.
+    #[doc(hidden)]
+    pub fn is_live(&self) -> bool {
+        self.generation.is_current()
     }
 }
 

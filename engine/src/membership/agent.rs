@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 use std::sync::mpsc::{self, Receiver, Sender};
-use std::sync::{Arc, Once, Weak};
+use std::sync::{Arc, Weak};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
@@ -19,6 +19,12 @@ use crate::{Error, Rank, Result};
 
 /// The agents that must say goodbye if the program exits without finalizing.
 static RUNNING: ForkLock<Vec<(Generation, Weak<Inbox>)>> = ForkLock::new(Vec::new());
+
+/// Runs after the program's own exit handlers and destructors, which may still make calls.
+#[allow(unsafe_code)]
+#[unsafe(link_section = ".fini_array")]
+#[used]
+static AT_EXIT: extern "C" fn() = leave_all;
 
 struct Inbox {
     requests: Sender<Request>,
@@ -72,8 +78,8 @@ impl Agent {
         let switch = Switch::new(me, settings.liveness, switchboard, pool, opened);
         let thread = crate::thread::spawn("ringfold-agent", move || switch.run(&requested))?;
 
-        static HOOK: Once = Once::new();
-        HOOK.call_once(|| crate::thread::at_exit(leave_all));
+        // Makes a static link keep the hook.
+        std::hint::black_box(&AT_EXIT);
         let entry = (Generation::current(), Arc::downgrade(&inbox));
         RUNNING.write(|running| {
             running.retain(|(_, inbox)| inbox.strong_count() > 0);

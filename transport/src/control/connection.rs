@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::AsFd;
+use std::sync::Arc;
 use std::time::Instant;
 
 use rustix::io::Errno;
@@ -78,7 +79,7 @@ pub(super) enum Input {
 }
 
 pub(super) struct Connection {
-    pub(super) socket: Fd,
+    pub(super) socket: Arc<Fd>,
     unix: bool,
     /// Until the handshake is over: its state, and when it began.
     pub(super) handshake: Option<(Handshake, Instant)>,
@@ -101,7 +102,7 @@ impl Connection {
         let handshake = Handshake::new(dialled)?;
         let greeting = Frame::new(handshake.greeting(), Vec::new());
         let mut connection = Self {
-            socket,
+            socket: Arc::new(socket),
             unix,
             handshake: Some((handshake, Instant::now())),
             held: Vec::new(),

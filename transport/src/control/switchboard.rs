@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::io;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags};
@@ -114,6 +115,11 @@ impl Switchboard {
         address::local_address(&self.connections.get(&id)?.socket)
     }
 
+    /// While this is held, the other end does not see the connection close, whatever happens here.
+    pub fn tether(&self, id: ConnectionId) -> Option<Arc<Fd>> {
+        self.connections.get(&id).map(|connection| Arc::clone(&connection.socket))
+    }
+
     /// Closes a connection, with no event.
     pub fn close(&mut self, id: ConnectionId) {
         self.connections.remove(&id);
@@ -124,7 +130,7 @@ impl Switchboard {
         self.connections
             .remove(&id)
             .filter(Connection::is_flushed)
-            .map(|connection| connection.socket)
+            .and_then(|connection| Arc::into_inner(connection.socket))
     }
 
     /// The next event. `None` at the deadline or on a wake, but only once all that has arrived

@@ -8,7 +8,10 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::ptr::{NonNull, null_mut};
-use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{
+    AtomicU8, AtomicUsize,
+    Ordering::{Relaxed, SeqCst},
+};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use rustix::fs::{FallocateFlags, fallocate};
@@ -25,6 +28,8 @@ static ARENA: ForkLock<Weak<Arena>> = ForkLock::new(Weak::new());
 static BUFFERS: ForkLock<BTreeMap<usize, Buffer>> = ForkLock::new(BTreeMap::new());
 /// Spares programs that allocate nothing the lock.
 static BUFFER_COUNT: AtomicUsize = AtomicUsize::new(0);
+
+static REVOCATIONS: AtomicUsize = AtomicUsize::new(0);
 
 pub(super) struct Arena {
     pub(super) file: Fd,
@@ -151,6 +156,12 @@ pub fn locate(start: *const u8, bytes: usize) -> Option<u64> {
     })
 }
 
+/// While this count stays the same, what [`locate`] found is still shared.
+#[inline]
+pub fn revocations() -> usize {
+    REVOCATIONS.load(SeqCst)
+}
+
 /// Puts these bytes out of the reach of a peer that will not let go of them.
 ///
 /// Their pages become private copies at the same address. Copy-on-write does the copying, so what
@@ -165,6 +176,7 @@ pub unsafe fn revoke(start: *mut u8, bytes: usize) -> io::Result<()> {
         let found = buffers.range_mut(..=start).next_back();
         let (&base, buffer) = found.ok_or_else(|| io::Error::other("the buffer was freed"))?;
         buffer.revoked = true;
+        REVOCATIONS.fetch_add(1, SeqCst);
         let offset = buffer.offset + (pages.start - base) as u64;
         let flags = MapFlags::PRIVATE | MapFlags::FIXED | MapFlags::NORESERVE;
         // SAFETY: replaces pages of our own mapping, atomically, by ones with the same contents.

@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 use std::io;
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
@@ -48,6 +49,7 @@ impl Invitation {
             arena,
             claimed: (0..CHANNELS_MAX).map(|_| AtomicBool::new(false)).collect(),
             gone: AtomicBool::new(false),
+            _tether: None,
         })
     }
 }
@@ -60,9 +62,16 @@ pub struct Peer {
     pub(super) arena: Fd,
     claimed: Box<[AtomicBool]>,
     gone: AtomicBool,
+    _tether: Option<Arc<Fd>>,
 }
 
 impl Peer {
+    /// Keeps a socket open for as long as we can reach the peer's memory, so that its closing
+    /// tells the peer that we no longer can.
+    pub fn tethered(self, tether: Option<Arc<Fd>>) -> Self {
+        Self { _tether: tether, ..self }
+    }
+
     /// Notes that the peer has exited or left, and so will touch our memory no more.
     pub fn mark_gone(&self) {
         self.gone.store(true, Release);

@@ -111,22 +111,23 @@ impl Switch {
         purpose: Purpose,
         event: Event,
     ) {
-        let Some(Duty { view, ledger, .. }) = &self.duty else { return };
+        let Some(Duty { view, .. }) = &self.duty else { return };
         let member = &view.members[rank];
         match (event, purpose) {
             (Event::Closed(reason), _) => {
                 let address = member.tcp.as_ref().map(ToString::to_string).unwrap_or_default();
-                let cause = Cause::Unreachable(
-                    format!("connecting to {address} failed: {reason}"),
-                    self.me,
-                );
-                let fault =
-                    Fault { from: ledger.standing().unfinished(), culprit: member.id, cause };
-                self.watch(|watch| watch.suspect(fault, Instant::now()));
+                self.suspect(member.id, format!("connecting to {address} failed: {reason}"));
             }
             (_, Purpose::Data { epoch, .. }) => self.deliver(id, member.id, epoch),
             _ => self.link(id, member.id),
         }
+    }
+
+    /// Fails the current call for lack of a link, unless the member turns out to be gone.
+    pub(super) fn suspect(&mut self, culprit: MemberId, reason: String) {
+        let from = self.duty.as_ref().map_or(0, |duty| duty.ledger.standing().unfinished());
+        let fault = Fault { from, culprit, cause: Cause::Unreachable(reason, self.me) };
+        self.watch(|watch| watch.suspect(fault, Instant::now()));
     }
 
     /// Makes a TCP connection the control link to a neighbour.

@@ -229,9 +229,12 @@ impl Switch {
 
     /// Hands a connection over to the calling thread, as a link.
     fn deliver(&mut self, id: ConnectionId, member: MemberId, epoch: u64) {
-        if let Some(socket) = self.switchboard.detach(id) {
-            let _ = self.wires.send(Opened { member, epoch, wire: Box::new(TcpLink::new(socket)) });
-            self.duty.iter().for_each(|duty| duty.alarm.nudge());
+        match self.switchboard.detach(id) {
+            Some(socket) => {
+                _ = self.wires.send(Opened { member, epoch, wire: Box::new(TcpLink::new(socket)) })
+            }
+            None => self.suspect(member, "the connection failed as it opened".into()),
         }
+        self.duty.iter().for_each(|duty| duty.alarm.nudge());
     }
 }

@@ -78,7 +78,7 @@ impl Switch {
     }
 
     fn adopt(&mut self, id: ConnectionId, member: MemberId, peer: Peer) {
-        self.locals.insert(member, Arc::new(peer));
+        self.locals.insert(member, Arc::new(peer.tethered(self.switchboard.tether(id))));
         self.controls.insert(member, id);
         self.roles.insert(id, Role::Control(member));
     }
