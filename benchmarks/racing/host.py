@@ -1,0 +1,42 @@
+"""The machine that the race runs on."""
+
+from __future__ import annotations
+
+import os
+import platform
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Host:
+    processor: str
+    cores: int
+    threads: int
+    system: str
+
+    @staticmethod
+    def here() -> Host:
+        """Counts only the CPUs that this process may use."""
+        cpus = os.sched_getaffinity(0)
+        model = re.search(r"^model name\s*: (.+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+        return Host(
+            processor=model[1] if model else platform.machine(),
+            cores=len({siblings(cpu) for cpu in cpus}),
+            threads=len(cpus),
+            system=f"{platform.system()} {platform.release()} {platform.machine()}",
+        )
+
+    def binding(self, ranks: int) -> str:
+        """What each rank is tied to, in the word that Open MPI and MPICH both use."""
+        if ranks <= self.cores:
+            return "core"
+        return "hwthread" if ranks <= self.threads else "none"
+
+
+def siblings(cpu: int) -> str:
+    try:
+        return Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list").read_text()
+    except OSError:
+        return str(cpu)
