@@ -81,6 +81,8 @@ def mpich(course: Course, _prefix: Path) -> Launch:
     env = ucx_environment(course)
     if course.transport == "tcp":
         env["MPIR_CVAR_NOLOCAL"] = "1"
+    if course.crowded:
+        env["MPIR_CVAR_CH4_PROGRESS_THROTTLE"] = "1"
     return ["-localhost", "127.0.0.1", "-bind-to", course.binding], env
 
 

@@ -1,5 +1,6 @@
 //! The `ringfold` command.
 
+mod bench;
 mod launch;
 mod run;
 
@@ -19,6 +20,8 @@ struct Cli {
 enum Command {
     /// Start the ranks of a job on this host, and watch over them
     Run(run::Arguments),
+    /// Check and time a collective, in shared memory and over TCP
+    Bench(bench::Arguments),
     /// The launcher's second process, which it starts by itself
     #[command(name = launch::keeper::SUBCOMMAND, hide = true)]
     Keeper { channel: i32 },
@@ -27,6 +30,7 @@ enum Command {
 fn main() -> ExitCode {
     match Cli::parse().command {
         Command::Run(arguments) => run::main(arguments),
+        Command::Bench(arguments) => bench::main(arguments),
         Command::Keeper { channel } => launch::keeper::main(channel),
     }
 }

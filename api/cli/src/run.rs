@@ -49,7 +49,7 @@ pub(crate) fn main(arguments: Arguments) -> ExitCode {
     })
 }
 
-fn parse_ranks(text: &str) -> Result<usize, String> {
+pub(crate) fn parse_ranks(text: &str) -> Result<usize, String> {
     match text.parse() {
         Ok(ranks @ 1..=RANKS_MAX) => Ok(ranks),
         _ => Err(format!("a job has 1 to {RANKS_MAX} ranks")),

@@ -1,0 +1,163 @@
+//! The figures, as a table or for serialising.
+
+use std::fmt::{self, Display, Formatter};
+
+use serde::{Deserialize, Serialize};
+
+use crate::size;
+use crate::trial::{BATCH_CALLS, SINGLY_FROM_BYTES};
+use crate::workload::{Buffers, Operation, Reduction, Type, Workload};
+
+/// With fewer samples, the 99th percentile is the slowest of them.
+const SAMPLES_FOR_P99: usize = 100;
+
+/// One workload on one or more groups of the same size. It displays as a table.
+#[derive(Serialize)]
+pub struct Report {
+    #[serde(skip)]
+    title: String,
+    operation: Operation,
+    #[serde(rename = "type")]
+    dtype: Option<Type>,
+    reduction: Option<Reduction>,
+    buffers: Buffers,
+    in_place: bool,
+    ranks: usize,
+    runs: Vec<Run>,
+}
+
+/// The figures of one group.
+#[derive(Deserialize, Serialize)]
+pub struct Run {
+    pub(crate) transport: String,
+    pub(crate) rows: Vec<Row>,
+}
+
+#[derive(Default, Deserialize, Serialize)]
+pub(crate) struct Row {
+    pub(crate) bytes: usize,
+    pub(crate) count: usize,
+    pub(crate) samples: usize,
+    pub(crate) calls_per_sample: usize,
+    pub(crate) p50_us: f64,
+    pub(crate) p99_us: f64,
+    pub(crate) algorithm_gb_per_s: f64,
+    pub(crate) bus_gb_per_s: f64,
+    /// Elements, over all ranks and calls.
+    pub(crate) wrong: u64,
+}
+
+impl Report {
+    /// Sets `runs`, which all measured `workload`, side by side.
+    pub fn new(workload: &Workload, ranks: usize, runs: Vec<Run>) -> Self {
+        Self {
+            title: format!("{workload}, {ranks} {}", if ranks == 1 { "rank" } else { "ranks" }),
+            operation: workload.operation,
+            dtype: (workload.operation != Operation::Barrier).then_some(workload.dtype),
+            reduction: workload.reduction(),
+            buffers: workload.buffers,
+            in_place: !workload.out_of_place,
+            ranks,
+            runs,
+        }
+    }
+
+    /// How many elements were wrong.
+    pub fn wrong(&self) -> u64 {
+        self.rows().map(|row| row.wrong).sum()
+    }
+
+    fn rows(&self) -> impl Iterator<Item = &Row> {
+        self.runs.iter().flat_map(|run| &run.rows)
+    }
+
+    /// Two leading cells, and five for each run.
+    fn line(
+        &self,
+        f: &mut Formatter<'_>,
+        [size, count]: [&str; 2],
+        cells: impl Fn(&Run) -> [String; 5],
+    ) -> fmt::Result {
+        let mut line = format!("{size:>9} {count:>10}");
+        for [p50, p99, algorithm, bus, wrong] in self.runs.iter().map(cells) {
+            line += &format!("  {p50:>9} {p99:>10} {algorithm:>6} {bus:>7} {wrong:>6}");
+        }
+        writeln!(f, "{}", line.trim_end())
+    }
+
+    fn notes(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        writeln!(f, "\nTimes are for one call, on the slowest rank. Bandwidths are at p50.")?;
+        if self.rows().any(|row| row.calls_per_sample > 1) {
+            let limit = size::show(SINGLY_FROM_BYTES);
+            writeln!(
+                f,
+                "Below {limit}, p50 and p99 are over the means of {BATCH_CALLS} calls back to back."
+            )?;
+        }
+        if self.rows().any(|row| row.samples < SAMPLES_FOR_P99) {
+            writeln!(f, "* The slowest of fewer than {SAMPLES_FOR_P99} samples.")?;
+        }
+        match self.wrong() {
+            0 if self.operation == Operation::Barrier => Ok(()),
+            0 => writeln!(f, "Every result was checked, and none was wrong."),
+            wrong => writeln!(f, "FAILED: {wrong} elements were wrong."),
+        }
+    }
+}
+
+impl Display for Report {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "{}\n\n{:20}", self.title, "")?;
+        for run in &self.runs {
+            write!(f, "  {:-^42}", format!(" {} ", run.transport))?;
+        }
+        writeln!(f)?;
+        let names = ["p50", "p99 ", "algbw", "busbw", "wrong"];
+        self.line(f, ["size", "count"], |_| names.map(String::from))?;
+        self.line(f, ["", ""], |_| ["µs", "µs ", "GB/s", "GB/s", ""].map(String::from))?;
+        let sizes = self.runs.first().map_or(&[][..], |run| &run.rows);
+        for (at, row) in sizes.iter().enumerate() {
+            let (size, count) = (size::show(row.bytes), row.count.to_string());
+            self.line(f, [&size, &count], |run| run.rows[at].cells())?;
+        }
+        self.notes(f)
+    }
+}
+
+impl Row {
+    fn cells(&self) -> [String; 5] {
+        let mark = if self.samples < SAMPLES_FOR_P99 { '*' } else { ' ' };
+        let bandwidth = |rate| if self.bytes == 0 { "-".into() } else { figure(rate) };
+        [
+            figure(self.p50_us),
+            format!("{}{mark}", figure(self.p99_us)),
+            bandwidth(self.algorithm_gb_per_s),
+            bandwidth(self.bus_gb_per_s),
+            self.wrong.to_string(),
+        ]
+    }
+}
+
+/// Drops the decimals that are only noise.
+fn figure(value: f64) -> String {
+    let decimals = usize::from(value < 10.0) + usize::from(value < 100.0);
+    format!("{value:.decimals$}")
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::{Args, Command, FromArgMatches};
+
+    use super::*;
+
+    #[test]
+    fn wrong_elements_of_any_run_fail_the_report() {
+        let defaults = Workload::augment_args(Command::new("bench")).get_matches_from(["bench"]);
+        let run =
+            |wrong| Run { transport: "shm".into(), rows: vec![Row { wrong, ..Row::default() }] };
+        let report =
+            Report::new(&Workload::from_arg_matches(&defaults).unwrap(), 2, vec![run(0), run(3)]);
+        assert_eq!(report.wrong(), 3);
+        assert!(report.to_string().ends_with("FAILED: 3 elements were wrong.\n"));
+    }
+}
