@@ -82,7 +82,9 @@ def mpich(course: Course, _prefix: Path) -> Launch:
     if course.transport == "tcp":
         env["MPIR_CVAR_NOLOCAL"] = "1"
     if course.crowded:
+        # With its default count of idle polls, it still spins away whole time slices.
         env["MPIR_CVAR_CH4_PROGRESS_THROTTLE"] = "1"
+        env["MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT"] = "1"
     return ["-localhost", "127.0.0.1", "-bind-to", course.binding], env
 
 
