@@ -39,8 +39,18 @@ fn init_on(rank: &Rank, topology: &Topology) -> Group {
 fn lengths(algorithm: Algorithm, topology: &Topology, dtype: DType) -> BTreeSet<usize> {
     let shape = algorithm.plan(topology, 0, 0).shape;
     let chunk = Layout::new(&shape, BlockLimit::new(&shape, topology), dtype, 0).chunk_elements;
-    let edges =
-        [1, topology.size(), 8, 16, 16 * shape.blocks, chunk / shape.blocks, chunk, 2 * chunk];
+    let edges = [
+        1,
+        topology.size(),
+        8,
+        16,
+        24,
+        48,
+        16 * shape.blocks,
+        chunk / shape.blocks,
+        chunk,
+        2 * chunk,
+    ];
     let around = edges.into_iter().flat_map(|edge| [edge - 1, edge, edge + 1]);
     around.chain([(shape.stages + 1) * chunk + 37]).collect()
 }

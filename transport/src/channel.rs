@@ -68,6 +68,11 @@ impl Channel {
         })
     }
 
+    /// Lets a receive from a local peer look so many times before it reports that it is blocked.
+    pub fn set_looks(&mut self, looks: u32) {
+        self.local.iter_mut().for_each(|local| local.looks = looks);
+    }
+
     /// Whether there is a link to `peer` yet.
     pub fn is_open(&self, peer: usize) -> bool {
         !matches!(self.links[peer], Link::Unopened)
@@ -103,6 +108,27 @@ impl Channel {
 
     #[inline]
     fn post(&mut self, peers: &[usize], tag: &Tag, payload: &[u8], lend: bool) -> Result<(), Stop> {
+        if let [peer] = *peers
+            && let Link::Local(link) = self.links[peer]
+        {
+            let local = local(&mut self.local);
+            let room = local.has_room(link);
+            return if room {
+                local.send((std::iter::once(link), 1), tag, payload, lend)
+            } else {
+                Err(Stop::Blocked(peer))
+            };
+        }
+        self.post_anywhere(peers, tag, payload, lend)
+    }
+
+    fn post_anywhere(
+        &mut self,
+        peers: &[usize],
+        tag: &Tag,
+        payload: &[u8],
+        lend: bool,
+    ) -> Result<(), Stop> {
         peers.iter().try_for_each(|&peer| self.check_room(peer))?;
         let local_links = peers.iter().filter_map(|&peer| match self.links[peer] {
             Link::Local(link) => Some(link),

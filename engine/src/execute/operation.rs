@@ -142,7 +142,9 @@ impl Executor {
             self.switch(operation, own);
             return Ok(Progress::More);
         }
-        if operation.lease.take().is_some_and(|lease| !lease.end(&mut self.channel)) {
+        if operation.lease.is_some()
+            && operation.lease.take().is_some_and(|lease| !lease.end(&mut self.channel))
+        {
             return Err(Halt::Revoked);
         }
         self.channel.finish()?;
@@ -156,10 +158,10 @@ impl Executor {
 
     /// Gives the buffers back to the caller: nothing writes to them afterwards. The channel is
     /// left in mid-call, and is of no further use.
-    pub(crate) fn cancel(&mut self, operation: Operation) -> std::io::Result<()> {
+    pub(crate) fn cancel(&mut self, operation: &mut Operation) -> std::io::Result<()> {
         // Peers may need what we have sent to finish an earlier call.
         let _ = self.channel.flush();
-        operation.lease.map_or(Ok(()), |lease| lease.revoke(&mut self.channel))
+        operation.lease.take().map_or(Ok(()), |lease| lease.revoke(&mut self.channel))
     }
 
     fn negotiate(&mut self, operation: &mut Operation) -> Result<(), Stop> {

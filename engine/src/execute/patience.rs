@@ -2,9 +2,6 @@
 
 use std::time::{Duration, Instant};
 
-/// Looks at the link between two looks at the clock.
-const SPINS_PER_LOOK: u32 = 32;
-
 /// How freely a rank may use its core while it waits.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Pace {
@@ -17,6 +14,11 @@ pub(crate) enum Pace {
 }
 
 impl Pace {
+    /// How often to look at a local link, some 50 ns apart, before pausing.
+    pub(crate) fn looks(self) -> u32 {
+        if self == Self::Alone { 64 } else { 0 }
+    }
+
     /// For how long to spin, and until when to yield. Waking a sleeper takes some 50 µs, which the
     /// next call of every other rank then waits for, so a rank does not go to sleep lightly.
     fn limits(self) -> (Duration, Duration) {
@@ -39,7 +41,6 @@ pub(crate) enum Pause {
 /// The state of one call's waiting. A call that waits only a moment never reads the clock.
 pub(crate) struct Patience {
     pace: Pace,
-    spins: u32,
     /// Since when nothing has moved.
     stalled: Option<Instant>,
     /// When the call first had to wait in earnest.
@@ -49,30 +50,20 @@ pub(crate) struct Patience {
 impl Patience {
     #[inline]
     pub(crate) fn new(pace: Pace) -> Self {
-        Self { pace, spins: 0, stalled: None, began: None }
+        Self { pace, stalled: None, began: None }
     }
 
     /// The call has got further.
     #[inline]
     pub(crate) fn renew(&mut self) {
-        (self.spins, self.stalled) = (0, None);
+        self.stalled = None;
     }
 
-    #[inline]
     pub(crate) fn pause(&mut self) -> Pause {
-        if self.pace == Pace::Alone && self.spins < SPINS_PER_LOOK {
-            self.spins += 1;
-            std::hint::spin_loop();
-            return Pause::Brief;
-        }
-        self.pause_by_the_clock()
-    }
-
-    fn pause_by_the_clock(&mut self) -> Pause {
         let (now, (spin, stay)) = (Instant::now(), self.pace.limits());
         let began = *self.began.get_or_insert(now);
         match now - *self.stalled.get_or_insert(now) {
-            waited if waited < spin => self.spins = 0,
+            waited if waited < spin => std::hint::spin_loop(),
             waited if waited < stay => std::thread::yield_now(),
             _ => return Pause::Sleep(now - began),
         }

@@ -34,12 +34,12 @@ impl Peers {
     #[inline]
     pub(super) fn drive(
         &mut self,
-        mut operation: Operation,
+        operation: &mut Operation,
         number: u64,
         shared: &Shared,
     ) -> Result<()> {
         // Even after a bug, the peers must be told and must let go of the caller's buffers.
-        let outcome = catch_unwind(AssertUnwindSafe(|| self.run(&mut operation, number, shared)));
+        let outcome = catch_unwind(AssertUnwindSafe(|| self.run(operation, number, shared)));
         let bug = |_| Err(Trouble::Own("a bug in ringfold; standard error says where".into()));
         outcome.unwrap_or_else(bug).map_err(|trouble| self.fail(operation, trouble, number, shared))
     }
@@ -107,7 +107,7 @@ impl Peers {
     #[cold]
     fn fail(
         &mut self,
-        operation: Operation,
+        operation: &mut Operation,
         trouble: Trouble,
         number: u64,
         shared: &Shared,

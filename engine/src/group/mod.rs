@@ -64,7 +64,8 @@ impl Group {
     pub fn join(settings: &Settings) -> Result<Self> {
         let Joined { view, ledger, alarm, pace, host_ranks, peers, server } =
             membership::join(settings)?;
-        let peers = peers.map(|(channel, agent)| {
+        let peers = peers.map(|(mut channel, agent)| {
+            channel.set_looks(pace.looks());
             let executor = Executor::new(channel, &view.topology, view.rank, settings.forced);
             Peers { agent, executor, pace, timeout: settings.timeout }
         });
@@ -190,7 +191,7 @@ impl State {
         }
         if let Some(peers) = &mut self.peers {
             // SAFETY: the buffers are ours, and `drive` finishes or cancels the operation.
-            let operation = unsafe { peers.executor.start(call, tag, buffers, reducer) };
+            let operation = &mut unsafe { peers.executor.start(call, tag, buffers, reducer) };
             peers.drive(operation, number, shared)?;
         } else if let Some(reducer) = reducer {
             let input = Operand { data: buffers.input, form: Form::Element };

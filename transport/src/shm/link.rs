@@ -11,15 +11,20 @@ use std::io;
 use std::ptr::slice_from_raw_parts_mut;
 use std::sync::Arc;
 
+use zerocopy::IntoBytes;
+
 use super::doorbell::Doorbell;
 use super::pool::RINGS;
-use super::queue::Queue;
+use super::queue::{Cell, Queue};
 use super::ring::Ring;
 use super::segment::{self, Mapping};
-use super::{Board, Geometry, Peer, Pool};
+use super::{Board, Geometry, Peer, Pool, cache};
 use crate::{ChannelId, DEPTH, LinkError, Stop, Tag};
 
-const INLINE_BYTES: usize = 32;
+/// The first 32 share the stamp's cache line, and the rest are in the line that is fetched with it.
+const INLINE_BYTES: usize = 96;
+/// So much of the next slot is claimed while we wait. That made calls of 1 to 4 KiB a quarter faster.
+const PREFETCH_BYTES_MAX: usize = 4 << 10;
 
 /// Where an envelope's payload is. Not an enum, since another process writes it.
 mod place {
@@ -39,12 +44,18 @@ pub(super) struct Envelope {
     body: [u32; INLINE_BYTES / 4],
 }
 
-const _: () = assert!(size_of::<super::queue::Cell<Envelope>>() == 64);
+const _: () = assert!(size_of::<Cell<Envelope>>() == 128);
 
 impl Envelope {
     #[inline]
-    fn new(tag: &Tag, bytes: usize, place: u32) -> Self {
-        Self { word: (bytes as u32) << 2 | place, tag: *tag, body: Default::default() }
+    fn address(&mut self, tag: &Tag, bytes: usize, place: u32) {
+        (self.word, self.tag) = ((bytes as u32) << 2 | place, *tag);
+    }
+
+    #[inline]
+    fn point(&mut self, tag: &Tag, bytes: usize, place: u32, [offset, slot]: [u32; 2]) {
+        (self.body[0], self.body[1]) = (offset, slot);
+        self.address(tag, bytes, place);
     }
 
     #[inline]
@@ -91,6 +102,8 @@ pub(crate) struct Local {
     to_wake: Vec<usize>,
     /// Set when every ring is with other channels. Nobody rings our bell when one comes free.
     pub(crate) starved: bool,
+    /// How often `peek` looks at an empty link before it gives up.
+    pub(crate) looks: u32,
 }
 
 impl Local {
@@ -111,7 +124,16 @@ impl Local {
             Ok(Link { queue, peer, rank, arena: None, in_to_wake: false })
         });
         let (links, roster) = (links.collect::<io::Result<_>>()?, Arc::new(roster));
-        Ok(Self { pool, roster, links, ring: None, last_ring: 0, to_wake, starved: false })
+        Ok(Self {
+            pool,
+            roster,
+            links,
+            ring: None,
+            last_ring: 0,
+            to_wake,
+            starved: false,
+            looks: 0,
+        })
     }
 
     pub(crate) fn doorbell(&self) -> &Doorbell {
@@ -133,10 +155,11 @@ impl Local {
         lend: bool,
     ) -> Result<(), Stop> {
         if payload.len() <= INLINE_BYTES && !lend {
-            let mut envelope = Envelope::new(tag, payload.len(), place::INLINE);
-            zerocopy::IntoBytes::as_mut_bytes(&mut envelope.body)[..payload.len()]
-                .copy_from_slice(payload);
-            links.for_each(|link| _ = self.push(link, &envelope));
+            let fill = |envelope: &mut Envelope| {
+                envelope.body.as_mut_bytes()[..payload.len()].copy_from_slice(payload);
+                envelope.address(tag, payload.len(), place::INLINE);
+            };
+            links.for_each(|link| _ = self.push(link, fill));
             return Ok(());
         }
         assert!(payload.len() <= self.roster.geometry.slot_bytes);
@@ -152,19 +175,46 @@ impl Local {
         // SAFETY: the slot is in bounds and was free, so nobody else is using it.
         unsafe { target.copy_from_nonoverlapping(payload.as_ptr(), payload.len()) };
         let place = if lend { place::LENT } else { place::SENT };
-        let mut envelope = Envelope::new(tag, payload.len(), place);
-        envelope.body[..2].copy_from_slice(&[offset, slot]);
         for link in links {
-            let until = self.push(link, &envelope);
+            let until = self
+                .push(link, |envelope| envelope.point(tag, payload.len(), place, [offset, slot]));
             if !lend {
                 self.ring().read_by(slot, link, until);
             }
         }
+        if !lend && payload.len() <= PREFETCH_BYTES_MAX {
+            let next = self
+                .ring()
+                .next_offset()
+                .and_then(|offset| self.pool.mapping.payload(offset, payload.len()));
+            next.into_iter().for_each(|next| cache::expect_write(next, payload.len()));
+        }
         Ok(())
+    }
+
+    /// Watches an empty link for a moment. Going back to the caller for each look would add half
+    /// of that round trip, some 50 ns, to every exchange.
+    fn linger(&mut self, link: usize, bytes: usize) {
+        self.wake_peers();
+        let queue = &self.links[link].queue;
+        let last_line = match bytes {
+            ..=INLINE_BYTES => size_of::<Cell<Envelope>>() - INLINE_BYTES + bytes - 1,
+            _ => 0,
+        };
+        for _ in 0..self.looks {
+            cache::expect_read(queue.next_cell().cast::<u8>().wrapping_add(last_line));
+            if queue.front().is_some() {
+                return;
+            }
+            std::hint::spin_loop();
+        }
     }
 
     #[inline]
     pub(crate) fn peek(&mut self, link: usize, tag: &Tag, bytes: usize) -> Result<*mut [u8], Stop> {
+        if self.links[link].queue.front().is_none() {
+            self.linger(link, bytes);
+        }
         let Link { queue, peer, rank, .. } = &self.links[link];
         let envelope = queue.front().ok_or(Stop::Blocked(*rank))?;
         LinkError::check((&envelope.tag, envelope.bytes()), (tag, bytes))
@@ -197,13 +247,13 @@ impl Local {
     #[inline]
     pub(crate) fn reply(&mut self, link: usize, tag: &Tag) -> Result<(), Stop> {
         let Link { queue, rank, .. } = &mut self.links[link];
-        let lent = *queue.front().expect("a message was peeked");
+        let lent = queue.front().expect("a message was peeked");
         if lent.place() != place::LENT {
             return Err(Stop::failed(*rank, LinkError::Violation("a message that was not lent")));
         }
+        let (bytes, location) = (lent.bytes(), [lent.body[0], lent.body[1]]);
         queue.pop();
-        let returned = Envelope::new(tag, lent.bytes(), place::RETURNED);
-        self.push(link, &Envelope { body: lent.body, ..returned });
+        self.push(link, |envelope| envelope.point(tag, bytes, place::RETURNED, location));
         Ok(())
     }
 
@@ -253,9 +303,9 @@ impl Local {
     }
 
     #[inline]
-    fn push(&mut self, link: usize, envelope: &Envelope) -> u64 {
+    fn push(&mut self, link: usize, fill: impl FnOnce(&mut Envelope)) -> u64 {
         self.wake_later(link);
-        self.links[link].queue.push(envelope)
+        self.links[link].queue.push(fill)
     }
 
     #[inline]

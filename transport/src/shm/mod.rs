@@ -5,13 +5,14 @@
 //! | Segment | One for each | Holds |
 //! |---|---|---|
 //! | [`Pool`] | member | the rings of payload slots, and each channel's doorbell and [`Board`] |
-//! | mailbox | peer | for each channel, the queue of one-line cells that announce messages |
+//! | mailbox | peer | for each channel, the queue of cells that announce messages |
 //! | [`arena`] | process | the buffers that the program allocated through us |
 //!
 //! Segments are sparse, so only the pages in use cost memory.
 
 pub mod arena;
 mod board;
+mod cache;
 mod doorbell;
 mod link;
 mod peer;

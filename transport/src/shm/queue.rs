@@ -1,6 +1,6 @@
 //! A bounded queue in each direction between two processes.
 //!
-//! A cell holds its item and its stamp in one cache line, so a small message costs the reader one
+//! A cell holds its item right behind its stamp, so a small message costs the reader one cache
 //! miss. Each end writes only to its own [`Lane`].
 
 #![allow(unsafe_code)]
@@ -11,7 +11,7 @@ use crossbeam_utils::CachePadded;
 
 use super::sync::{AtomicU32, AtomicU64, UnsafeCell};
 
-#[repr(C, align(64))]
+#[repr(C, align(128))]
 pub(super) struct Cell<T> {
     /// The low bits of the item's position, counting from 1.
     pub(super) stamp: AtomicU32,
@@ -69,18 +69,24 @@ impl<T: Copy, const N: usize> Queue<T, N> {
         self.pushed.wrapping_sub(self.their_popped) < N as u64
     }
 
-    /// Returns the count that the other end's `popped` reaches when it is done with this item.
-    /// Panics unless `has_room` said yes.
+    /// Has `fill` write the next item in place, over an old one. Returns the count that the other
+    /// end's `popped` reaches when it is done with it. Panics unless `has_room` said yes.
     #[inline]
-    pub(super) fn push(&mut self, item: &T) -> u64 {
+    pub(super) fn push(&mut self, fill: impl FnOnce(&mut T)) -> u64 {
         assert!(self.pushed.wrapping_sub(self.their_popped) < N as u64);
         let cell = &self.lanes().0.cells[self.pushed as usize % N];
         // SAFETY: the reader popped this cell's last item, and looks again only after the stamp.
-        cell.item.with_mut(|slot| unsafe { slot.write(*item) });
+        cell.item.with_mut(|item| fill(unsafe { &mut *item }));
         // Releases the item, and whatever it points to, to `front`.
         cell.stamp.store((self.pushed + 1) as u32, Release);
         self.pushed += 1;
         self.pushed
+    }
+
+    /// Where the next item will arrive.
+    #[inline]
+    pub(super) fn next_cell(&self) -> *const Cell<T> {
+        &self.lanes().1.cells[self.popped as usize % N]
     }
 
     /// The oldest item that has not been popped.

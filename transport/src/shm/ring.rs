@@ -86,6 +86,15 @@ impl Ring {
         Some(slot)
     }
 
+    /// The offset of the slot that `take` will return next, if one is free.
+    #[inline]
+    pub(super) fn next_offset(&mut self) -> Option<u32> {
+        if self.free.is_empty() {
+            self.reclaim();
+        }
+        self.free.last().map(|&slot| self.offset(slot))
+    }
+
     /// The slot's offset among the pool's payloads.
     #[inline]
     pub(super) fn offset(&self, slot: u32) -> u32 {

@@ -91,7 +91,7 @@ pub(crate) fn a_tag_that_differs_in_any_field_is_an_error(fabric: Fabric) {
 }
 
 pub(crate) fn a_wrong_length_is_an_error(fabric: Fabric) {
-    for (sent, expected) in [(0, 1), (1, 0), (32, 33), (33, 32), (8, 5000), (5000, 4999)] {
+    for (sent, expected) in [(0, 1), (1, 0), (96, 97), (97, 96), (8, 5000), (5000, 4999)] {
         for error in failures(fabric, (tag(3), sent), (tag(3), expected)) {
             assert!(matches!(error, LinkError::Violation(_)), "{error:?}");
         }

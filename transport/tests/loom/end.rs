@@ -82,7 +82,7 @@ impl<const N: usize> End<N> {
     pub(crate) fn push(&mut self, item: u32) -> u64 {
         self.wait(|end| end.queue.has_room().then_some(()));
         self.owes_ring = true;
-        self.queue.push(&item)
+        self.queue.push(|cell| *cell = item)
     }
 
     pub(crate) fn front(&mut self) -> u32 {

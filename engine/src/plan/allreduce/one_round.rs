@@ -1,7 +1,7 @@
 //! For small buffers in one host: everybody shows its input to all, and reduces all the inputs.
 //!
-//! One latency. Each rank writes `m` and reads `(n - 1) m`. Up to 32 bytes, the data travels in
-//! the cache line that announces it.
+//! One latency. Each rank writes `m` and reads `(n - 1) m`. Up to 96 bytes, the data travels in
+//! the cell that announces it.
 
 use crate::Rank;
 use crate::plan::{Buffer, Plan, Shape, Source, block, others};
