@@ -1,7 +1,6 @@
 // Four threads form a group, configured in code and with no launcher.
 //
-//   c++ -std=c++11 api/examples/threads.cpp -Iapi/include target/release/libringfold.a \
-//       -lpthread -ldl -lm -o threads
+//   c++ -std=c++11 api/examples/threads.cpp -Iapi/include target/release/libringfold.a -lpthread -ldl -lm
 #include <ringfold.h>
 #include <unistd.h>
 

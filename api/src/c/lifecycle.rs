@@ -46,9 +46,11 @@ pub unsafe extern "C" fn ringfold_init_with(
         if group.is_null() {
             return Err(invalid("the place for the group is a null pointer"));
         }
-        // SAFETY: the header's conventions.
-        let options =
-            if options.is_null() { Options::new() } else { unsafe { read_options(options) }? };
+        let options = match options.is_null() {
+            true => Options::new(),
+            // SAFETY: the header's conventions.
+            false => unsafe { read_options(options) }?,
+        };
         let handle = Box::new(ringfold_group::new(crate::init_with(&options)?));
         // SAFETY: the header's conventions.
         unsafe { group.write(Box::into_raw(handle)) };

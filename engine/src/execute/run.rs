@@ -6,9 +6,9 @@ use ringfold_transport::{Channel, Stop, Tag};
 
 use super::Buffers;
 use super::plans::Prepared;
+use crate::Call;
 use crate::plan::{Action, Buffer, Layout, Plan, SCRATCH_BYTES, Source, Step};
 use crate::reduce::{DType, Form, Operand, Reducer};
-use crate::{Call, Rank};
 
 /// What a run needs besides the call's own buffers. It is allocated once, so that calls need not.
 pub(super) struct Workspace {
@@ -186,10 +186,10 @@ impl Run {
         // SAFETY: each pointer is to the extent's elements in a buffer of ours, in a message not
         // yet released, or in a buffer on offer. Two of them are equal or do not overlap.
         unsafe { reducer.reduce(operands, targets, into.form(), extent.count) };
-        let finish = |peer: Rank| {
-            if write_back { channel.reply(peer, tag) } else { Ok(channel.release(peer)) }
-        };
-        sources.iter().filter_map(Source::sender).try_for_each(finish)
+        for peer in sources.iter().filter_map(Source::sender) {
+            if write_back { channel.reply(peer, tag)? } else { channel.release(peer) }
+        }
+        Ok(())
     }
 
     #[inline]

@@ -20,7 +20,7 @@ pub(in crate::plan) fn plan(rank: Rank, size: usize) -> Plan {
     let mut plan = Plan::new(Shape { partials: size > 2, ..shape });
 
     let paired = rank < 2 * pairs;
-    if paired && rank % 2 == 0 {
+    if paired && rank.is_multiple_of(2) {
         plan.send(0, block(0), Buffer::Input, [rank + 1]);
         plan.receive(last + 1, block(0), rank + 1);
         return plan;
