@@ -9,6 +9,7 @@
 mod board;
 #[path = "../src/shm/doorbell.rs"]
 mod doorbell;
+#[allow(dead_code)]
 #[path = "../src/shm/queue.rs"]
 mod queue;
 
