@@ -25,6 +25,14 @@ enum Link {
     Wire(Box<dyn Wire>),
 }
 
+/// What becomes of a payload.
+#[derive(Clone, Copy, PartialEq)]
+enum Postage {
+    Copied,
+    Borrowed,
+    Lent,
+}
+
 /// Peers are numbered by the channel's owner. No operation blocks but [`Channel::sleep`].
 ///
 /// Channels share no lock and no queue, so each can be driven by its own thread, and one that
@@ -97,37 +105,83 @@ impl Channel {
     /// Sends one message to all of `peers` or, if that would block, to none.
     #[inline]
     pub fn send(&mut self, peers: &[usize], tag: &Tag, payload: &[u8]) -> Result<(), Stop> {
-        self.post(peers, tag, payload, false)
+        self.post(peers, tag, payload, Postage::Copied)
+    }
+
+    /// Like `send`, but a wire that cannot send `payload` at once keeps no copy of it.
+    ///
+    /// # Safety
+    /// The payload stays as it is until `flush`, `finish` or `reclaim` succeeds, or until `cancel`.
+    /// Receiving into it is safe, since `receive` reclaims its buffer.
+    #[inline]
+    #[allow(unsafe_code)]
+    pub unsafe fn send_borrowed(
+        &mut self,
+        peers: &[usize],
+        tag: &Tag,
+        payload: &[u8],
+    ) -> Result<(), Stop> {
+        self.post(peers, tag, payload, Postage::Borrowed)
+    }
+
+    /// Succeeds once no wire is borrowing any of `memory`.
+    #[inline]
+    pub fn reclaim(&mut self, memory: *const [u8]) -> Result<(), Stop> {
+        for &peer in &self.backlog {
+            if let Link::Wire(wire) = &mut self.links[peer] {
+                let addresses = memory.addr()..memory.addr() + memory.len();
+                if !wire.reclaim(addresses).map_err(|error| Stop::failed(peer, error))? {
+                    return Err(Stop::Blocked(peer));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes every wire let go of the caller's memory. The channel may be of no further use.
+    pub fn cancel(&mut self) {
+        for link in &mut self.links {
+            if let Link::Wire(wire) = link {
+                wire.cancel();
+            }
+        }
     }
 
     /// Sends a message that `peer` will overwrite and [`Channel::reply`] with.
     #[inline]
     pub fn lend(&mut self, peer: usize, tag: &Tag, payload: &[u8]) -> Result<(), Stop> {
-        self.post(&[peer], tag, payload, true)
+        self.post(&[peer], tag, payload, Postage::Lent)
     }
 
     #[inline]
-    fn post(&mut self, peers: &[usize], tag: &Tag, payload: &[u8], lend: bool) -> Result<(), Stop> {
+    fn post(
+        &mut self,
+        peers: &[usize],
+        tag: &Tag,
+        payload: &[u8],
+        postage: Postage,
+    ) -> Result<(), Stop> {
         if let [peer] = *peers
             && let Link::Local(link) = self.links[peer]
         {
             let local = local(&mut self.local);
             let room = local.has_room(link);
             return if room {
-                local.send((std::iter::once(link), 1), tag, payload, lend)
+                local.send((std::iter::once(link), 1), tag, payload, postage == Postage::Lent)
             } else {
                 Err(Stop::Blocked(peer))
             };
         }
-        self.post_anywhere(peers, tag, payload, lend)
+        self.post_anywhere(peers, tag, payload, postage)
     }
 
+    #[allow(unsafe_code)]
     fn post_anywhere(
         &mut self,
         peers: &[usize],
         tag: &Tag,
         payload: &[u8],
-        lend: bool,
+        postage: Postage,
     ) -> Result<(), Stop> {
         peers.iter().try_for_each(|&peer| self.check_room(peer))?;
         let local_links = peers.iter().filter_map(|&peer| match self.links[peer] {
@@ -136,10 +190,20 @@ impl Channel {
         });
         let count = local_links.clone().count();
         if count > 0 {
-            local(&mut self.local).send((local_links, count), tag, payload, lend)?;
+            local(&mut self.local).send(
+                (local_links, count),
+                tag,
+                payload,
+                postage == Postage::Lent,
+            )?;
         }
         if count < peers.len() {
-            peers.iter().try_for_each(|&peer| self.write(peer, |wire| wire.send(tag, payload)))?;
+            let send = |wire: &mut dyn Wire| match postage {
+                // SAFETY: promised to `send_borrowed`.
+                Postage::Borrowed => unsafe { wire.send_borrowed(tag, payload) },
+                Postage::Copied | Postage::Lent => wire.send(tag, payload),
+            };
+            peers.iter().try_for_each(|&peer| self.write(peer, send))?;
         }
         Ok(())
     }
@@ -183,6 +247,7 @@ impl Channel {
     #[inline]
     #[allow(unsafe_code)]
     pub fn receive(&mut self, peer: usize, tag: &Tag, buffer: &mut [u8]) -> Result<(), Stop> {
+        self.reclaim(buffer)?;
         if let Link::Wire(wire) = &mut self.links[peer] {
             let whole = wire.receive(tag, buffer).map_err(|error| Stop::failed(peer, error))?;
             self.reading = (!whole).then_some(peer);
@@ -283,13 +348,14 @@ impl Channel {
             let Link::Wire(wire) = link else { continue };
             if !reading && wire.is_flushed() {
                 continue;
-            } else if count == POLLED_MAX {
+            } else if count + 2 > POLLED_MAX {
                 timeout = timeout.min(NAP_MAX);
                 break;
             }
-            let (fd, flags) = wire.interest(reading);
-            fds[count] = PollFd::from_borrowed_fd(fd, flags);
-            count += 1;
+            for fd in wire.interest(reading).into_iter().flatten() {
+                fds[count] = fd;
+                count += 1;
+            }
         }
         crate::waker::poll(&mut fds[..count], timeout)?;
         if !fds[0].revents().is_empty() {

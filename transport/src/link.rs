@@ -5,9 +5,9 @@
 //! any other message is an error. `tests/conformance.rs` holds each transport to this.
 
 use std::io;
-use std::os::fd::BorrowedFd;
+use std::ops::Range;
 
-use rustix::event::PollFlags;
+use rustix::event::PollFd;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 /// A link takes a message whenever fewer than this many, and fewer than [`WINDOW_BYTES`], are
@@ -87,7 +87,20 @@ pub trait Wire: Send {
     /// Takes a whole message. What cannot leave at once is copied, for [`Wire::flush`] to send.
     fn send(&mut self, tag: &Tag, payload: &[u8]) -> Result<(), LinkError>;
 
-    /// Sends what it can of that.
+    /// Like `send`, but the wire may go on reading `payload` where it lies.
+    ///
+    /// # Safety
+    /// The payload stays as it is until the wire is flushed or cancelled, or it is reclaimed.
+    #[allow(unsafe_code)]
+    unsafe fn send_borrowed(&mut self, tag: &Tag, payload: &[u8]) -> Result<(), LinkError>;
+
+    /// Stops borrowing these addresses. If this returns false, flush and ask again.
+    fn reclaim(&mut self, addresses: Range<usize>) -> Result<bool, LinkError>;
+
+    /// Lets go of all the caller's memory at once, for good. The link may be of no further use.
+    fn cancel(&mut self);
+
+    /// Sends what it can of the messages that it has taken.
     fn flush(&mut self) -> Result<(), LinkError>;
 
     /// Whether everything sent will arrive with no further help from this process.
@@ -106,5 +119,5 @@ pub trait Wire: Send {
     fn receive(&mut self, tag: &Tag, buffer: &mut [u8]) -> Result<bool, LinkError>;
 
     /// What to poll for until `flush` can go on or, if `reading`, until more has arrived.
-    fn interest(&mut self, reading: bool) -> (BorrowedFd<'_>, PollFlags);
+    fn interest(&mut self, reading: bool) -> [Option<PollFd<'_>>; 2];
 }

@@ -41,6 +41,7 @@ macro_rules! suite {
                     an_idle_reader_leaves_room_for_the_promised_messages,
                     the_promised_loans_can_be_out_at_once,
                     a_full_link_blocks_within_a_bound_and_loses_nothing,
+                    a_borrowed_payload_may_change_once_it_is_reclaimed,
                     a_multicast_with_one_full_link_reaches_nobody,
                     a_multicast_stays_intact_for_its_slowest_reader,
                 }
@@ -63,4 +64,5 @@ macro_rules! suite {
 
 suite!(shm, crate::fixture::SHM);
 suite!(tcp, crate::fixture::TCP);
+suite!(striped, crate::fixture::STRIPED);
 suite!(mixed, crate::fixture::MIXED);

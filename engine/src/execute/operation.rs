@@ -161,6 +161,7 @@ impl Executor {
     pub(crate) fn cancel(&mut self, operation: &mut Operation) -> std::io::Result<()> {
         // Peers may need what we have sent to finish an earlier call.
         let _ = self.channel.flush();
+        self.channel.cancel();
         operation.lease.take().map_or(Ok(()), |lease| lease.revoke(&mut self.channel))
     }
 

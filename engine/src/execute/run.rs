@@ -1,6 +1,6 @@
 //! Runs the steps of one plan on real memory.
 
-use std::slice;
+use std::{ptr, slice};
 
 use ringfold_transport::{Channel, Stop, Tag};
 
@@ -126,12 +126,13 @@ impl Run {
         match &step.action {
             Action::Send { from, to } => {
                 let (start, bytes) = memory(*from);
-                // SAFETY: an extent lies inside the call's buffers, which are ours.
-                channel.send(to, tag, unsafe { slice::from_raw_parts(start, bytes) })
+                // SAFETY: an extent lies inside the call's buffers, which are ours until the channel
+                // is flushed or cancelled. We reclaim whatever we write to before that.
+                unsafe { channel.send_borrowed(to, tag, slice::from_raw_parts(start, bytes)) }
             }
             Action::Lend { from, to } => {
                 let (start, bytes) = memory(*from);
-                // SAFETY: as above.
+                // SAFETY: an extent lies inside the call's buffers, which are ours.
                 channel.lend(*to, tag, unsafe { slice::from_raw_parts(start, bytes) })
             }
             Action::Receive { from, into } => {
@@ -182,6 +183,7 @@ impl Run {
                 }
             });
         }
+        channel.reclaim(ptr::slice_from_raw_parts(targets[0], self.bytes(extent, into.form())))?;
         let reducer = reducer.as_ref().expect("only reductions reduce");
         // SAFETY: each pointer is to the extent's elements in a buffer of ours, in a message not
         // yet released, or in a buffer on offer. Two of them are equal or do not overlap.

@@ -11,7 +11,7 @@ use ringfold_transport::fork::{ForkLock, Generation};
 use ringfold_transport::shm::Pool;
 use ringfold_transport::{Channel, Transport, Waker};
 
-use super::switch::{LINGER, Opened, Request, Switch};
+use super::switch::{LINGER, Opened, Request, Switch, Wires};
 use super::view::MemberId;
 use super::{Alarm, Fault, Ledger, View};
 use crate::settings::Settings;
@@ -75,7 +75,8 @@ impl Agent {
 
         let ((requests, requested), (opened, wires)) = (mpsc::channel(), mpsc::channel());
         let inbox = Arc::new(Inbox { requests, waker: switchboard.waker() });
-        let switch = Switch::new(me, settings.liveness, switchboard, pool, opened);
+        let switch =
+            Switch::new(me, settings.liveness, switchboard, pool, Wires::new(settings, opened));
         let thread = crate::thread::spawn("ringfold-agent", move || switch.run(&requested))?;
 
         // Makes a static link keep the hook.

@@ -20,6 +20,8 @@ pub struct Forced {
     pub allreduce: Option<Algorithm>,
     pub broadcast: Option<Algorithm>,
     pub barrier: Option<Algorithm>,
+    /// Only plans that reduce in the one fixed order may be used.
+    pub reproducible: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

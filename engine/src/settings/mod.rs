@@ -1,6 +1,8 @@
 //! Every setting, defined once. Code and flags override the environment.
 
 mod coordinator;
+mod network;
+mod rdma;
 mod secret;
 
 use std::path::PathBuf;
@@ -8,9 +10,12 @@ use std::time::Duration;
 
 use ringfold_transport::Transports;
 use ringfold_transport::control::Secret;
+use ringfold_transport::tcp::STREAMS_MAX;
 use tracing::level_filters::LevelFilter;
 
 pub use self::coordinator::Coordinator;
+pub use self::network::Network;
+pub use self::rdma::Rdma;
 use crate::plan::{Algorithm, Forced};
 use crate::{Error, RANKS_MAX, Rank, Result};
 
@@ -28,6 +33,9 @@ pub struct Settings {
     secret: Option<Secret>,
     secret_file: Option<PathBuf>,
     pub transports: Transports,
+    pub tcp_streams: usize,
+    pub network: Network,
+    pub rdma: Rdma,
     pub timeout: Duration,
     pub liveness: Duration,
     pub forced: Forced,
@@ -43,6 +51,9 @@ impl Default for Settings {
             secret: None,
             secret_file: None,
             transports: Transports::AUTO,
+            tcp_streams: 1,
+            network: Network::default(),
+            rdma: Rdma::default(),
             timeout: Duration::from_secs(30 * 60),
             liveness: Duration::from_secs(10),
             forced: Forced::default(),
@@ -61,6 +72,7 @@ const SETTINGS: &[(&str, Setter)] = &[
     ("secret", |to, text| put(&mut to.secret, secret::parse(text))),
     ("secret_file", |to, text| put(&mut to.secret_file, Ok(PathBuf::from(text)))),
     ("transport", |to, text| text.parse().map(|value| to.transports = value)),
+    ("tcp_streams", |to, text| number(text, 1, STREAMS_MAX).map(|value| to.tcp_streams = value)),
     ("timeout", |to, text| {
         at_least(text, Duration::from_millis(1)).map(|value| to.timeout = value)
     }),
@@ -72,11 +84,16 @@ const SETTINGS: &[(&str, Setter)] = &[
         algorithm(&mut to.forced.broadcast, text, Algorithm::BROADCAST)
     }),
     ("barrier_algorithm", |to, text| algorithm(&mut to.forced.barrier, text, Algorithm::BARRIER)),
+    ("reproducible", |to, text| switch(text).map(|value| to.forced.reproducible = value)),
     ("log", |to, text| {
         let expected = "expected off, error, warn, info, debug or trace";
         put(&mut to.log, text.parse().map_err(|_| expected.into()))
     }),
 ];
+
+fn every_setting() -> impl Iterator<Item = &'static (&'static str, Setter)> {
+    SETTINGS.iter().chain(network::SETTINGS).chain(rdma::SETTINGS)
+}
 
 impl Settings {
     /// Takes each setting from `overrides` if it is there, and else from the environment.
@@ -91,7 +108,7 @@ impl Settings {
         env: impl Fn(&str) -> Option<String>,
     ) -> Result<Self> {
         let mut settings = Self::default();
-        for (name, set) in SETTINGS {
+        for (name, set) in every_setting() {
             let overridden = overrides
                 .iter()
                 .any(|(given, _)| given == name || (*name == "secret" && given == "secret_file"));
@@ -101,8 +118,8 @@ impl Settings {
             }
         }
         for (name, text) in overrides {
-            let Some((_, set)) = SETTINGS.iter().find(|(known, _)| known == name) else {
-                let names: Vec<_> = SETTINGS.iter().map(|(name, _)| *name).collect();
+            let Some((_, set)) = every_setting().find(|(known, _)| known == name) else {
+                let names: Vec<_> = every_setting().map(|(name, _)| *name).collect();
                 let names = names.join(", ");
                 return Err(Error::invalid(format!(
                     "{name:?} is not a setting; there are {names}"
@@ -132,6 +149,8 @@ impl Settings {
             |algorithm: Option<Algorithm>| algorithm.map_or("auto", Algorithm::name).to_owned();
         vec![
             ("RINGFOLD_LIVENESS".into(), format!("{:?}", self.liveness)),
+            ("RINGFOLD_TCP_STREAMS".into(), self.tcp_streams.to_string()),
+            ("RINGFOLD_REPRODUCIBLE".into(), u8::from(self.forced.reproducible).to_string()),
             ("RINGFOLD_ALLREDUCE_ALGORITHM".into(), forced(self.forced.allreduce)),
             ("RINGFOLD_BROADCAST_ALGORITHM".into(), forced(self.forced.broadcast)),
             ("RINGFOLD_BARRIER_ALGORITHM".into(), forced(self.forced.barrier)),
@@ -174,6 +193,14 @@ fn put<T>(field: &mut Option<T>, value: Result<T, String>) -> Result<(), String>
 fn number(text: &str, min: usize, max: usize) -> Result<usize, String> {
     let value = text.trim().parse().ok().filter(|value| (min..=max).contains(value));
     value.ok_or_else(|| format!("expected a whole number from {min} to {max}"))
+}
+
+fn switch(text: &str) -> Result<bool, String> {
+    match text.trim().to_lowercase().as_str() {
+        "1" | "true" | "yes" | "on" => Ok(true),
+        "0" | "false" | "no" | "off" => Ok(false),
+        _ => Err("expected 1 or 0".into()),
+    }
 }
 
 fn at_least(text: &str, min: Duration) -> Result<Duration, String> {

@@ -53,10 +53,10 @@ fn rank_and_size_come_together_or_not_at_all() {
 
 #[test]
 fn the_manual_lists_every_setting() {
-    let manual =
-        std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/settings.md"))
-            .unwrap();
-    for (name, _) in SETTINGS {
+    let page =
+        |name| std::fs::read_to_string(format!("{}/../docs/{name}.md", env!("CARGO_MANIFEST_DIR")));
+    let manual: String = ["settings", "network", "rdma"].into_iter().flat_map(page).collect();
+    for (name, _) in every_setting() {
         assert!(manual.contains(&format!("`RINGFOLD_{}`", name.to_uppercase())), "{name}");
     }
 }

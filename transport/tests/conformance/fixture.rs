@@ -19,19 +19,23 @@ pub(crate) struct Fabric {
 }
 
 pub(crate) const SHM: Fabric = Fabric { local_ranks: usize::MAX, wire: || unreachable!() };
-pub(crate) const TCP: Fabric = Fabric { local_ranks: 0, wire: tcp };
+pub(crate) const TCP: Fabric = Fabric { local_ranks: 0, wire: || tcp(1) };
+pub(crate) const STRIPED: Fabric = Fabric { local_ranks: 0, wire: || tcp(3) };
 /// With three ranks, one channel has links of both kinds.
-pub(crate) const MIXED: Fabric = Fabric { local_ranks: 2, wire: tcp };
+pub(crate) const MIXED: Fabric = Fabric { local_ranks: 2, wire: || tcp(1) };
 
-fn tcp() -> [Box<dyn Wire>; 2] {
+fn tcp(streams: usize) -> [Box<dyn Wire>; 2] {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
-    let dialled = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
-    [dialled, listener.accept().unwrap().0].map(|stream| {
-        stream.set_nonblocking(true).unwrap();
-        stream.set_nodelay(true).unwrap();
-        let socket = Fd::open(|| std::io::Result::Ok(stream.into())).unwrap();
-        Box::new(TcpLink::new(socket)) as _
-    })
+    let mut ends = [Vec::new(), Vec::new()];
+    for _ in 0..streams {
+        let dialled = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+        for (end, stream) in ends.iter_mut().zip([dialled, listener.accept().unwrap().0]) {
+            stream.set_nonblocking(true).unwrap();
+            stream.set_nodelay(true).unwrap();
+            end.push(Fd::open(|| std::io::Result::Ok(stream.into())).unwrap());
+        }
+    }
+    ends.map(|sockets| Box::new(TcpLink::new(sockets)) as _)
 }
 
 impl Fabric {

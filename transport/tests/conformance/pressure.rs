@@ -51,6 +51,32 @@ pub(crate) fn a_full_link_blocks_within_a_bound_and_loses_nothing(fabric: Fabric
     }
 }
 
+#[allow(unsafe_code)]
+pub(crate) fn a_borrowed_payload_may_change_once_it_is_reclaimed(fabric: Fabric) {
+    let mesh = fabric.connect();
+    let ([mut a, mut b], bytes) = (mesh.open(0), mesh.bytes_max() - 3);
+    let mut payloads = Vec::new();
+    loop {
+        let next = payload(payloads.len(), bytes);
+        // SAFETY: each payload lives on, unchanged until it has been reclaimed.
+        match attempt(unsafe { a.send_borrowed(&[1], &tag(payloads.len()), &next) }) {
+            Some(()) => payloads.push(next),
+            None => break,
+        }
+    }
+    // The last but one, so that copied and borrowed payloads wait together.
+    let (changed, mut received) = (payloads.len() - 2, 0);
+    while attempt(a.reclaim(&payloads[changed][bytes - 1..])).is_none() {
+        if received < payloads.len() {
+            expect(&mut a, &mut b, received, bytes);
+            received += 1;
+        }
+        attempt(a.flush());
+    }
+    payloads[changed][bytes - 1] ^= 0xff;
+    (received..payloads.len()).for_each(|number| expect(&mut a, &mut b, number, bytes));
+}
+
 pub(crate) fn a_multicast_with_one_full_link_reaches_nobody(fabric: Fabric) {
     let mesh = fabric.connect::<3>();
     for (id, (full, free, bytes)) in

@@ -118,7 +118,7 @@ impl Switch {
                 let address = member.tcp.as_ref().map(ToString::to_string).unwrap_or_default();
                 self.suspect(member.id, format!("connecting to {address} failed: {reason}"));
             }
-            (_, Purpose::Data { epoch, .. }) => self.deliver(id, member.id, epoch),
+            (_, Purpose::Wire(opening)) => self.handle_opening(id, member.id, opening),
             _ => self.link(id, member.id),
         }
     }

@@ -5,6 +5,7 @@
 
 mod duty;
 mod pairing;
+mod wires;
 
 use std::collections::BTreeMap;
 use std::io;
@@ -14,11 +15,12 @@ use std::time::{Duration, Instant};
 
 use ringfold_transport::control::{Address, Closed, ConnectionId, Event, Frame, Switchboard};
 use ringfold_transport::shm::{Invitation, Nonce, Peer, Pool};
-use ringfold_transport::tcp::TcpLink;
-use ringfold_transport::{Channel, ChannelId, Wire};
+use ringfold_transport::{Channel, ChannelId};
 use serde::{Deserialize, Serialize};
 
 use self::duty::Duty;
+use self::wires::Opening;
+pub(super) use self::wires::{Opened, Wires};
 use super::view::MemberId;
 use super::{Alarm, Cause, Fault, Ledger, View};
 use crate::Rank;
@@ -30,13 +32,6 @@ pub(super) const LINGER: Duration = Duration::from_millis(500);
 const WORLD: ChannelId = 0;
 
 type Installed = io::Result<(Channel, Arc<Alarm>)>;
-
-/// A new link to a member, for the world channel of an epoch.
-pub(super) struct Opened {
-    pub(super) member: MemberId,
-    pub(super) epoch: u64,
-    pub(super) wire: Box<dyn Wire>,
-}
 
 pub(super) enum Request {
     Pair {
@@ -73,10 +68,7 @@ enum Purpose {
     /// Comes with segments, and so does the answer, a `Result<Nonce, String>`.
     Pair(Nonce),
     Control,
-    Data {
-        epoch: u64,
-        channel: ChannelId,
-    },
+    Wire(Opening),
 }
 
 /// A connection with no role is one whose intro has yet to come.
@@ -99,7 +91,7 @@ pub(super) struct Switch {
     /// What happened on control links before we had the view.
     early: Vec<(ConnectionId, Event)>,
     duty: Option<Duty>,
-    wires: Sender<Opened>,
+    wires: Wires,
 }
 
 impl Switch {
@@ -108,7 +100,7 @@ impl Switch {
         liveness: Duration,
         switchboard: Switchboard,
         pool: Option<Arc<Pool>>,
-        wires: Sender<Opened>,
+        wires: Wires,
     ) -> Self {
         let (roles, controls, locals, early) = Default::default();
         Self { me, liveness, switchboard, pool, roles, controls, locals, early, duty: None, wires }
@@ -148,10 +140,7 @@ impl Switch {
         match request {
             Request::Pair { member, address, reply } => self.invite(member, &address, reply),
             Request::Install { view, ledger, reply } => self.install(view, ledger, reply),
-            Request::Open(rank) => {
-                let epoch = self.duty.as_ref().map_or(0, |duty| duty.view.epoch);
-                self.dial(rank, Purpose::Data { epoch, channel: WORLD });
-            }
+            Request::Open(rank) => self.open_wire(rank),
             Request::Declare(fault) => self.watch(|watch| watch.declare(fault)),
             Request::Suspect(fault) => self.watch(|watch| watch.suspect(fault, now)),
             Request::Overdue { number, timeout } => {
@@ -222,19 +211,8 @@ impl Switch {
             (Purpose::Pair(nonce), None) => self.accept_pairing(id, from, nonce, frame),
             (Purpose::Control, None) => _ = self.roles.insert(id, Role::Early(from)),
             (Purpose::Control, Some(_)) => self.link(id, from),
-            (Purpose::Data { epoch, channel: WORLD }, _) => self.deliver(id, from, epoch),
+            (Purpose::Wire(opening), _) => self.handle_opening(id, from, opening),
             _ => self.switchboard.close(id),
         }
-    }
-
-    /// Hands a connection over to the calling thread, as a link.
-    fn deliver(&mut self, id: ConnectionId, member: MemberId, epoch: u64) {
-        match self.switchboard.detach(id) {
-            Some(socket) => {
-                _ = self.wires.send(Opened { member, epoch, wire: Box::new(TcpLink::new(socket)) })
-            }
-            None => self.suspect(member, "the connection failed as it opened".into()),
-        }
-        self.duty.iter().for_each(|duty| duty.alarm.nudge());
     }
 }

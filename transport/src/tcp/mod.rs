@@ -1,0 +1,166 @@
+//! A link over TCP.
+//!
+//! Each channel has its own connections, so the kernel does the flow control and a stalled channel
+//! holds up no other. Messages take the link's connections in turn. Reads never go past the end of
+//! the expected message, so a payload can land wherever the caller wants it.
+
+mod outbox;
+
+use std::io::IoSliceMut;
+use std::ops::Range;
+
+use rustix::event::{PollFd, PollFlags};
+use rustix::io::Errno;
+use rustix::net::{self, RecvFlags};
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
+
+use self::outbox::Outbox;
+use crate::fork::Fd;
+use crate::{LinkError, MESSAGE_BYTES_MAX, Tag, Wire};
+
+/// The most connections in one link.
+pub const STREAMS_MAX: usize = 16;
+
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Header {
+    tag: Tag,
+    bytes: u32,
+}
+
+const HEADER_BYTES: usize = size_of::<Header>();
+
+/// Reserves 1.5 MiB, of which it touches only what it needs.
+pub struct TcpLink {
+    sockets: Box<[Fd]>,
+    outbox: Outbox,
+    arrival: Arrival,
+    inbox: Box<[u8]>,
+    /// The next message is going to `inbox`, since a `peek` asked for it.
+    peeked: bool,
+}
+
+/// The next message, as it comes in.
+struct Arrival {
+    stream: usize,
+    header: Header,
+    /// Its header included.
+    received: usize,
+}
+
+impl TcpLink {
+    /// Takes over connected, non-blocking sockets, which are in the same order at both ends.
+    pub fn new(sockets: Vec<Fd>) -> Self {
+        assert!((1..=STREAMS_MAX).contains(&sockets.len()));
+        Self {
+            sockets: sockets.into(),
+            outbox: Outbox::new(),
+            arrival: Arrival { stream: 0, header: Header::new_zeroed(), received: 0 },
+            inbox: vec![0; MESSAGE_BYTES_MAX].into(),
+            peeked: false,
+        }
+    }
+}
+
+impl Arrival {
+    /// Reads what it can. Returns whether the message is whole.
+    fn fill(&mut self, sockets: &[Fd], tag: &Tag, payload: &mut [u8]) -> Result<bool, LinkError> {
+        if self.received < HEADER_BYTES + payload.len() {
+            let header = &mut self.header.as_mut_bytes()[self.received.min(HEADER_BYTES)..];
+            let rest = &mut payload[self.received.saturating_sub(HEADER_BYTES)..];
+            let parts = &mut [IoSliceMut::new(header), IoSliceMut::new(rest)];
+            let socket = &sockets[self.stream];
+            match net::recvmsg(socket, parts, &mut Default::default(), RecvFlags::empty()) {
+                Ok(message) if message.bytes == 0 => return Err(LinkError::Closed),
+                Ok(message) => self.received += message.bytes,
+                Err(Errno::AGAIN | Errno::INTR) => {}
+                Err(error) => return Err(link_error(error)),
+            }
+        }
+        if self.received >= HEADER_BYTES {
+            LinkError::check((&self.header.tag, self.header.bytes as usize), (tag, payload.len()))?;
+        }
+        Ok(self.received == HEADER_BYTES + payload.len())
+    }
+}
+
+fn link_error(error: Errno) -> LinkError {
+    match error {
+        Errno::PIPE | Errno::CONNRESET => LinkError::Closed,
+        _ => LinkError::Io(error.into()),
+    }
+}
+
+impl Wire for TcpLink {
+    fn has_room(&self) -> bool {
+        self.outbox.has_room()
+    }
+
+    fn send(&mut self, tag: &Tag, payload: &[u8]) -> Result<(), LinkError> {
+        self.outbox.send(&self.sockets, tag, payload)
+    }
+
+    #[allow(unsafe_code)]
+    unsafe fn send_borrowed(&mut self, tag: &Tag, payload: &[u8]) -> Result<(), LinkError> {
+        // SAFETY: the caller's promise.
+        unsafe { self.outbox.send_borrowed(&self.sockets, tag, payload) }
+    }
+
+    fn reclaim(&mut self, addresses: Range<usize>) -> Result<bool, LinkError> {
+        self.outbox.reclaim(addresses);
+        Ok(true)
+    }
+
+    fn cancel(&mut self) {
+        self.outbox.reclaim(0..usize::MAX);
+    }
+
+    fn flush(&mut self) -> Result<(), LinkError> {
+        self.outbox.flush(&self.sockets)
+    }
+
+    fn is_flushed(&self) -> bool {
+        self.outbox.waits_on().is_none()
+    }
+
+    fn peek(&mut self, tag: &Tag, bytes: usize) -> Result<Option<&mut [u8]>, LinkError> {
+        self.peeked = true;
+        let payload = &mut self.inbox[..bytes];
+        Ok(self.arrival.fill(&self.sockets, tag, payload)?.then_some(payload))
+    }
+
+    fn release(&mut self) {
+        self.arrival.stream = following(self.arrival.stream, &self.sockets);
+        (self.arrival.received, self.peeked) = (0, false);
+    }
+
+    fn reply(&mut self, tag: &Tag) -> Result<(), LinkError> {
+        let bytes = self.arrival.received - HEADER_BYTES;
+        self.release();
+        self.outbox.send(&self.sockets, tag, &self.inbox[..bytes])
+    }
+
+    fn receive(&mut self, tag: &Tag, buffer: &mut [u8]) -> Result<bool, LinkError> {
+        let whole = match self.peeked {
+            true => {
+                self.peek(tag, buffer.len())?.map(|whole| buffer.copy_from_slice(whole)).is_some()
+            }
+            false => self.arrival.fill(&self.sockets, tag, buffer)?,
+        };
+        if whole {
+            self.release();
+        }
+        Ok(whole)
+    }
+
+    fn interest(&mut self, reading: bool) -> [Option<PollFd<'_>>; 2] {
+        [
+            reading.then(|| PollFd::new(&self.sockets[self.arrival.stream], PollFlags::IN)),
+            self.outbox.waits_on().map(|stream| PollFd::new(&self.sockets[stream], PollFlags::OUT)),
+        ]
+    }
+}
+
+fn following(stream: usize, sockets: &[Fd]) -> usize {
+    if stream + 1 == sockets.len() { 0 } else { stream + 1 }
+}
