@@ -178,6 +178,12 @@ ringfold_status ringfold_broadcast(ringfold_group *group,
 // Returns once every rank has called it.
 ringfold_status ringfold_barrier(ringfold_group *group);
 
+// Makes every later allreduce go up a tree of your own, and its result come down it. `parents[i]`
+// is the parent of rank `i`, and the root is its own. `count` is the number of ranks, or 0 to go
+// back to the automatic choice. Every rank passes the same list. If they do not, or it is no tree,
+// all of them get an error, and the group works on as before.
+ringfold_status ringfold_set_tree(ringfold_group *group, const int *parents, size_t count);
+
 // Joins the group that the environment describes, and returns when all of its ranks have. A
 // process that no launcher started is a group of one.
 ringfold_status ringfold_init(ringfold_group **group);

@@ -36,14 +36,6 @@ impl Group {
         output: &mut [T],
         op: Op,
     ) -> Result<()> {
-        if input.len() != output.len() {
-            let reason = format!(
-                "the input has {} elements, but the output has {}",
-                input.len(),
-                output.len()
-            );
-            return Err(self.engine.refuse(reason));
-        }
         self.call(Collective::Allreduce(op), Some(input), output)
     }
 
@@ -58,6 +50,27 @@ impl Group {
     #[inline]
     pub fn barrier(&mut self) -> Result<()> {
         self.engine.barrier()
+    }
+
+    /// Makes every later allreduce go up a tree of your own, and its result come down it.
+    /// `parents[i]` is the parent of rank `i`, and the root is its own. An empty list goes back to
+    /// the automatic choice. The tree is not used under `RINGFOLD_REPRODUCIBLE`.
+    ///
+    /// Every rank calls this with the same list. If they do not, or it is no tree, all of them get
+    /// an error, and the group works on as before.
+    pub fn set_tree(&mut self, parents: &[usize]) -> Result<()> {
+        self.engine.set_tree(parents)
+    }
+
+    /// For `ringfold bench`. Every rank calls it, and those that name each other swap buffers.
+    #[doc(hidden)]
+    pub fn exchange(
+        &mut self,
+        partner: Option<usize>,
+        send: &[u8],
+        receive: &mut [u8],
+    ) -> Result<()> {
+        self.call(Collective::Exchange(partner.unwrap_or(self.rank())), Some(send), receive)
     }
 
     /// `count` zeroes, in memory that the ranks of this host can reach. When all of them pass such
@@ -101,7 +114,7 @@ impl Group {
         self.engine.abort_handle()
     }
 
-    /// With no `input`, the call is in place. Otherwise that is as long as `output`.
+    /// With no `input`, the call is in place.
     #[inline]
     fn call<T: Element>(
         &mut self,
@@ -109,6 +122,12 @@ impl Group {
         input: Option<&[T]>,
         output: &mut [T],
     ) -> Result<()> {
+        if let Some(input) = input.filter(|input| input.len() != output.len()) {
+            let (input, output) = (input.len(), output.len());
+            return Err(self
+                .engine
+                .refuse(format!("the input has {input} elements, but the output has {output}")));
+        }
         let call = Call { collective, dtype: T::DTYPE, count: output.len() };
         let output = output.as_mut_ptr().cast::<u8>();
         let input = input.map_or(output.cast_const(), |input| input.as_ptr().cast());

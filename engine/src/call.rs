@@ -14,6 +14,17 @@ pub enum Collective {
     Broadcast(Rank),
     /// No rank returns before all have arrived.
     Barrier,
+    /// The greatest of all ranks' values, on behalf of another call.
+    Vote(Motion),
+    /// This rank swaps buffers with a partner, unless that is itself. Partners are not compared.
+    Exchange(Rank),
+}
+
+/// The call that a vote is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Motion {
+    SetTree,
 }
 
 /// One call, without its buffers.
@@ -46,6 +57,8 @@ impl Call {
             Collective::Allreduce(op) => (1, op as u32),
             Collective::Broadcast(root) => (2, root as u32),
             Collective::Barrier => (3, 0),
+            Collective::Vote(motion) => (4, motion as u32),
+            Collective::Exchange(_) => (5, 0),
         };
         let count = self.count as u64;
         [kind | (self.dtype as u32) << 8, argument, count as u32, (count >> 32) as u32]
@@ -56,6 +69,8 @@ impl Call {
             1 => Collective::Allreduce(Op::from_code(argument as i32)?),
             2 => Collective::Broadcast(argument as Rank),
             3 => Collective::Barrier,
+            4 => Collective::Vote(*[Motion::SetTree].get(argument as usize)?),
+            5 => Collective::Exchange(0),
             _ => return None,
         };
         let count = (u64::from(high) << 32 | u64::from(low)) as usize;
@@ -79,6 +94,8 @@ impl fmt::Display for Numbered {
                 write!(f, "broadcast #{number} ({count} {dtype} from root {root})")
             }
             Collective::Barrier => write!(f, "barrier #{number}"),
+            Collective::Vote(Motion::SetTree) => write!(f, "set_tree #{number}"),
+            Collective::Exchange(_) => write!(f, "exchange #{number} ({count} {dtype})"),
         }
     }
 }

@@ -15,7 +15,7 @@ pub mod settings;
 pub mod store;
 mod thread;
 
-pub use call::{Call, Collective};
+pub use call::{Call, Collective, Motion};
 pub use error::{Error, ErrorKind, Result};
 pub use group::{AbortHandle, Group};
 pub use ringfold_transport::Transport;

@@ -119,6 +119,20 @@ static void a_bad_argument_on_one_rank_leaves_no_peer_waiting(void) {
     }
 }
 
+static void a_tree_is_followed_and_a_bad_one_changes_nothing(void) {
+    ringfold_group *group = join();
+    int size = ringfold_size(group), chain[16], sum = ringfold_rank(group) + 1;
+    for (int rank = 0; rank < size; rank++) chain[rank] = rank ? rank - 1 : 0;
+    REQUIRE_OK(ringfold_set_tree(group, chain, size));
+    chain[1] = -1;
+    REQUIRE_ERROR(ringfold_set_tree(group, chain, size), RINGFOLD_INVALID_ARGUMENT, "parent of rank 1");
+    REQUIRE_OK(ringfold_allreduce(group, &sum, &sum, 1, RINGFOLD_I32, RINGFOLD_SUM));
+    REQUIRE(sum == size * (size + 1) / 2);
+    REQUIRE_OK(ringfold_set_tree(group, NULL, 0));
+    REQUIRE_ERROR(ringfold_set_tree(group, NULL, size), RINGFOLD_INVALID_ARGUMENT, "null pointer");
+    REQUIRE_OK(ringfold_finalize(group));
+}
+
 static void *interfere(void *group) {
     /* This thread's errors are its own. */
     REQUIRE(*ringfold_last_error() == 0 && ringfold_last_error_rank() == -1);
@@ -189,6 +203,7 @@ int main(void) {
     inputs_may_be_read_only_and_empty_buffers_null();
     the_callers_floating_point_mode_changes_nothing();
     a_bad_argument_on_one_rank_leaves_no_peer_waiting();
+    a_tree_is_followed_and_a_bad_one_changes_nothing();
     another_thread_can_abort();
     null_handles_and_bad_options_are_refused();
     last_group = join();

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use ringfold::{Group, Op, Transport, bf16};
-use ringfold_engine::plan::{Algorithm, BlockLimit, Layout, Topology};
+use ringfold_engine::plan::{Algorithm, BlockLimit, Layout, Planner, Topology};
 use ringfold_engine::reduce::DType;
 use ringfold_tests::{Job, Rank, on_each_transport, oracle};
 
@@ -37,7 +37,7 @@ fn init_on(rank: &Rank, topology: &Topology) -> Group {
 
 /// The edges of a cache line, a block and a chunk, and a length that fills the pipeline.
 fn lengths(algorithm: Algorithm, topology: &Topology, dtype: DType) -> BTreeSet<usize> {
-    let shape = algorithm.plan(topology, 0, 0).shape;
+    let shape = Planner::new(topology, false).plan(algorithm, 0, 0).shape;
     let chunk = Layout::new(&shape, BlockLimit::new(&shape, topology), dtype, 0).chunk_elements;
     let edges = [
         1,
@@ -101,6 +101,16 @@ fn direct_allreduce_is_right() {
 #[test]
 fn recursive_doubling_allreduce_is_right() {
     allreduce_with(Algorithm::RecursiveDoubling);
+}
+
+#[test]
+fn halving_doubling_allreduce_is_right() {
+    allreduce_with(Algorithm::HalvingDoubling);
+}
+
+#[test]
+fn tree_allreduce_is_right() {
+    allreduce_with(Algorithm::DoubleTree);
 }
 
 #[test]

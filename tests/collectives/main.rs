@@ -4,3 +4,4 @@ mod algorithms;
 mod arithmetic;
 mod buffers;
 mod startup;
+mod trees;

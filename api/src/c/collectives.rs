@@ -1,9 +1,9 @@
-//! Allreduce, broadcast and barrier.
+//! Allreduce, broadcast and barrier, and the tree that allreduce may follow.
 
 use std::ffi::{c_int, c_void};
 
 use ringfold_engine::reduce::{DType, Op};
-use ringfold_engine::{Call, Collective};
+use ringfold_engine::{Call, Collective, RANKS_MAX};
 
 use super::boundary::{ringfold_group, with_group};
 use super::constants::{ringfold_dtype, ringfold_op, ringfold_status};
@@ -49,6 +49,29 @@ pub unsafe extern "C" fn ringfold_broadcast(
 pub unsafe extern "C" fn ringfold_barrier(group: *mut ringfold_group) -> ringfold_status {
     // SAFETY: the header's conventions.
     unsafe { with_group(group, |group| group.barrier()) }
+}
+
+/// Makes every later allreduce go up a tree of your own, and its result come down it. `parents[i]`
+/// is the parent of rank `i`, and the root is its own. `count` is the number of ranks, or 0 to go
+/// back to the automatic choice. Every rank passes the same list. If they do not, or it is no tree,
+/// all of them get an error, and the group works on as before.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ringfold_set_tree(
+    group: *mut ringfold_group,
+    parents: *const c_int,
+    count: usize,
+) -> ringfold_status {
+    // SAFETY: the caller passes a handle, and `count` parents.
+    unsafe {
+        with_group(group, |group| {
+            if count > RANKS_MAX || (count > 0 && parents.is_null()) {
+                let reason = format!("a list of {count} parents is too long, or a null pointer");
+                return Err(group.engine.refuse(reason));
+            }
+            let parent = |rank| parents.add(rank).read().try_into().unwrap_or(usize::MAX);
+            group.set_tree(&(0..count).map(parent).collect::<Vec<_>>())
+        })
+    }
 }
 
 #[inline]

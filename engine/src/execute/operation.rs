@@ -7,7 +7,7 @@ use super::direct::Lease;
 use super::plans::Plans;
 use super::run::{Context, Run, Workspace};
 use crate::membership::LEAD_MAX;
-use crate::plan::{Algorithm, Chooser, Forced, Topology};
+use crate::plan::{Algorithm, Chooser, Forced, Planner, Topology, Tree};
 use crate::reduce::Reducer;
 use crate::{Call, Collective, Rank};
 
@@ -74,13 +74,22 @@ pub(crate) struct Executor {
 
 impl Executor {
     pub(crate) fn new(channel: Channel, topology: &Topology, rank: Rank, forced: Forced) -> Self {
+        let planner = Planner::new(topology, forced.reproducible);
         Self {
             channel,
             place: (rank, topology.size()),
-            chooser: Chooser::new(topology, forced),
-            plans: Plans::new(topology.clone(), rank),
+            chooser: Chooser::new(&planner, forced),
+            plans: Plans::new(topology.clone(), planner, rank),
             workspace: Workspace::new(topology.size()),
         }
+    }
+
+    /// Makes later allreduces follow a tree or, with none, choose for themselves again.
+    pub(crate) fn set_tree(&mut self, tree: Option<&Tree>) {
+        if let Some(tree) = tree {
+            self.plans.insert(Algorithm::UserTree, 0, tree.plan(self.place.0));
+        }
+        self.chooser.follow_tree(tree.is_some());
     }
 
     /// # Safety
@@ -95,8 +104,10 @@ impl Executor {
         reducer: Option<Reducer>,
     ) -> Operation {
         let choice = self.chooser.choose(call);
-        let root =
-            if let Collective::Broadcast(root) = call.collective { Some(root) } else { None };
+        let root = match call.collective {
+            Collective::Broadcast(rank) | Collective::Exchange(rank) => Some(rank),
+            _ => None,
+        };
         let own = self.plans.find(choice.algorithm, root.unwrap_or(0));
         let lease = match choice.try_direct {
             true => Lease::offer(&mut self.channel, self.place, &tag, buffers, call.bytes()),

@@ -1,7 +1,7 @@
 //! The plans that a rank has used, kept so that a warm call builds nothing.
 
 use crate::Rank;
-use crate::plan::{Algorithm, BlockLimit, Plan, Topology};
+use crate::plan::{Algorithm, BlockLimit, Plan, Planner, Topology};
 
 /// A plan, with what follows from it on this topology.
 pub(super) struct Prepared {
@@ -13,6 +13,7 @@ pub(super) struct Prepared {
 
 pub(super) struct Plans {
     topology: Topology,
+    planner: Planner,
     rank: Rank,
     prepared: Vec<Prepared>,
     /// Indices into `prepared`, by algorithm and then by root.
@@ -20,8 +21,8 @@ pub(super) struct Plans {
 }
 
 impl Plans {
-    pub(super) fn new(topology: Topology, rank: Rank) -> Self {
-        Self { topology, rank, prepared: Vec::new(), index: Default::default() }
+    pub(super) fn new(topology: Topology, planner: Planner, rank: Rank) -> Self {
+        Self { topology, planner, rank, prepared: Vec::new(), index: Default::default() }
     }
 
     /// The index of a plan, which is built if need be.
@@ -38,25 +39,26 @@ impl Plans {
         &mut self.prepared[index]
     }
 
-    #[cold]
-    fn build(&mut self, algorithm: Algorithm, root: Rank) -> usize {
-        let plan = algorithm.plan(&self.topology, self.rank, root);
-        tracing::debug!(
-            "rank {}: first use of {}, with {} steps",
-            self.rank,
-            algorithm.name(),
-            plan.steps.len()
-        );
+    /// Makes this the plan of an algorithm and a root, in place of any that they had.
+    pub(super) fn insert(&mut self, algorithm: Algorithm, root: Rank, plan: Plan) -> usize {
+        let (name, steps) = (algorithm.name(), plan.steps.len());
+        tracing::debug!("rank {}: planned {name}, with {steps} steps", self.rank);
         let mut unopened = plan.peers();
         unopened.retain(|&peer| !self.topology.are_local(self.rank, peer));
+        let prepared =
+            Prepared { limit: BlockLimit::new(&plan.shape, &self.topology), plan, unopened };
         let by_root = &mut self.index[algorithm as usize];
         by_root.resize(by_root.len().max(root + 1), None);
-        by_root[root] = Some(self.prepared.len() as u32);
-        self.prepared.push(Prepared {
-            limit: BlockLimit::new(&plan.shape, &self.topology),
-            plan,
-            unopened,
-        });
-        self.prepared.len() - 1
+        let index = *by_root[root].get_or_insert(self.prepared.len() as u32) as usize;
+        match self.prepared.get_mut(index) {
+            Some(old) => *old = prepared,
+            None => self.prepared.push(prepared),
+        }
+        index
+    }
+
+    #[cold]
+    fn build(&mut self, algorithm: Algorithm, root: Rank) -> usize {
+        self.insert(algorithm, root, self.planner.plan(algorithm, self.rank, root))
     }
 }

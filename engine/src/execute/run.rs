@@ -103,8 +103,7 @@ impl Run {
     #[inline]
     fn extent(&self, plan: &Plan, step: &Step, chunk: usize) -> Extent {
         let elements = self.layout.elements(chunk, &step.blocks);
-        let earlier_laps = || (chunk - chunk % plan.shape.stages) * self.layout.chunk_elements;
-        let scratch_start = self.layout.uses_scratch.then(|| elements.start - earlier_laps());
+        let scratch_start = self.layout.scratch_start(&plan.shape, chunk, step.blocks.start);
         Extent { start: elements.start, count: elements.end - elements.start, scratch_start }
     }
 

@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 mod drive;
+mod tree;
 mod validate;
 
 use std::mem::ManuallyDrop;

@@ -1,7 +1,7 @@
 //! What can be wrong with one rank's arguments.
 
 use crate::execute::Buffers;
-use crate::reduce::{Form, Reducer};
+use crate::reduce::{Form, Op, Reducer};
 use crate::{Call, Collective};
 
 /// The largest buffer: 128 TiB, which is all that a process can address on most systems.
@@ -23,7 +23,11 @@ pub(super) fn validate(
         Collective::Broadcast(root) if root >= size => {
             return Err(format!("the root is {root}, but the ranks are 0 to {}", size - 1));
         }
-        Collective::Broadcast(_) | Collective::Barrier => None,
+        Collective::Exchange(partner) if partner >= size => {
+            return Err(format!("the partner is {partner}, but the ranks are 0 to {}", size - 1));
+        }
+        Collective::Vote(_) => Reducer::new(dtype, Op::Max, size as u32).ok(),
+        Collective::Broadcast(_) | Collective::Barrier | Collective::Exchange(_) => None,
     };
     if count == 0 {
         return Ok((Buffers::NONE, reducer));

@@ -1,8 +1,5 @@
 //! The list of algorithms.
 
-use super::{Plan, Topology, allreduce, barrier, broadcast};
-use crate::Rank;
-
 /// One way to do one collective. Each has a file, which says when it applies and what it costs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs)]
@@ -11,56 +8,46 @@ pub enum Algorithm {
     TwoRound,
     Direct,
     RecursiveDoubling,
+    HalvingDoubling,
     Ring,
+    DoubleTree,
+    UserTree,
     FlatBroadcast,
     BinomialBroadcast,
     ChainBroadcast,
     FlatBarrier,
     Dissemination,
+    Exchange,
 }
 
 use Algorithm::*;
 
 impl Algorithm {
-    /// Those for allreduce.
-    pub const ALLREDUCE: &[Self] = &[OneRound, TwoRound, Direct, RecursiveDoubling, Ring];
+    /// Those that a setting can force for allreduce.
+    pub const ALLREDUCE: &[Self] =
+        &[OneRound, TwoRound, Direct, RecursiveDoubling, HalvingDoubling, Ring, DoubleTree];
     /// Those for broadcast.
     pub const BROADCAST: &[Self] = &[FlatBroadcast, BinomialBroadcast, ChainBroadcast];
     /// Those for barrier.
     pub const BARRIER: &[Self] = &[FlatBarrier, Dissemination];
-    pub(crate) const COUNT: usize =
-        Self::ALLREDUCE.len() + Self::BROADCAST.len() + Self::BARRIER.len();
+    pub(crate) const COUNT: usize = Exchange as usize + 1;
 
-    /// Its name in the settings.
+    /// Its name in the settings and the log.
     pub fn name(self) -> &'static str {
         match self {
             OneRound => "one-round",
             TwoRound => "two-round",
             Direct => "direct",
             RecursiveDoubling => "recursive-doubling",
+            HalvingDoubling => "halving-doubling",
             Ring => "ring",
+            DoubleTree => "tree",
+            UserTree => "the program's tree",
             FlatBroadcast | FlatBarrier => "flat",
             BinomialBroadcast => "binomial",
             ChainBroadcast => "chain",
             Dissemination => "dissemination",
-        }
-    }
-
-    /// The plan of one rank. Only broadcasts use `root`.
-    pub fn plan(self, topology: &Topology, rank: Rank, root: Rank) -> Plan {
-        let size = topology.size();
-        match self {
-            RecursiveDoubling | Ring if size == 1 => OneRound.plan(topology, rank, root),
-            OneRound => allreduce::one_round::plan(rank, size),
-            TwoRound => allreduce::two_round::plan(rank, size),
-            Direct => allreduce::direct::plan(rank, size),
-            RecursiveDoubling => allreduce::recursive_doubling::plan(rank, size),
-            Ring => allreduce::ring::plan(rank, size),
-            FlatBroadcast => broadcast::flat::plan(rank, size, root),
-            BinomialBroadcast => broadcast::binomial::plan(rank, size, root),
-            ChainBroadcast => broadcast::chain::plan(rank, size, root),
-            FlatBarrier => barrier::flat::plan(rank, size),
-            Dissemination => barrier::dissemination::plan(rank, size),
+            Exchange => "exchange",
         }
     }
 }

@@ -1,7 +1,8 @@
 //! Which algorithm a call uses. This depends only on what all ranks know, so they choose alike.
 
 use super::Algorithm::{self, *};
-use super::{Topology, broadcast};
+use super::cost::{Cost, Demand};
+use super::{Planner, allreduce, broadcast};
 use crate::{Call, Collective};
 
 /// One round beats two while a rank reads no more than this from its peers.
@@ -10,8 +11,8 @@ const ONE_ROUND_BYTES_MAX: usize = 4 << 10;
 const DIRECT_BYTES_MIN: usize = 4 << 10;
 /// Beyond so many local ranks, `log n` rounds cost less than a message to each.
 const FLAT_RANKS_MAX: usize = 16;
-/// A message over a link costs as much as so many more bytes in it.
-const LATENCY_BYTES: usize = 32 << 10;
+/// A ring's plan grows with the ranks, and here takes a megabyte.
+const RING_RANKS_MAX: usize = 1024;
 
 /// The algorithms that the settings insist on.
 #[derive(Clone, Copy, Debug, Default)]
@@ -32,63 +33,118 @@ pub(crate) struct Choice {
 }
 
 pub(crate) struct Chooser {
-    forced: Forced,
-    size: usize,
+    settings: Forced,
+    /// That of the settings, or the program's tree.
+    allreduce: Option<Algorithm>,
     one_host: bool,
+    flat: bool,
+    /// The candidates between teams. Of equals, the first wins.
+    allreduces: Vec<(Algorithm, Cost)>,
+    broadcasts: Vec<(Algorithm, Cost)>,
 }
 
 impl Chooser {
-    pub(crate) fn new(topology: &Topology, forced: Forced) -> Self {
-        Self { forced, size: topology.size(), one_host: topology.hosts().len() == 1 }
+    pub(crate) fn new(planner: &Planner, mut settings: Forced) -> Self {
+        let size = planner.topology.size();
+        let allowed = |algorithm| !settings.reproducible || planner.keeps_order(algorithm);
+        let allreduces = [RecursiveDoubling, Ring, HalvingDoubling, DoubleTree]
+            .into_iter()
+            .filter(|&algorithm| {
+                allowed(algorithm) && (algorithm != Ring || size <= RING_RANKS_MAX)
+            })
+            .map(|algorithm| {
+                let (shards, (_, ranks)) =
+                    (planner.levels(algorithm).shards(), planner.pools.local_sizes());
+                (algorithm, Cost::new(demand(planner, algorithm), shards, ranks - 1))
+            })
+            .collect();
+        let broadcasts = [BinomialBroadcast, ChainBroadcast]
+            .map(|algorithm| (algorithm, Cost::new(demand(planner, algorithm), 1, 0)));
+        if let Some(algorithm) = settings.allreduce.filter(|&algorithm| !allowed(algorithm)) {
+            warn_unused(algorithm);
+            settings.allreduce = None;
+        }
+        let one_host = planner.topology.hosts().len() == 1;
+        Self {
+            settings,
+            allreduce: settings.allreduce,
+            one_host,
+            flat: one_host && size <= FLAT_RANKS_MAX,
+            allreduces,
+            broadcasts: broadcasts.into(),
+        }
+    }
+
+    /// Makes allreduce follow the program's tree, or stop doing so.
+    pub(crate) fn follow_tree(&mut self, follow: bool) {
+        self.allreduce = self.settings.allreduce;
+        match (follow, self.settings.reproducible) {
+            (true, true) => warn_unused(UserTree),
+            (true, false) => self.allreduce = Some(UserTree),
+            (false, _) => {}
+        }
     }
 
     #[inline]
     pub(crate) fn choose(&self, call: &Call) -> Choice {
         let bytes = call.bytes();
-        let (algorithm, try_direct) = match (call.collective, self.forced.allreduce) {
+        let (algorithm, try_direct) = match (call.collective, self.allreduce) {
             (Collective::Allreduce(_), Some(Direct)) => (TwoRound, self.one_host && bytes > 0),
             (Collective::Allreduce(_), Some(forced)) => (forced, false),
             (Collective::Allreduce(_), None) => {
                 (self.allreduce(bytes), self.one_host && bytes >= DIRECT_BYTES_MIN)
             }
-            (Collective::Broadcast(_), _) => {
-                (self.forced.broadcast.unwrap_or_else(|| self.broadcast(bytes)), false)
-            }
+            (Collective::Vote(_), _) => (self.allreduce(bytes), false),
+            (Collective::Broadcast(_), _) => (self.broadcast(bytes), false),
             (Collective::Barrier, _) => (self.barrier(), false),
+            (Collective::Exchange(_), _) => (Exchange, false),
         };
         Choice { algorithm, try_direct }
     }
 
     #[inline]
     pub(crate) fn barrier(&self) -> Algorithm {
-        let flat = self.one_host && self.size <= FLAT_RANKS_MAX;
-        self.forced.barrier.unwrap_or(if flat { FlatBarrier } else { Dissemination })
+        self.settings.barrier.unwrap_or(if self.flat { FlatBarrier } else { Dissemination })
     }
 
     #[inline]
     fn allreduce(&self, bytes: usize) -> Algorithm {
-        if self.one_host {
-            return match self.size {
-                ..=FLAT_RANKS_MAX if bytes <= ONE_ROUND_BYTES_MAX => OneRound,
-                _ if bytes <= ONE_ROUND_BYTES_MAX => RecursiveDoubling,
-                _ => TwoRound,
-            };
+        match bytes <= ONE_ROUND_BYTES_MAX {
+            true if self.flat => OneRound,
+            false if self.one_host => TwoRound,
+            _ => cheapest(&self.allreduces, bytes),
         }
-        let (size, bytes) = (self.size as f64, bytes as f64);
-        let rounds = self.size.ilog2() + if self.size.is_power_of_two() { 0 } else { 2 };
-        let doubling = f64::from(rounds) * (LATENCY_BYTES as f64 + bytes);
-        let ring = 2.0 * (size - 1.0) * (LATENCY_BYTES as f64 + bytes / size);
-        if doubling <= ring { RecursiveDoubling } else { Ring }
     }
 
+    #[inline]
     fn broadcast(&self, bytes: usize) -> Algorithm {
-        if self.one_host {
-            return FlatBroadcast;
+        match self.settings.broadcast {
+            Some(forced) => forced,
+            None if self.one_host => FlatBroadcast,
+            None => cheapest(&self.broadcasts, bytes),
         }
-        let rounds = self.size.next_power_of_two().ilog2() as usize;
-        let binomial = rounds.saturating_mul(LATENCY_BYTES + bytes);
-        let chain =
-            (self.size - 1) * (LATENCY_BYTES + bytes.min(broadcast::chain::BLOCK_BYTES)) + bytes;
-        if binomial <= chain { BinomialBroadcast } else { ChainBroadcast }
     }
+}
+
+pub(super) fn demand(planner: &Planner, algorithm: Algorithm) -> Demand {
+    let (teams, pools) = (planner.teams.hosts().len(), planner.pools.hosts().len());
+    match algorithm {
+        RecursiveDoubling => allreduce::recursive_doubling::demand(pools),
+        HalvingDoubling => allreduce::halving_doubling::demand(pools),
+        Ring => allreduce::ring::demand(pools),
+        DoubleTree => allreduce::double_tree::demand(pools),
+        BinomialBroadcast => broadcast::binomial::demand(teams),
+        ChainBroadcast => broadcast::chain::demand(teams),
+        _ => unreachable!("{algorithm:?} is never weighed"),
+    }
+}
+
+fn cheapest(candidates: &[(Algorithm, Cost)], bytes: usize) -> Algorithm {
+    let costs = candidates.iter().map(|(algorithm, cost)| (*algorithm, cost.of(bytes)));
+    costs.min_by(|one, other| one.1.total_cmp(&other.1)).expect("the tree is always allowed").0
+}
+
+fn warn_unused(algorithm: Algorithm) {
+    let name = algorithm.name();
+    tracing::warn!("not using {name}, which would break RINGFOLD_REPRODUCIBLE");
 }

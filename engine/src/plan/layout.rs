@@ -16,7 +16,7 @@ const CACHE_LINE_BYTES: usize = 64;
 #[derive(Clone, Copy)]
 pub struct BlockLimit {
     bytes: usize,
-    /// The same, when the partials of every chunk in flight must fit in the scratch.
+    /// The same, when the plan's bins must fit in the scratch.
     scratch_bytes: usize,
 }
 
@@ -30,7 +30,8 @@ impl BlockLimit {
         let whole_lines = |bytes: usize| {
             if bytes < CACHE_LINE_BYTES { bytes } else { bytes - bytes % CACHE_LINE_BYTES }
         };
-        let scratch_bytes = bytes.min(SCRATCH_BYTES / (shape.stages * shape.blocks));
+        let scratch_bytes =
+            bytes.min(SCRATCH_BYTES / (shape.scratch.bins * shape.scratch.bin_blocks));
         Self { bytes: whole_lines(bytes), scratch_bytes: whole_lines(scratch_bytes) }
     }
 }
@@ -42,7 +43,7 @@ pub struct Layout {
     pub chunks: usize,
     /// The elements in a full chunk.
     pub chunk_elements: usize,
-    pub(crate) uses_scratch: bool,
+    uses_scratch: bool,
     count: usize,
     block_elements: usize,
     last_block_elements: usize,
@@ -76,10 +77,24 @@ impl Layout {
     /// The elements in some blocks of a chunk.
     #[inline]
     pub(crate) fn elements(&self, chunk: usize, blocks: &Range<usize>) -> Range<usize> {
-        let block =
-            if chunk + 1 == self.chunks { self.last_block_elements } else { self.block_elements };
+        let block = self.block_elements(chunk);
         let edge = |index: usize| (chunk * self.chunk_elements + index * block).min(self.count);
         edge(blocks.start)..edge(blocks.end)
+    }
+
+    /// Where a block's partials start in the scratch, in elements, if they are kept there.
+    #[inline]
+    pub(crate) fn scratch_start(&self, shape: &Shape, chunk: usize, block: usize) -> Option<usize> {
+        self.uses_scratch.then(|| {
+            let (bin, place) = shape.bin(chunk, block);
+            bin * shape.scratch.bin_blocks * self.block_elements
+                + place * self.block_elements(chunk)
+        })
+    }
+
+    #[inline]
+    fn block_elements(&self, chunk: usize) -> usize {
+        if chunk + 1 == self.chunks { self.last_block_elements } else { self.block_elements }
     }
 }
 
@@ -89,7 +104,7 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
-    use crate::plan::Algorithm;
+    use crate::plan::{Algorithm, Planner};
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
@@ -100,17 +115,18 @@ mod tests {
             dtype in prop::sample::select(&DType::ALL[..]),
             size in prop_oneof![2..20usize, 2..=crate::RANKS_MAX],
             per_host in prop_oneof![1..9usize, 1..=1024usize],
+            reproducible: bool,
             count in prop_oneof![0..300usize, 0..5_000_000usize],
         ) {
             let topology = Topology::new((0..size).map(|rank| rank / per_host));
-            let shape = algorithm.plan(&topology, 0, 0).shape;
+            let shape = Planner::new(&topology, reproducible).plan(algorithm, 0, 0).shape;
             let layout = Layout::new(&shape, BlockLimit::new(&shape, &topology), dtype, count);
             let width = dtype.bytes(if shape.partials { Form::Partial } else { Form::Element });
-            prop_assert!(!layout.uses_scratch || shape.stages * layout.chunk_elements * width <= SCRATCH_BYTES);
             let mut next = 0;
             for (chunk, block) in (0..layout.chunks).flat_map(|chunk| (0..shape.blocks).map(move |block| (chunk, block))) {
                 let elements = layout.elements(chunk, &(block..block + 1));
                 prop_assert_eq!(elements.start, next);
+                prop_assert!(layout.scratch_start(&shape, chunk, block).is_none_or(|start| (start + elements.len()) * width <= SCRATCH_BYTES));
                 prop_assert!(topology.slot_bytes().is_none_or(|slot| elements.len() * width * shape.local_span <= slot));
                 prop_assert!(topology.hosts().len() == 1 || elements.len() * width * shape.wire_span <= MESSAGE_BYTES_MAX);
                 next = elements.end;

@@ -11,16 +11,23 @@ mod barrier;
 mod broadcast;
 pub mod check;
 mod choose;
+mod cost;
+mod exchange;
 mod layout;
+mod planner;
+#[cfg(test)]
+mod tests;
 mod topology;
 
 use std::ops::Range;
 
 pub use self::algorithm::Algorithm;
+pub use self::allreduce::user_tree::{Tree, TreeError};
 pub(crate) use self::choose::Chooser;
 pub use self::choose::Forced;
 pub(crate) use self::layout::SCRATCH_BYTES;
 pub use self::layout::{BlockLimit, Layout};
+pub use self::planner::Planner;
 pub use self::topology::Topology;
 use crate::Rank;
 use crate::reduce::Form;
@@ -45,10 +52,23 @@ pub struct Shape {
     pub local_span: usize,
     /// The most blocks in a message over a wire.
     pub wire_span: usize,
+    /// Equal parts of a chunk. A rank holds partials of one of them only.
+    pub shards: usize,
     /// Whether any rank uses [`Buffer::Partial`].
     pub partials: bool,
+    /// Where those go if they are too wide for the output.
+    pub scratch: Scratch,
     /// The best size of a block, if the links allow it.
     pub block_bytes: usize,
+}
+
+/// The blocks of a shard, chunk after chunk, fill these bins in turn, and then start again.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Scratch {
+    /// Enough that no partial is overwritten while it is needed.
+    pub bins: usize,
+    /// No step's blocks straddle two bins.
+    pub bin_blocks: usize,
 }
 
 /// One thing to do to some blocks of a chunk.
@@ -77,7 +97,8 @@ pub enum Buffer {
 #[derive(Clone, Debug, PartialEq)]
 #[allow(missing_docs)]
 pub enum Action {
-    /// Sends one message to several ranks.
+    /// Sends one message to several ranks. One from the output goes to the same place in theirs,
+    /// and a link may put it there as soon as the receiver is in the call.
     Send { from: Buffer, to: Vec<Rank> },
     /// Sends a message that the receiver overwrites and returns.
     Lend { from: Buffer, to: Rank },
@@ -110,7 +131,26 @@ impl Buffer {
 impl Shape {
     /// For a plan whose messages are single blocks.
     fn new(blocks: usize, stages: usize, block_bytes: usize) -> Self {
-        Self { blocks, stages, local_span: 1, wire_span: 1, partials: false, block_bytes }
+        // A partial that is sent on as soon as it is made needs one bin. More spare the link a copy.
+        let scratch = Scratch { bins: 4, bin_blocks: 1 };
+        Self {
+            blocks,
+            stages,
+            local_span: 1,
+            wire_span: 1,
+            shards: 1,
+            partials: false,
+            scratch,
+            block_bytes,
+        }
+    }
+
+    /// The bin of a block of a chunk, and its place in that bin.
+    #[inline]
+    fn bin(&self, chunk: usize, block: usize) -> (usize, usize) {
+        let (shard_blocks, Scratch { bins, bin_blocks }) =
+            (self.blocks / self.shards, self.scratch);
+        ((chunk * shard_blocks + block % shard_blocks) / bin_blocks % bins, block % bin_blocks)
     }
 }
 

@@ -43,6 +43,17 @@ impl Topology {
         &self.hosts[self.host_of[rank]]
     }
 
+    /// The number of a rank's host, and the rank's place in it.
+    pub fn place(&self, rank: Rank) -> (usize, usize) {
+        (self.host_of[rank], self.local_ranks(rank).partition_point(|&other| other < rank))
+    }
+
+    /// The fewest and the most ranks in a host.
+    pub fn local_sizes(&self) -> (usize, usize) {
+        let sizes = self.hosts.iter().map(Vec::len);
+        (sizes.clone().min().unwrap_or(0), sizes.max().unwrap_or(0))
+    }
+
     /// Whether two ranks share a host.
     pub fn are_local(&self, one: Rank, other: Rank) -> bool {
         self.host_of[one] == self.host_of[other]
@@ -50,7 +61,7 @@ impl Topology {
 
     /// The smallest slot of any host, if any ranks share one.
     pub(crate) fn slot_bytes(&self) -> Option<usize> {
-        let fullest = self.hosts.iter().map(Vec::len).max().filter(|&ranks| ranks > 1)?;
-        Some(Geometry::for_ranks(fullest).slot_bytes)
+        let (_, fullest) = self.local_sizes();
+        (fullest > 1).then(|| Geometry::for_ranks(fullest).slot_bytes)
     }
 }

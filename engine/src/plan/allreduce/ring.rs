@@ -6,12 +6,18 @@
 use ringfold_transport::MESSAGE_BYTES_MAX;
 
 use crate::Rank;
+use crate::plan::cost::Demand;
 use crate::plan::{Buffer, Plan, Shape, Source, block};
 use crate::reduce::Form;
 
 /// So many blocks follow each other round the ring, so that a link is busy with one while the rank
 /// reduces another.
 const STRANDS: usize = 2;
+
+pub(in crate::plan) fn demand(size: usize) -> Demand {
+    let volume = 2.0 - 2.0 / size as f64;
+    Demand { latencies: 2 * (size - 1), volume, serial_volume: volume, distant: false }
+}
 
 pub(in crate::plan) fn plan(rank: Rank, size: usize) -> Plan {
     let mut plan =

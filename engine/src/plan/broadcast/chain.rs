@@ -1,13 +1,19 @@
-//! For large buffers over links: each rank passes every chunk to the next.
+//! For large buffers over links: each team passes every chunk to the next.
 //!
 //! Nobody sends more than `m`, but the first chunk takes `n - 1` hops to reach the end.
 
 use crate::Rank;
-use crate::plan::Plan;
+use crate::plan::cost::Demand;
+use crate::plan::{Plan, Topology};
 
-pub(in crate::plan) const BLOCK_BYTES: usize = 128 << 10;
+const BLOCK_BYTES: usize = 128 << 10;
 
-pub(in crate::plan) fn plan(rank: Rank, size: usize, root: Rank) -> Plan {
-    let (previous, next) = ((rank + size - 1) % size, (rank + 1) % size);
-    super::relay((rank != root).then_some(previous), (next != root).then_some(next), BLOCK_BYTES)
+pub(in crate::plan) fn demand(teams: usize) -> Demand {
+    Demand { latencies: teams - 1, volume: 1.0, serial_volume: (teams - 1) as f64, distant: false }
+}
+
+pub(in crate::plan) fn plan(teams: &Topology, rank: Rank, root: Rank) -> Plan {
+    super::between_teams(teams, (rank, root), BLOCK_BYTES, |seat, count| {
+        (seat.checked_sub(1), (seat + 1..count).take(1).collect())
+    })
 }

@@ -3,26 +3,20 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
+use super::lineage::{Lineage, START};
+use super::memory::{Memory, Scope, Touch};
 use super::network::{Kind, Message, Network};
 use super::value::{Term, Terms, Value};
-use super::{Flaw, Problem};
+use super::{Flaw, Problem, Proof};
 use crate::plan::{Action, Buffer, Plan, Source, Step, Topology};
 use crate::reduce::Form;
 use crate::{Collective, Rank};
 
-/// Which of a call's buffers are the same memory.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Aliasing {
-    None,
-    InPlace,
-    /// In place, with a type whose partials fit in the output.
-    All,
-}
-
 struct RankState {
     /// Counts steps over all ticks.
     cursor: usize,
-    memory: [Vec<Option<Value>>; 3],
+    memory: Memory,
+    latencies: usize,
     /// Empty unless the plan depends on who has heard from whom.
     clock: Vec<u32>,
 }
@@ -30,11 +24,11 @@ struct RankState {
 pub(super) struct Machine<'a> {
     plans: &'a [Plan],
     collective: Collective,
-    chunks: usize,
-    aliasing: Aliasing,
+    scope: Scope,
     ranks: Vec<RankState>,
     network: Network<'a>,
     terms: Terms,
+    lineage: Lineage,
     /// By owner and position: the rank that has used the block, and its clock then.
     users: HashMap<(Rank, usize), (Rank, u32)>,
     shares_memory: bool,
@@ -45,40 +39,33 @@ impl<'a> Machine<'a> {
         plans: &'a [Plan],
         topology: &'a Topology,
         collective: Collective,
-        chunks: usize,
-        aliasing: Aliasing,
+        scope: Scope,
     ) -> Self {
-        let (size, shape) = (plans.len(), plans[0].shape);
+        let size = plans.len();
         let shares_memory = plans.iter().flat_map(|plan| &plan.steps).any(|step| {
             matches!(&step.action, Action::Reduce { sources, .. } if sources.iter().any(|source| matches!(source, Source::Peer(_))))
         });
         let clocks = if shares_memory || collective == Collective::Barrier { size } else { 0 };
-        let positions = chunks * shape.blocks;
-        let ranks = (0..size).map(|rank| {
-            let own = |position| Some(Value { position, term: rank as Term, finished: false });
-            let input = (0..positions as u32).map(own).collect();
-            let memory = [input, vec![None; positions], vec![None; shape.stages * shape.blocks]];
-            RankState {
-                cursor: 0,
-                memory,
-                clock: (0..clocks).map(|other| u32::from(other == rank)).collect(),
-            }
+        let ranks = (0..size).map(|rank| RankState {
+            cursor: 0,
+            memory: Memory::new(scope, rank),
+            latencies: 0,
+            clock: (0..clocks).map(|other| u32::from(other == rank)).collect(),
         });
-        let (network, terms) = (Network::new(topology, shape.wire_span), Terms::new(size));
         Self {
             plans,
             collective,
-            chunks,
-            aliasing,
+            scope,
             ranks: ranks.collect(),
-            network,
-            terms,
+            network: Network::new(topology, &scope.shape),
+            terms: Terms::new(size),
+            lineage: Lineage::new(),
             users: HashMap::new(),
             shares_memory,
         }
     }
 
-    pub(super) fn run(mut self) -> Result<(), Flaw> {
+    pub(super) fn run(mut self) -> Result<Proof, Flaw> {
         let mut running: Vec<Rank> = (0..self.plans.len()).collect();
         while let Some(&first) = running.first() {
             let before: usize = self.ranks.iter().map(|state| state.cursor).sum();
@@ -102,11 +89,12 @@ impl<'a> Machine<'a> {
     /// Runs one rank as far as it can go. Returns whether it has finished.
     fn advance(&mut self, rank: Rank) -> Result<bool, Problem> {
         let Plan { shape, steps } = &self.plans[rank];
-        while self.ranks[rank].cursor < (self.chunks + shape.stages - 1) * steps.len() {
+        while self.ranks[rank].cursor < (self.scope.chunks + shape.stages - 1) * steps.len() {
             let cursor = self.ranks[rank].cursor;
             let step = &steps[cursor % steps.len()];
-            if let Some(chunk) =
-                (cursor / steps.len()).checked_sub(step.stage).filter(|&chunk| chunk < self.chunks)
+            if let Some(chunk) = (cursor / steps.len())
+                .checked_sub(step.stage)
+                .filter(|&chunk| chunk < self.scope.chunks)
             {
                 let first = chunk * shape.blocks;
                 if !self.perform(rank, step, first + step.blocks.start..first + step.blocks.end)? {
@@ -128,19 +116,35 @@ impl<'a> Machine<'a> {
         positions: Range<usize>,
     ) -> Result<bool, Problem> {
         match &step.action {
-            Action::Send { from, to } => self.send(rank, to, *from, positions, Kind::Sent),
+            Action::Send { from, to } => {
+                let placed = *from == Buffer::Output && !positions.is_empty();
+                self.send(
+                    rank,
+                    to,
+                    *from,
+                    positions,
+                    if placed { Kind::Placed } else { Kind::Sent },
+                )
+            }
             Action::Lend { from, to } => self.send(rank, &[*to], *from, positions, Kind::Lent),
             Action::Receive { from, into } => {
-                if self.network.front(*from, rank).is_none() {
+                if !self.network.has_message(*from, rank) {
                     return Ok(false);
                 }
-                let values = self.take(rank, *from, into.form(), &positions, false)?;
-                values.into_iter().try_for_each(|value| self.write(rank, rank, *into, value))?;
+                let Message { kind, values, .. } =
+                    self.take(rank, *from, into.form(), &positions, false)?;
+                for value in values {
+                    let early = kind == Kind::Placed && !self.is_vacant(rank, value);
+                    self.write(rank, rank, *into, value)?;
+                    if early {
+                        return Err(Problem::EarlyResult);
+                    }
+                }
                 Ok(true)
             }
             Action::Reduce { sources, into, write_back } => {
                 let ready = |peer| {
-                    self.network.front(peer, rank).is_some()
+                    self.network.has_message(peer, rank)
                         && (!write_back || self.network.has_room(rank, peer))
                 };
                 if !sources.iter().filter_map(Source::sender).all(ready) {
@@ -160,10 +164,37 @@ impl<'a> Machine<'a> {
         positions: Range<usize>,
         kind: Kind,
     ) -> Result<bool, Problem> {
-        let values = self.read(rank, rank, from, positions)?;
-        let message =
-            Message { kind, form: from.form(), values, clock: self.ranks[rank].clock.clone() };
+        if !to.iter().all(|&peer| self.network.has_room(rank, peer)) {
+            return Ok(false);
+        }
+        let mut values = self.read(rank, rank, from, positions.clone())?;
+        for value in values.iter_mut().filter(|_| kind == Kind::Sent && to.len() == 1) {
+            value.origin = self.lineage.after(value.origin, START);
+            *self.ranks[rank].memory.touch(value.position as usize) = Touch::Sent(value.origin);
+        }
+        let message = self.message(rank, kind, from.form(), positions, values);
         Ok(self.network.send(rank, to, message))
+    }
+
+    fn message(
+        &self,
+        rank: Rank,
+        kind: Kind,
+        form: Form,
+        positions: Range<usize>,
+        values: Vec<Value>,
+    ) -> Message {
+        let RankState { latencies, clock, .. } = &self.ranks[rank];
+        Message { kind, form, positions, values, latencies: *latencies, clock: clock.clone() }
+    }
+
+    /// Whether the rank was surely done with a result's place when that result was sent.
+    fn is_vacant(&mut self, rank: Rank, result: Value) -> bool {
+        match *self.ranks[rank].memory.touch(result.position as usize) {
+            Touch::Never => true,
+            Touch::Sent(event) => self.lineage.precedes(event, result.origin),
+            Touch::Other => false,
+        }
     }
 
     fn reduce(
@@ -177,17 +208,23 @@ impl<'a> Machine<'a> {
         let operands = sources.iter().map(|source| match *source {
             Source::Own(buffer) => self.read(rank, rank, buffer, positions.clone()),
             Source::Peer(peer) => self.read(rank, peer, Buffer::Input, positions.clone()),
-            Source::Message(peer, form) => self.take(rank, peer, form, &positions, write_back),
+            Source::Message(peer, form) => {
+                self.take(rank, peer, form, &positions, write_back).map(|message| message.values)
+            }
         });
         let operands = operands.collect::<Result<Vec<_>, _>>()?;
         if operands.iter().flatten().any(|value| value.finished) {
             return Err(Problem::Unfinished);
         }
-        let results = positions.enumerate().map(|(index, position)| {
-            let term =
-                self.terms.reduce(operands.iter().map(|values| values[index].term).collect());
-            Value { position: position as u32, term, finished: into == Buffer::Output }
-        });
+        let results =
+            self.scope.followed(positions.clone()).enumerate().map(|(index, position)| {
+                let term =
+                    self.terms.reduce(operands.iter().map(|values| values[index].term).collect());
+                let origins = operands.iter().map(|values| values[index].origin);
+                let origin =
+                    origins.reduce(|one, other| self.lineage.after(one, other)).unwrap_or(START);
+                Value { position: position as u32, term, origin, finished: into == Buffer::Output }
+            });
         let values: Vec<_> = results.collect();
         values.iter().try_for_each(|&value| self.write(rank, rank, into, value))?;
         for source in sources.iter().filter(|_| write_back) {
@@ -197,12 +234,9 @@ impl<'a> Machine<'a> {
                     values.iter().try_for_each(|&value| self.write(rank, peer, into, value))?
                 }
                 Source::Message(peer, form) => {
-                    let clock = self.ranks[rank].clock.clone();
-                    self.network.send(
-                        rank,
-                        &[peer],
-                        Message { kind: Kind::Returned, form, values: values.clone(), clock },
-                    );
+                    let message =
+                        self.message(rank, Kind::Returned, form, positions.clone(), values.clone());
+                    self.network.send(rank, &[peer], message);
                 }
             }
         }
@@ -217,21 +251,16 @@ impl<'a> Machine<'a> {
         form: Form,
         positions: &Range<usize>,
         lent: bool,
-    ) -> Result<Vec<Value>, Problem> {
-        let message = self.network.front(peer, rank).expect("the step was ready");
-        let same_blocks =
-            message.values.iter().map(|value| value.position as usize).eq(positions.clone());
+    ) -> Result<Message, Problem> {
+        let message = self.network.pop(peer, rank);
+        let same_blocks = message.positions.clone().eq(positions.clone());
         if !same_blocks || message.form != form || (message.kind == Kind::Lent) != lent {
             return Err(Problem::WrongMessage);
         }
-        self.ranks[rank]
-            .clock
-            .iter_mut()
-            .zip(&message.clock)
-            .for_each(|(ours, &theirs)| *ours = theirs.max(*ours));
-        let values = message.values.clone();
-        self.network.pop(peer, rank);
-        Ok(values)
+        let RankState { latencies, clock, .. } = &mut self.ranks[rank];
+        *latencies = message.latencies.max(*latencies);
+        clock.iter_mut().zip(&message.clock).for_each(|(ours, &theirs)| *ours = theirs.max(*ours));
+        Ok(message)
     }
 
     fn read(
@@ -241,9 +270,12 @@ impl<'a> Machine<'a> {
         buffer: Buffer,
         positions: Range<usize>,
     ) -> Result<Vec<Value>, Problem> {
+        let positions = self.scope.followed(positions);
         let read = |position: usize| {
             self.note_use(user, owner, position)?;
-            self.cell(owner, buffer, position)
+            self.ranks[owner]
+                .memory
+                .cell(buffer, position)
                 .filter(|value| value.position as usize == position)
                 .ok_or(Problem::Stale)
         };
@@ -265,22 +297,12 @@ impl<'a> Machine<'a> {
             return Err(if value.finished { Problem::WrongResult } else { Problem::Unfinished });
         }
         self.note_use(user, owner, value.position as usize)?;
-        *self.cell(owner, buffer, value.position as usize) = Some(value);
+        *self.ranks[owner].memory.cell(buffer, value.position as usize) = Some(value);
         Ok(())
     }
 
-    fn cell(&mut self, owner: Rank, buffer: Buffer, position: usize) -> &mut Option<Value> {
-        let buffer = match (self.aliasing, buffer) {
-            (Aliasing::All, _) | (Aliasing::InPlace, Buffer::Output) => Buffer::Input,
-            _ => buffer,
-        };
-        // Separate partials have room only for the chunks in flight.
-        let memory = &mut self.ranks[owner].memory[buffer as usize];
-        let index = position % memory.len();
-        &mut memory[index]
-    }
-
     fn note_use(&mut self, user: Rank, owner: Rank, position: usize) -> Result<(), Problem> {
+        *self.ranks[owner].memory.touch(position) = Touch::Other;
         if !self.shares_memory {
             return Ok(());
         }
@@ -290,34 +312,36 @@ impl<'a> Machine<'a> {
         }
     }
 
-    fn judge(&mut self) -> Result<(), Flaw> {
+    fn judge(&mut self) -> Result<Proof, Flaw> {
         for (&(owner, _), &(user, time)) in &self.users {
             if self.ranks[owner].clock[user] <= time {
                 return Err(Problem::EarlyReturn.at(owner));
             }
         }
+        let latencies = self.ranks.iter().map(|state| state.latencies).max().unwrap_or(0);
+        let mut proof = Proof { latencies, fixed_order: true };
         let root = match self.collective {
             Collective::Barrier => {
                 let unaware = self.ranks.iter().position(|state| state.clock.contains(&0));
-                return unaware.map_or(Ok(()), |rank| Err(Problem::EarlyReturn.at(rank)));
+                return unaware.map_or(Ok(proof), |rank| Err(Problem::EarlyReturn.at(rank)));
             }
-            Collective::Broadcast(root) => Some(root),
-            Collective::Allreduce(_) => None,
+            Collective::Broadcast(root) => Some(root as Term),
+            _ => None,
         };
-        for position in 0..self.chunks * self.plans[0].shape.blocks {
-            let mut agreed = root.map(|root| root as Term);
-            for rank in (0..self.plans.len()).filter(|&rank| Some(rank) != root) {
-                let term = self
-                    .cell(rank, Buffer::Output, position)
-                    .ok_or(Problem::WrongResult.at(rank))?
-                    .term;
+        let fixed = self.terms.fixed();
+        for position in self.scope.followed(self.scope.positions()) {
+            let mut agreed = root;
+            for (rank, state) in self.ranks.iter_mut().enumerate() {
+                let wrong = Problem::WrongResult.at(rank);
+                let term = state.memory.cell(Buffer::Output, position).ok_or(wrong)?.term;
                 if agreed != Some(term) && (root.is_some() || !self.terms.is_complete(term)) {
-                    return Err(Problem::WrongResult.at(rank));
+                    return Err(wrong);
                 } else if *agreed.get_or_insert(term) != term {
                     return Err(Problem::DifferentBits.at(rank));
                 }
             }
+            proof.fixed_order &= root.is_some() || agreed == Some(fixed);
         }
-        Ok(())
+        Ok(proof)
     }
 }

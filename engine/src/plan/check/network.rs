@@ -1,6 +1,7 @@
 //! Links with exactly the capacity that the transport promises, and no more.
 
 use std::collections::{HashMap, VecDeque};
+use std::ops::Range;
 use std::rc::Rc;
 
 use ringfold_transport::shm::Geometry;
@@ -8,12 +9,14 @@ use ringfold_transport::{DEPTH, MESSAGE_BYTES_MAX, WINDOW_BYTES};
 
 use super::value::Value;
 use crate::Rank;
-use crate::plan::Topology;
+use crate::plan::{Shape, Topology};
 use crate::reduce::Form;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Kind {
     Sent,
+    /// From the output, so that a link may put it in place early.
+    Placed,
     Lent,
     Returned,
 }
@@ -22,7 +25,11 @@ pub(super) enum Kind {
 pub(super) struct Message {
     pub(super) kind: Kind,
     pub(super) form: Form,
+    pub(super) positions: Range<usize>,
+    /// Of the positions that are followed.
     pub(super) values: Vec<Value>,
+    /// The longest chain of messages between hosts that came before it.
+    pub(super) latencies: usize,
     /// For each rank, how many of its steps are known to be done.
     pub(super) clock: Vec<u32>,
 }
@@ -36,11 +43,12 @@ pub(super) struct Network<'a> {
 }
 
 impl<'a> Network<'a> {
-    pub(super) fn new(topology: &'a Topology, wire_span: usize) -> Self {
+    pub(super) fn new(topology: &'a Topology, shape: &Shape) -> Self {
+        let block_bytes = shape.block_bytes.min(MESSAGE_BYTES_MAX / shape.wire_span.max(1));
         let slots = |rank| Geometry::for_ranks(topology.local_ranks(rank).len()).slots;
         Self {
             topology,
-            window_blocks: wire_span.max(1) * WINDOW_BYTES / MESSAGE_BYTES_MAX,
+            window_blocks: WINDOW_BYTES / block_bytes,
             queues: HashMap::new(),
             free_slots: (0..topology.size()).map(slots).collect(),
         }
@@ -48,7 +56,7 @@ impl<'a> Network<'a> {
 
     pub(super) fn has_room(&self, from: Rank, to: Rank) -> bool {
         self.queues.get(&(from, to)).is_none_or(|queue| {
-            let blocks = || queue.iter().map(|message| message.values.len()).sum::<usize>();
+            let blocks = || queue.iter().map(|message| message.positions.len()).sum::<usize>();
             queue.len() < DEPTH
                 && (self.topology.are_local(from, to) || blocks() < self.window_blocks)
         })
@@ -73,20 +81,25 @@ impl<'a> Network<'a> {
         true
     }
 
-    pub(super) fn front(&self, from: Rank, to: Rank) -> Option<&Message> {
-        self.queues.get(&(from, to))?.front().map(Rc::as_ref)
+    pub(super) fn has_message(&self, from: Rank, to: Rank) -> bool {
+        self.queues.get(&(from, to)).is_some_and(|queue| !queue.is_empty())
     }
 
-    pub(super) fn pop(&mut self, from: Rank, to: Rank) {
+    pub(super) fn pop(&mut self, from: Rank, to: Rank) -> Message {
         let message =
             self.queues.get_mut(&(from, to)).and_then(VecDeque::pop_front).expect("a message");
         let last_reader = Rc::strong_count(&message) == 1;
         match message.kind {
             _ if !self.topology.are_local(from, to) => {}
-            Kind::Sent if last_reader && message.takes_slot() => self.free_slots[from] += 1,
+            Kind::Sent | Kind::Placed if last_reader && message.takes_slot() => {
+                self.free_slots[from] += 1
+            }
             Kind::Returned => self.free_slots[to] += 1,
             _ => {}
         }
+        let mut message = Rc::unwrap_or_clone(message);
+        message.latencies += usize::from(!self.topology.are_local(from, to));
+        message
     }
 
     /// A rank with a message waiting for it.
@@ -97,6 +110,6 @@ impl<'a> Network<'a> {
 
 impl Message {
     fn takes_slot(&self) -> bool {
-        self.kind == Kind::Lent || (self.kind == Kind::Sent && !self.values.is_empty())
+        self.kind == Kind::Lent || (self.kind != Kind::Returned && !self.positions.is_empty())
     }
 }

@@ -1,6 +1,8 @@
+//! The checker must reject broken plans.
+
 use super::Problem::*;
 use super::*;
-use crate::plan::{Algorithm, Shape, Step};
+use crate::plan::{Algorithm, Planner, Shape, Step};
 use crate::reduce::{Form, Op};
 
 const SUM: Collective = Collective::Allreduce(Op::Sum);
@@ -10,40 +12,8 @@ fn one_host(size: usize) -> Topology {
 }
 
 fn plans(algorithm: Algorithm, topology: &Topology, root: Rank) -> Vec<Plan> {
-    (0..topology.size()).map(|rank| algorithm.plan(topology, rank, root)).collect()
-}
-
-/// Checks an algorithm at every size, in one host, with no shared memory, and on hosts of three.
-fn prove(algorithm: Algorithm, collective: impl Fn(usize) -> Collective) {
-    for size in 1..=64 {
-        let layouts =
-            [one_host(size), Topology::new(0..size), Topology::new((0..size).map(|rank| rank / 3))];
-        for topology in layouts.iter().take(if algorithm == Algorithm::Direct { 1 } else { 3 }) {
-            let collective = collective(size);
-            let root = if let Collective::Broadcast(root) = collective { root } else { 0 };
-            let verdict = check(&plans(algorithm, topology, root), topology, collective);
-            assert_eq!(verdict, Ok(()), "{algorithm:?} on {topology:?}");
-        }
-    }
-}
-
-#[test]
-fn every_allreduce_is_right_at_1_to_64_ranks() {
-    Algorithm::ALLREDUCE.iter().for_each(|&algorithm| prove(algorithm, |_| SUM));
-}
-
-#[test]
-fn every_broadcast_is_right_at_1_to_64_ranks() {
-    for &algorithm in Algorithm::BROADCAST {
-        for root in [0, 1, 5, 63] {
-            prove(algorithm, |size| Collective::Broadcast(root % size));
-        }
-    }
-}
-
-#[test]
-fn every_barrier_is_right_at_1_to_64_ranks() {
-    Algorithm::BARRIER.iter().for_each(|&algorithm| prove(algorithm, |_| Collective::Barrier));
+    let planner = Planner::new(topology, false);
+    (0..topology.size()).map(|rank| planner.plan(algorithm, rank, root)).collect()
 }
 
 /// What the checker says once `damage` has been done to the plans of five ranks in one host.
@@ -139,6 +109,24 @@ fn a_plan_that_is_right_only_out_of_place_is_caught() {
         plans[0].steps[0].stage = 0;
     };
     assert_eq!(verdict(Algorithm::OneRound, SUM, sends_late), Some(Unfinished));
+}
+
+#[test]
+fn using_a_block_after_its_result_may_have_landed_is_caught() {
+    // Rank 0 sits out. It looks at its input again after handing it in.
+    let looks_again = |plans: &mut [Plan]| {
+        let (sources, into) = (vec![Source::Own(Buffer::Input)], Buffer::Partial);
+        let action = Action::Reduce { sources, into, write_back: false };
+        plans[0].steps.insert(1, Step { stage: 0, blocks: 0..1, action });
+    };
+    assert_eq!(verdict(Algorithm::RecursiveDoubling, SUM, looks_again), Some(EarlyResult));
+}
+
+#[test]
+fn too_few_bins_are_caught() {
+    let one_bin =
+        |plans: &mut [Plan]| plans.iter_mut().for_each(|plan| plan.shape.scratch.bins = 1);
+    assert_eq!(verdict(Algorithm::HalvingDoubling, SUM, one_bin), Some(Stale));
 }
 
 #[test]

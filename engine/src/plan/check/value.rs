@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use super::lineage::Event;
 use crate::Rank;
 
 /// A tree of contributions. Equal trees have equal numbers, and rank `r`'s own is number `r`.
@@ -13,6 +14,7 @@ pub(super) struct Value {
     /// The block of the call's buffer, counted across chunks, that it is a value for.
     pub(super) position: u32,
     pub(super) term: Term,
+    pub(super) origin: Event,
     /// It has been rounded and, for an average, divided.
     pub(super) finished: bool,
 }
@@ -50,6 +52,11 @@ impl Terms {
             self.leaf_counts.push(leaves);
             (self.leaf_counts.len() - 1) as Term
         })
+    }
+
+    /// All the ranks, in the fixed order.
+    pub(super) fn fixed(&mut self) -> Term {
+        self.reduce((0..self.ranks as Term).collect())
     }
 
     pub(super) fn leaf_count(&self, term: Term) -> usize {

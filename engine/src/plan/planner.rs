@@ -1,0 +1,83 @@
+//! Fits an algorithm to a topology.
+
+use super::Algorithm::{self, *};
+use super::allreduce::two_level::Levels;
+use super::{Plan, Topology, allreduce, barrier, broadcast, exchange};
+use crate::Rank;
+
+/// Makes the plans of one topology.
+///
+/// The algorithms for links run between *teams*: ranks of one host that act as one.
+pub struct Planner {
+    pub(super) topology: Topology,
+    /// The hosts. If there is only one, each rank is a team.
+    pub(super) teams: Topology,
+    /// The teams of a reduction, which a fixed order can make smaller.
+    pub(super) pools: Topology,
+}
+
+impl Planner {
+    /// If `reproducible`, ranks pool their contributions only as the fixed order would.
+    pub fn new(topology: &Topology, reproducible: bool) -> Self {
+        let size = topology.size();
+        let teams =
+            if topology.hosts().len() == 1 { Topology::new(0..size) } else { topology.clone() };
+        let pools = if reproducible { subtrees(&teams) } else { teams.clone() };
+        Self { topology: topology.clone(), teams, pools }
+    }
+
+    /// The plan of one rank. `other` is the root of a broadcast or the partner in an exchange.
+    ///
+    /// # Panics
+    /// For [`UserTree`], whose plans come from a [`Tree`](super::Tree).
+    pub fn plan(&self, algorithm: Algorithm, rank: Rank, other: Rank) -> Plan {
+        let size = self.topology.size();
+        let in_two_levels = |between: fn(usize, usize) -> Plan| match size {
+            1 => allreduce::one_round::plan(rank, size),
+            _ => self.levels(algorithm).plan(rank, between),
+        };
+        match algorithm {
+            OneRound => allreduce::one_round::plan(rank, size),
+            TwoRound => allreduce::two_round::plan(rank, size),
+            Direct => allreduce::direct::plan(rank, size),
+            RecursiveDoubling => in_two_levels(allreduce::recursive_doubling::plan),
+            HalvingDoubling => in_two_levels(allreduce::halving_doubling::plan),
+            Ring => in_two_levels(allreduce::ring::plan),
+            DoubleTree => in_two_levels(allreduce::double_tree::plan),
+            UserTree => panic!("no tree was given"),
+            FlatBroadcast => broadcast::flat::plan(rank, size, other),
+            BinomialBroadcast => broadcast::binomial::plan(&self.teams, rank, other),
+            ChainBroadcast => broadcast::chain::plan(&self.teams, rank, other),
+            FlatBarrier => barrier::flat::plan(rank, size),
+            Dissemination => barrier::dissemination::plan(&self.teams, rank),
+            Exchange => exchange::plan(rank, other),
+        }
+    }
+
+    /// Whether an allreduce combines the contributions in the fixed order.
+    pub fn keeps_order(&self, algorithm: Algorithm) -> bool {
+        let pools = self.pools.hosts().len();
+        match algorithm {
+            OneRound | TwoRound | Direct => true,
+            _ if self.pools != subtrees(&self.pools) => false,
+            RecursiveDoubling | HalvingDoubling => pools.is_power_of_two(),
+            Ring => pools <= 2,
+            _ => algorithm == DoubleTree,
+        }
+    }
+
+    pub(super) fn levels(&self, algorithm: Algorithm) -> Levels<'_> {
+        // Its buffers are too small to be worth a message from each rank of a host.
+        let sharded = algorithm != RecursiveDoubling;
+        Levels { topology: &self.topology, teams: &self.pools, sharded }
+    }
+}
+
+/// The widest subtrees of the fixed order, all of one height, that each lie within a team.
+fn subtrees(teams: &Topology) -> Topology {
+    let size = teams.size();
+    let fits = |width: &usize| (0..size).all(|rank| teams.are_local(rank, rank - rank % width));
+    let widths = (0..=size.next_power_of_two().ilog2()).map(|height| 1 << height);
+    let width = widths.take_while(fits).last().unwrap_or(1);
+    Topology::new((0..size).map(|rank| rank / width))
+}
