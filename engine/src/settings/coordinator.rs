@@ -1,10 +1,10 @@
 //! The address at which the ranks meet.
 
-use std::net::ToSocketAddrs;
+use std::net::{IpAddr, ToSocketAddrs};
 use std::str::FromStr;
 use std::{fmt, io};
 
-use ringfold_transport::control::Address;
+use ringfold_transport::control::{Address, Interface};
 
 /// An abstract socket's name has 107 bytes at most.
 const NAME_BYTES_MAX: usize = 100;
@@ -22,11 +22,51 @@ impl Coordinator {
     /// Looks the name up afresh, since it may only now have appeared.
     pub(crate) fn resolve(&self) -> io::Result<Vec<Address>> {
         match self {
-            Self::Tcp(host, port) => {
-                Ok((host.as_str(), *port).to_socket_addrs()?.map(Address::Tcp).collect())
-            }
+            Self::Tcp(host, port) => match (host.as_str(), *port).to_socket_addrs() {
+                Ok(addresses) => Ok(addresses.map(Address::Tcp).collect()),
+                Err(error) => Err(io::Error::new(io::ErrorKind::NotFound, error)),
+            },
             Self::Unix(name) => Ok(vec![Address::Unix(name.clone())]),
         }
+    }
+
+    /// Whether it is written so that no other host could reach it. A host's own name is not, even
+    /// if it resolves to 127.0.1.1 there.
+    pub(crate) fn is_private(&self) -> bool {
+        let Self::Tcp(host, _) = self else { return true };
+        let host = host.to_lowercase();
+        host.parse().is_ok_and(|ip: IpAddr| ip.to_canonical().is_loopback())
+            || host.split('.').any(|label| label == "localhost" || label == "ip6-localhost")
+    }
+
+    /// Where to listen so as to be this coordinator.
+    pub(crate) fn binding(&self) -> io::Result<Address> {
+        let addresses = self.resolve()?;
+        let is_ours = |address: &Address| match address {
+            // A UDP socket can be bound to any address on some hosts, so that is the last resort.
+            Address::Tcp(address) => {
+                let ip = address.ip().to_canonical();
+                ip.is_loopback()
+                    || ip.is_unspecified()
+                    || match Interface::list() {
+                        Ok(ours) => ours.iter().any(|interface| interface.subnet.ip == ip),
+                        Err(_) => std::net::UdpSocket::bind((ip, 0)).is_ok(),
+                    }
+            }
+            _ => true,
+        };
+        // `localhost` may list ::1 on a host that has no IPv6.
+        let is_ipv6 = |address: &Address| matches!(address, Address::Tcp(to) if to.is_ipv6());
+        let ours = addresses.into_iter().filter(is_ours).min_by_key(is_ipv6).ok_or_else(|| {
+            io::Error::new(io::ErrorKind::AddrNotAvailable, "that is another host")
+        })?;
+        Ok(match self {
+            // Other hosts may know the name by another of our addresses.
+            Self::Tcp(host, port) if !self.is_private() && host.parse::<IpAddr>().is_err() => {
+                Address::everywhere(*port)
+            }
+            _ => ours,
+        })
     }
 }
 

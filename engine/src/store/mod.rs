@@ -7,6 +7,7 @@ mod client;
 mod server;
 mod table;
 
+pub use ringfold_transport::control::Secret;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::client::{Client, Outage};

@@ -1,5 +1,6 @@
 //! The embedded store: a thread in the launcher, or else in rank 0.
 
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::JoinHandle;
@@ -9,7 +10,7 @@ use ringfold_transport::Waker;
 use ringfold_transport::control::{Address, Event, Secret, Switchboard};
 
 use super::table::Table;
-use crate::settings::Settings;
+use crate::settings::{Coordinator, Settings};
 use crate::{Error, Result};
 
 /// How long a stopping server goes on sending replies that it owes.
@@ -17,7 +18,7 @@ const LINGER: Duration = Duration::from_secs(1);
 
 /// Serves until it is dropped.
 pub struct Server {
-    address: Address,
+    address: String,
     secret: Secret,
     stop: Arc<AtomicBool>,
     waker: Waker,
@@ -32,25 +33,37 @@ impl Server {
         let chosen = secret.and_then(|secret| Ok((Address::private()?, secret)));
         let (address, secret) = chosen.map_err(|error| Error::system("get random bytes", error))?;
         Self::start(&address, secret)
+            .map_err(|error| Error::system(&format!("listen on {address}"), error))
     }
 
-    pub(crate) fn start(address: &Address, secret: Secret) -> Result<Self> {
-        let failed = |error| Error::system(&format!("listen on {address}"), error);
-        let mut switchboard = Switchboard::new(secret.clone()).map_err(failed)?;
-        let address = switchboard.listen(address).map_err(failed)?;
+    /// A store at `coordinator`, if that is this host. A name is served on every address, whatever
+    /// it resolves to here; an address or `localhost`, only there.
+    ///
+    /// The error's kind is `AddrNotAvailable` if it is another host, `AddrInUse` if the port is
+    /// taken, and `NotFound` if the name does not resolve, which may yet change.
+    pub fn host(coordinator: &Coordinator, secret: Secret) -> io::Result<Self> {
+        let mut server = Self::start(&coordinator.binding()?, secret)?;
+        server.address = coordinator.to_string();
+        Ok(server)
+    }
+
+    pub(crate) fn start(address: &Address, secret: Secret) -> io::Result<Self> {
+        let mut switchboard = Switchboard::new(secret.clone())?;
+        let address = switchboard.listen(address)?.to_string();
         let (stop, waker) = (Arc::new(AtomicBool::new(false)), switchboard.waker());
         let stopping = Arc::clone(&stop);
         let thread = crate::thread::spawn("ringfold-store", move || {
             if let Err(error) = serve(switchboard, &stopping) {
                 tracing::error!("the store has stopped: {error}");
             }
-        })?;
+        });
+        let thread = thread.map_err(io::Error::other)?;
         Ok(Self { address, secret, stop, waker, thread: Some(thread) })
     }
 
     /// The value for `RINGFOLD_COORDINATOR`.
     pub fn address(&self) -> String {
-        self.address.to_string()
+        self.address.clone()
     }
 
     /// The value for `RINGFOLD_SECRET`.
@@ -59,7 +72,7 @@ impl Server {
     }
 }
 
-fn serve(mut switchboard: Switchboard, stop: &AtomicBool) -> std::io::Result<()> {
+fn serve(mut switchboard: Switchboard, stop: &AtomicBool) -> io::Result<()> {
     let mut table = Table::new();
     while !stop.load(Ordering::Acquire) {
         let replies = match switchboard.next(Instant::now() + Duration::from_secs(3600))? {

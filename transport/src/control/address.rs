@@ -1,6 +1,6 @@
 //! Where members listen, and the sockets that get there.
 
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::{fmt, io};
 
 use rustix::io::Errno;
@@ -28,6 +28,12 @@ impl Address {
         Ok(Self::Unix(format!("ringfold-{}", crate::random_name()?)))
     }
 
+    /// A port on every address of this host, in both families if it has both.
+    pub fn everywhere(port: u16) -> Self {
+        let both = Self::Tcp((Ipv6Addr::UNSPECIFIED, port).into());
+        if both.socket().is_ok() { both } else { Self::Tcp((Ipv4Addr::UNSPECIFIED, port).into()) }
+    }
+
     pub(super) fn is_unix(&self) -> bool {
         matches!(self, Self::Unix(_))
     }
@@ -50,6 +56,9 @@ impl Address {
     pub(super) fn listen(&self) -> io::Result<(Fd, Self)> {
         let (socket, address) = self.socket()?;
         sockopt::set_socket_reuseaddr(&socket, true)?;
+        if address.address_family() == AddressFamily::INET6 {
+            sockopt::set_ipv6_v6only(&socket, false)?;
+        }
         net::bind(&socket, &address)?;
         net::listen(&socket, i32::MAX)?;
         let bound = local_address(&socket).map_or_else(|| self.clone(), Self::Tcp);
