@@ -4,9 +4,11 @@
 //! wrote it. All clients see all changes in one order.
 
 mod client;
+mod outbox;
 mod server;
 mod table;
 
+pub use ringfold_transport::control::Secret;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::client::{Client, Outage};
@@ -32,7 +34,8 @@ enum Request {
     },
 }
 
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+/// A frame holds any number of these.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 enum Reply {
     Value(Revision, Vec<u8>),
     Swapped(bool),
