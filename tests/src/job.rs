@@ -4,6 +4,7 @@
 //! jobs, runs its own and exits. So a test keeps its side effects inside the closures.
 
 use std::cell::Cell;
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
@@ -28,6 +29,8 @@ pub struct Job {
     size: usize,
     /// For one rank, or for all.
     env: Vec<(Option<usize>, String, String)>,
+    /// For each rank, the command that its own is appended to.
+    wrappers: Vec<Vec<String>>,
     victim: Option<usize>,
 }
 
@@ -45,7 +48,7 @@ pub fn on_each_transport(size: usize) -> [Job; 2] {
 impl Job {
     /// With default settings.
     pub fn new(size: usize) -> Self {
-        Self { size, env: Vec::new(), victim: None }
+        Self { size, env: Vec::new(), wrappers: vec![Vec::new(); size], victim: None }
     }
 
     /// Sets `RINGFOLD_<name>` for every rank.
@@ -57,6 +60,12 @@ impl Job {
     /// Sets `RINGFOLD_<name>` for one rank.
     pub fn set_on(mut self, rank: usize, name: &str, value: impl ToString) -> Self {
         self.env.push((Some(rank), format!("RINGFOLD_{name}"), value.to_string()));
+        self
+    }
+
+    /// Starts a rank through a command that ends by executing its arguments, such as `unshare`.
+    pub fn under(mut self, rank: usize, command: &[&str]) -> Self {
+        self.wrappers[rank].extend(command.iter().map(|&word| word.into()));
         self
     }
 
@@ -101,13 +110,7 @@ impl Job {
     }
 
     fn start(&self, rank: usize, number: &str, folder: &Path) -> Child {
-        let mut command = Command::new(std::env::current_exe().unwrap());
-        command.args([
-            std::thread::current().name().unwrap(),
-            "--exact",
-            "--include-ignored",
-            "--nocapture",
-        ]);
+        let mut command = this_test(&self.wrappers[rank]);
         let inherited = std::env::vars().map(|(name, _)| name);
         inherited
             .filter(|name| name.starts_with("RINGFOLD_") && name != "RINGFOLD_LOG")
@@ -152,6 +155,11 @@ impl Running {
         })
     }
 
+    /// Waits for something other than a note.
+    pub fn wait_until<T>(&self, probe: impl FnMut() -> Option<T>) -> T {
+        wait_until(probe)
+    }
+
     /// Waits for a rank to end.
     pub fn wait_for_exit(&mut self, rank: usize) -> ExitStatus {
         wait_until(|| self.children[rank].try_wait().unwrap())
@@ -186,6 +194,16 @@ impl Drop for Running {
             }
         }
     }
+}
+
+/// The command that runs the current test again.
+pub(crate) fn this_test(wrapper: &[impl AsRef<OsStr>]) -> Command {
+    let binary = std::env::current_exe().unwrap();
+    let mut words = wrapper.iter().map(AsRef::as_ref).chain([binary.as_os_str()]);
+    let mut command = Command::new(words.next().unwrap());
+    command.args(words).arg(std::thread::current().name().unwrap());
+    command.args(["--exact", "--include-ignored", "--nocapture"]);
+    command
 }
 
 pub(crate) fn post(folder: &Path, note: &str, text: &str) {

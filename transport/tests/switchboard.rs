@@ -1,12 +1,15 @@
 //! Control connections, over real loopback and Unix sockets.
 
 use std::io::{Read, Write};
-use std::net::{Ipv4Addr, TcpStream};
+use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::net::UnixListener;
 use std::time::{Duration, Instant};
 
 use ringfold_transport::control::{
     Address, Closed, ConnectionId, Event, FRAME_BYTES_MAX, Frame, Refusal, Secret, Switchboard,
+    Target,
 };
 use ringfold_transport::fork::Fd;
 
@@ -188,4 +191,43 @@ fn a_wake_that_comes_first_ends_the_next_wait() {
     board.waker().wake();
     assert!(board.next(deadline).unwrap().is_none());
     assert!(Instant::now() < deadline);
+}
+
+#[test]
+fn a_socket_file_is_private_replaces_only_a_dead_one_and_goes_with_its_listener() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("socket");
+    let address = Address::File(path.clone());
+    let refusal = || switchboard("secret").listen(&address).unwrap_err().kind();
+    std::fs::write(&path, "notes").unwrap();
+    assert_eq!(refusal(), std::io::ErrorKind::AddrInUse);
+    std::fs::remove_file(&path).expect("the file was left alone");
+
+    drop(UnixListener::bind(&path).unwrap());
+    let mut pair = Pair::new(&address, "secret");
+    assert_eq!(path.metadata().unwrap().mode() & 0o777, 0o600);
+    assert_eq!(refusal(), std::io::ErrorKind::AddrInUse);
+    pair.open();
+    drop(pair);
+    assert!(!path.exists());
+}
+
+#[test]
+fn frames_for_a_target_pass_a_silent_port_and_another_listener_and_reach_only_it() {
+    let silent = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
+    let mut boards = [7, 8, 0].map(|name| switchboard("secret").named(name));
+    let [right, wrong] = [0, 1].map(|index| boards[index].listen(&loopback()).unwrap());
+    let addresses = vec![Address::Tcp(silent.local_addr().unwrap()), wrong, right];
+    let deadline = Instant::now() + FOREVER;
+    let id = boards[2].reach(Target { name: 7, addresses, deadline, persistent: true });
+    boards[2].send(id, &41u32);
+    loop {
+        assert!(Instant::now() < deadline, "nothing happened");
+        let soon = Instant::now() + Duration::from_micros(100);
+        let [right, wrong, _] = boards.each_mut().map(|board| board.next(soon).unwrap());
+        assert!(wrong.is_none());
+        if let Some((_, Event::Frame(frame))) = right {
+            return assert_eq!(frame.decode(), Some(41u32));
+        }
+    }
 }

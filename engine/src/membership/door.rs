@@ -6,13 +6,10 @@
 
 use std::collections::HashMap;
 use std::fs;
-use std::io::ErrorKind;
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
-use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use ringfold_transport::control::Address;
+use ringfold_transport::control::{Address, remove_if_abandoned};
 
 use super::card::Card;
 use super::view::MemberId;
@@ -65,23 +62,13 @@ fn path(member: MemberId) -> PathBuf {
 
 /// Removes this user's doors from jobs whose ranks were all killed as they paired.
 fn sweep(folder: &Path, age_min: Duration) {
+    let is_door = |name: &str| name.starts_with("ringfold-") && name.ends_with(SUFFIX);
+    let is_old = |file: fs::Metadata| {
+        file.modified().is_ok_and(|made| made.elapsed().is_ok_and(|age| age >= age_min))
+    };
     for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-        let name = entry.file_name();
-        let is_door = name
-            .to_str()
-            .is_some_and(|name| name.starts_with("ringfold-") && name.ends_with(SUFFIX));
-        let is_old = |file: fs::Metadata| {
-            file.file_type().is_socket()
-                && file.uid() == rustix::process::geteuid().as_raw()
-                && file.modified().is_ok_and(|made| made.elapsed().is_ok_and(|age| age >= age_min))
-        };
-        // A live door has another type of socket, and fails this differently without hearing of it.
-        let is_dead = || {
-            let knock = UnixDatagram::unbound().and_then(|socket| socket.connect(entry.path()));
-            knock.is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused)
-        };
-        if is_door && entry.metadata().is_ok_and(is_old) && is_dead() {
-            let _ = fs::remove_file(entry.path());
+        if entry.file_name().to_str().is_some_and(is_door) && entry.metadata().is_ok_and(is_old) {
+            remove_if_abandoned(&entry.path());
         }
     }
 }

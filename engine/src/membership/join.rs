@@ -151,16 +151,7 @@ impl Joiner<'_> {
         if self.rank != 0 || server.is_some() {
             return Ok(());
         }
-        let translated = self.settings.network.advertise.is_some();
-        *server =
-            Some(match (Server::host(self.coordinator, self.secret.clone()), self.coordinator) {
-                (Err(error), &Coordinator::Tcp(_, port))
-                    if translated && error.kind() == io::ErrorKind::AddrNotAvailable =>
-                {
-                    Server::behind(port, self.secret.clone())?
-                }
-                (hosted, _) => hosted?,
-            });
+        *server = Some(Server::host(self.coordinator, self.secret.clone())?);
         Ok(())
     }
 

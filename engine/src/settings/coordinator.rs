@@ -14,7 +14,7 @@ const NAME_BYTES_MAX: usize = 100;
 pub enum Coordinator {
     /// A host, by name or address, and a port.
     Tcp(String, u16),
-    /// A name that the processes of one user on one host agree on.
+    /// A name that the processes of one user on one host agree on, or the absolute path of a socket.
     Unix(String),
 }
 
@@ -26,6 +26,7 @@ impl Coordinator {
                 Ok(addresses) => Ok(addresses.map(Address::Tcp).collect()),
                 Err(error) => Err(io::Error::new(io::ErrorKind::NotFound, error)),
             },
+            Self::Unix(path) if path.starts_with('/') => Ok(vec![Address::File(path.into())]),
             Self::Unix(name) => Ok(vec![Address::Unix(name.clone())]),
         }
     }
@@ -87,7 +88,7 @@ impl FromStr for Coordinator {
             }),
         };
         parsed.ok_or_else(|| {
-            format!("expected HOST:PORT, [IPV6]:PORT, or unix:NAME of up to {NAME_BYTES_MAX} bytes")
+            format!("expected HOST:PORT, [IPV6]:PORT, or unix:NAME or unix:/PATH of up to {NAME_BYTES_MAX} bytes")
         })
     }
 }

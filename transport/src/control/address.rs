@@ -23,7 +23,7 @@ pub enum Address {
     /// An abstract Unix socket: it leaves no file, and only our own user is let in.
     Unix(String),
     /// A Unix socket in the file system, which unlike an abstract one can be reached from another
-    /// network namespace. Only our own user is let in, and the listener's owner removes the file.
+    /// network namespace. Only our own user is let in.
     File(PathBuf),
 }
 

@@ -122,6 +122,10 @@ impl Handshake {
         self.ours.as_bytes()
     }
 
+    pub(super) fn is_greeted(&self) -> bool {
+        self.theirs.is_some()
+    }
+
     pub(super) fn handle(&mut self, frame: &[u8], secret: &Secret) -> Answer {
         let Some(theirs) = &self.theirs else {
             return match self.read_greeting(frame) {

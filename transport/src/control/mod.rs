@@ -4,6 +4,7 @@ mod address;
 mod connection;
 mod handshake;
 mod interfaces;
+mod listener;
 mod race;
 mod switchboard;
 
@@ -11,5 +12,6 @@ pub use address::Address;
 pub use connection::{Closed, FRAME_BYTES_MAX, Frame};
 pub use handshake::{Refusal, Secret};
 pub use interfaces::{Interface, Subnet};
+pub use listener::remove_if_abandoned;
 pub use race::Target;
 pub use switchboard::{ConnectionId, Event, Switchboard};

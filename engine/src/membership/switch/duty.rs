@@ -17,6 +17,7 @@ use crate::membership::{Alarm, Cause, Fault, Ledger, View};
 
 /// A member has the liveness time to answer, but at least this: enough to try all of its addresses.
 const DIALLING_MIN: Duration = Duration::from_secs(5);
+const ADVICE: &str = "set RINGFOLD_PORTS behind a firewall, and RINGFOLD_ADVERTISE behind NAT";
 
 pub(super) struct Duty {
     pub(super) view: Arc<View>,
@@ -127,7 +128,7 @@ impl Switch {
         }
         match (event, purpose) {
             (Event::Closed(reason), _) => {
-                self.suspect(member.id, format!("cannot connect to {reason}"));
+                self.suspect(member.id, format!("cannot connect to {reason}; {ADVICE}"));
             }
             (_, Purpose::Wire(opening)) => self.handle_opening(id, member.id, opening),
             _ => self.link(id, member.id),
@@ -160,7 +161,7 @@ impl Switch {
         if let (Some(&member), Some(endpoint)) = (unlinked.first(), &view.members[view.rank].tcp)
             && Instant::now() >= *link_by
         {
-            self.suspect(member, format!("no connection from it came to {endpoint}"));
+            self.suspect(member, format!("no connection from it came to {endpoint}; {ADVICE}"));
         }
     }
 

@@ -13,6 +13,7 @@ use serde::Serialize;
 
 use super::connection::{Connection, Input, is_transient};
 use super::handshake::Handshake;
+use super::listener::Listener;
 use super::race::Race;
 use super::{Address, Closed, Frame, Secret, address};
 use crate::Waker;
@@ -20,9 +21,11 @@ use crate::fork::Fd;
 
 /// A connection that has not proved the secret by then is dropped.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
-/// Beyond so many unproven callers, a new one displaces the oldest, if that has had its moment.
+/// Beyond so many unproven callers, a new one displaces the oldest that has had its moment.
 const UNPROVEN_MAX: usize = 256;
-const UNPROVEN_GRACE: Duration = Duration::from_secs(2);
+/// A member greets as it connects, but may take a while over its proof when thousands start at once.
+const SILENT_GRACE: Duration = Duration::from_millis(50);
+const GREETED_GRACE: Duration = Duration::from_secs(2);
 /// Each poll looks at every connection, so a crowd is taken many at a time.
 const ACCEPTS_MAX: usize = 64;
 /// How long callers wait in the kernel's queue when we cannot take them.
@@ -47,7 +50,7 @@ pub enum Event {
 pub struct Switchboard {
     secret: Secret,
     name: u64,
-    listeners: Vec<(Fd, Address)>,
+    listeners: Vec<Listener>,
     accept_after: Instant,
     connections: BTreeMap<ConnectionId, Connection>,
     /// Accepted connections that are still in their handshake, oldest first.
@@ -93,8 +96,9 @@ impl Switchboard {
 
     /// Accepts connections from now on. Returns the address with its port filled in.
     pub fn listen(&mut self, address: &Address) -> io::Result<Address> {
-        let (socket, bound) = address.listen()?;
-        self.listeners.push((socket, bound.clone()));
+        let listener = Listener::new(address)?;
+        let bound = listener.address.clone();
+        self.listeners.push(listener);
         Ok(bound)
     }
 
@@ -251,7 +255,7 @@ impl Switchboard {
         let event = self.waker.event().expect("a switchboard can be polled");
         let listeners = if accepting { &self.listeners[..] } else { &[] };
         let mut fds = vec![PollFd::from_borrowed_fd(event, PollFlags::IN)];
-        fds.extend(listeners.iter().map(|(socket, _)| PollFd::new(socket, PollFlags::IN)));
+        fds.extend(listeners.iter().map(|listener| PollFd::new(&listener.socket, PollFlags::IN)));
         fds.extend(self.connections.values().map(|open| {
             let writing = if open.is_flushed() { PollFlags::empty() } else { PollFlags::OUT };
             PollFd::new(&open.socket, PollFlags::IN | writing)
@@ -282,20 +286,30 @@ impl Switchboard {
         Ok(!ready[0].is_empty())
     }
 
+    fn lingering_caller(&self) -> Option<ConnectionId> {
+        let has_had_its_moment = |(handshake, began): &(Handshake, Instant)| {
+            began.elapsed() >= if handshake.is_greeted() { GREETED_GRACE } else { SILENT_GRACE }
+        };
+        self.unproven.iter().copied().find(|id| {
+            let handshake = self.connections.get(id).and_then(|open| open.handshake.as_ref());
+            handshake.is_some_and(has_had_its_moment) && !self.readable.contains(id)
+        })
+    }
+
     /// Takes one caller from a listener, and says whether there may be more to take.
     fn accept(&mut self, listener: usize) -> bool {
-        let oldest = self.unproven.front().copied().filter(|_| self.unproven.len() >= UNPROVEN_MAX);
-        let began = oldest.and_then(|id| Some(self.connections.get(&id)?.handshake.as_ref()?.1));
-        if began.is_some_and(|began| began.elapsed() < UNPROVEN_GRACE) {
+        let is_full = self.unproven.len() >= UNPROVEN_MAX;
+        let displaced = is_full.then(|| self.lingering_caller()).flatten();
+        if is_full && displaced.is_none() {
             self.accept_after = Instant::now() + ACCEPT_PAUSE;
             return false;
         }
-        let (socket, address) = &self.listeners[listener];
+        let Listener { socket, address, .. } = &self.listeners[listener];
         let greet =
             |socket| Connection::new(socket, address.is_unix(), Handshake::new(false, self.name)?);
         match address::accept(socket).map(greet) {
             Ok(Ok(connection)) => {
-                oldest.into_iter().for_each(|id| self.fail(id, Closed::TimedOut));
+                displaced.into_iter().for_each(|id| self.fail(id, Closed::TimedOut));
                 let id = self.new_id();
                 self.connections.insert(id, connection);
                 self.unproven.push_back(id);
