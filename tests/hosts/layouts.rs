@@ -69,7 +69,7 @@ fn assert_logarithmic(rank: &Rank, placement: &[usize]) {
     use_every_link(&mut group);
     let (tcp, all) = (connections(), sockets::count());
     // Control links go to the ranks, and links to the hosts, that are a power of two away.
-    let tcp_max = 2 * size.ilog2() as usize + 2 * (size / local).ilog2() as usize + 2;
+    let tcp_max = 2 * size.ilog2() as usize + 2 * (size / local).ilog2() as usize;
     assert!(tcp <= tcp_max && all <= tcp + local + 2, "{tcp} connections in {all} sockets");
     let mut most = [tcp as u64, all as u64];
     group.allreduce(&mut most, Op::Max).unwrap();
@@ -102,8 +102,9 @@ fn connections_are_few_on_16_hosts_of_8() {
     count_connections(16, 8);
 }
 
+/// All namespaces share the kernel's table of 1,024 neighbours, which many more hosts would fill.
 #[test]
 #[ignore = "needs root"]
-fn connections_are_few_on_64_hosts_of_1() {
-    count_connections(64, 1);
+fn connections_are_few_on_32_hosts_of_1() {
+    count_connections(32, 1);
 }

@@ -4,16 +4,11 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use ringfold::{ErrorKind, Op};
-use ringfold_tests::{Hosts, assert_error, oracle, with_hosts};
+use ringfold_tests::{assert_error, oracle, with_hosts};
 
 use crate::{exercise, join_and_exercise};
 
-fn unplug_h2_for_two_seconds(hosts: &Hosts, meanwhile: impl FnOnce()) {
-    hosts.on_switch("ip link set h2 down");
-    meanwhile();
-    sleep(Duration::from_secs(2));
-    hosts.on_switch("ip link set h2 up");
-}
+const OUTAGE: Duration = Duration::from_secs(2);
 
 #[test]
 #[ignore = "needs root"]
@@ -32,7 +27,9 @@ fn a_job_carries_on_when_a_link_is_down_for_two_seconds() {
             },
             |running| {
                 running.wait_for("busy");
-                unplug_h2_for_two_seconds(hosts, || {});
+                hosts.on_switch("ip link set h2 down");
+                sleep(OUTAGE);
+                hosts.on_switch("ip link set h2 up");
                 running.post("mended");
             },
         );
@@ -53,7 +50,11 @@ fn a_link_that_is_down_when_first_needed_opens_once_it_is_back() {
             },
             |running| {
                 running.wait_for("idle");
-                unplug_h2_for_two_seconds(hosts, || running.post("down"));
+                // From this side h2 loses its routes too, and its own dials fail at once.
+                hosts.on(2, "ip link set eth0 down");
+                running.post("down");
+                sleep(OUTAGE);
+                hosts.on(2, "ip link set eth0 up");
             },
         );
     });

@@ -228,14 +228,16 @@ impl Switchboard {
     }
 
     fn fail(&mut self, id: ConnectionId, reason: Closed) {
-        self.connections.remove(&id);
+        let connection = self.connections.remove(&id);
         if let Some(race) = self.attempts.remove(&id).and_then(|race| self.races.get_mut(&race)) {
             return race.handle_failure(id, reason, Instant::now());
         }
         match self.unproven.iter().position(|&other| other == id) {
             Some(index) => {
                 self.unproven.remove(index);
-                tracing::info!("dropped a caller: {reason}");
+                let caller = connection.and_then(|open| address::peer_address(&open.socket));
+                let from = caller.map(|caller| format!(" from {}", caller.ip().to_canonical()));
+                tracing::info!("dropped a caller{}: {reason}", from.unwrap_or_default());
             }
             None => self.closed.push_back((id, reason)),
         }
