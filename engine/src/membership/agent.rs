@@ -1,6 +1,5 @@
 //! The calling thread's handle on its background thread.
 
-use std::net::IpAddr;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Weak};
 use std::thread::JoinHandle;
@@ -11,6 +10,7 @@ use ringfold_transport::fork::{ForkLock, Generation};
 use ringfold_transport::shm::Pool;
 use ringfold_transport::{Channel, Transport, Waker};
 
+use super::endpoint::Endpoint;
 use super::switch::{LINGER, Opened, Request, Switch, Wires};
 use super::view::MemberId;
 use super::{Alarm, Fault, Ledger, View};
@@ -48,15 +48,15 @@ pub(crate) struct Agent {
 }
 
 impl Agent {
-    /// Also returns where it listens for shared memory and for TCP, if those are allowed.
+    /// Also returns whether it offers shared memory, and where `listen` took TCP if that is allowed.
     pub(super) fn start(
         me: MemberId,
         secret: &Secret,
         settings: &Settings,
-        ip: IpAddr,
-    ) -> Result<(Self, Option<Address>, Option<Address>)> {
+        listen: impl FnOnce(&mut Switchboard) -> Result<Endpoint>,
+    ) -> Result<(Self, bool, Option<Endpoint>)> {
         let cannot_listen = |error| Error::system("listen for peers", error);
-        let mut switchboard = Switchboard::new(secret.clone()).map_err(cannot_listen)?;
+        let mut switchboard = Switchboard::new(secret.clone()).map_err(cannot_listen)?.named(me.0);
         let allows = |transport| settings.transports.allows(transport);
         let pool = match allows(Transport::Shm).then(Pool::new).transpose() {
             Err(error) if allows(Transport::Tcp) => {
@@ -65,13 +65,11 @@ impl Agent {
             }
             pool => pool.map_err(|error| Error::system("create shared memory", error))?,
         };
-        let unix = pool
-            .as_ref()
-            .map(|_| switchboard.listen(&Address::private()?))
-            .transpose()
-            .map_err(cannot_listen)?;
-        let tcp = allows(Transport::Tcp).then(|| switchboard.listen(&Address::Tcp((ip, 0).into())));
-        let tcp = tcp.transpose().map_err(cannot_listen)?;
+        let shares = pool.is_some();
+        if shares {
+            switchboard.listen(&Address::Unix(me.socket_name())).map_err(cannot_listen)?;
+        }
+        let tcp = allows(Transport::Tcp).then(|| listen(&mut switchboard)).transpose()?;
 
         let ((requests, requested), (opened, wires)) = (mpsc::channel(), mpsc::channel());
         let inbox = Arc::new(Inbox { requests, waker: switchboard.waker() });
@@ -86,18 +84,29 @@ impl Agent {
             running.retain(|(_, inbox)| inbox.strong_count() > 0);
             running.push(entry);
         });
-        Ok((Self { inbox, wires, requested: Default::default(), thread: Some(thread) }, unix, tcp))
+        Ok((
+            Self { inbox, wires, requested: Default::default(), thread: Some(thread) },
+            shares,
+            tcp,
+        ))
+    }
+
+    /// Listens at one more address.
+    pub(super) fn listen(&self, address: Address) -> std::io::Result<()> {
+        let (reply, outcome) = mpsc::channel();
+        self.inbox.post(Request::Listen { address, reply });
+        outcome.recv().map_err(std::io::Error::other)?
     }
 
     /// Tries to share memory with a member.
     pub(super) fn pair(
         &self,
         member: MemberId,
-        address: &Address,
+        address: Address,
         deadline: Instant,
     ) -> Result<(), String> {
         let (reply, outcome) = mpsc::channel();
-        self.inbox.post(Request::Pair { member, address: address.clone(), reply });
+        self.inbox.post(Request::Pair { member, address, deadline, reply });
         let patience = deadline.saturating_duration_since(Instant::now());
         outcome.recv_timeout(patience).unwrap_or_else(|_| Err("it did not answer".into()))
     }

@@ -1,6 +1,5 @@
 //! What each rank tells the others as it joins, and what they all conclude from it.
 
-use ringfold_transport::control::Address;
 use ringfold_transport::shm::LOCAL_RANKS_MAX;
 use serde::{Deserialize, Serialize};
 
@@ -9,15 +8,16 @@ use super::view::Member;
 use crate::plan::Topology;
 use crate::{Error, ErrorKind, Rank, Result};
 
-/// A rank's first word.
+/// A rank's first word. Every rank reads every card, so they are kept small.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Card {
     pub(super) member: Member,
     pub(super) size: usize,
-    pub(super) settings: Vec<(String, String)>,
+    /// The values of those that must be the same everywhere.
+    pub(super) settings: Vec<String>,
     pub(super) seat: Seat,
-    /// Where local peers can offer it shared memory.
-    pub(super) unix: Option<Address>,
+    /// Whether local peers can offer it shared memory.
+    pub(super) shares: bool,
 }
 
 /// A rank's second word: the lower ranks that it has proved to share memory with, in order.
@@ -34,11 +34,10 @@ pub(super) fn disagreement(name: &str, sides: [(Rank, &Card, &dyn std::fmt::Disp
 }
 
 /// Fails unless every rank has the settings of rank 0.
-pub(super) fn compare_settings(cards: &[Card]) -> Result<()> {
+pub(super) fn compare_settings(names: &[String], cards: &[Card]) -> Result<()> {
     for (rank, card) in cards.iter().enumerate() {
-        if let Some(((name, theirs), (_, first))) =
-            card.settings.iter().zip(&cards[0].settings).find(|(theirs, first)| theirs != first)
-        {
+        let mut values = card.settings.iter().zip(&cards[0].settings).zip(names);
+        if let Some(((theirs, first), name)) = values.find(|((theirs, first), _)| theirs != first) {
             return Err(disagreement(name, [(rank, card, theirs), (0, &cards[0], first)]));
         }
     }
@@ -48,16 +47,16 @@ pub(super) fn compare_settings(cards: &[Card]) -> Result<()> {
 /// Puts each rank in the first host whose every rank it shares memory with. Pairs in different
 /// hosts use TCP, and it is an error if they may not.
 pub(super) fn topology(cards: &[Card], proofs: &[Proofs]) -> Result<Topology> {
-    let mut hosts: Vec<Vec<Rank>> = Vec::new();
+    // By their first ranks.
+    let mut hosts = vec![Vec::new(); proofs.len()];
     let labels = proofs.iter().enumerate().map(|(rank, proven)| {
         let fits = |host: &Vec<Rank>| {
-            host.len() < LOCAL_RANKS_MAX
+            (1..LOCAL_RANKS_MAX).contains(&host.len())
                 && host.iter().all(|peer| proven.binary_search(peer).is_ok())
         };
-        let host = hosts.iter().position(fits).unwrap_or(hosts.len());
-        hosts.resize_with(hosts.len().max(host + 1), Vec::new);
-        hosts[host].push(rank);
-        host
+        let first = proven.iter().copied().find(|&first| hosts.get(first).is_some_and(fits));
+        hosts[first.unwrap_or(rank)].push(rank);
+        first.unwrap_or(rank)
     });
     let topology = Topology::new(labels);
     let without_tcp = cards.iter().position(|card| card.member.tcp.is_none());

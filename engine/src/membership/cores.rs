@@ -1,6 +1,5 @@
 //! Whether a rank has a core to itself.
 
-use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -8,35 +7,49 @@ use std::path::Path;
 use rustix::thread::{CpuSet, sched_getaffinity};
 use serde::{Deserialize, Serialize};
 
+use super::door;
 use crate::execute::Pace;
 
 /// Where a rank runs.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Seat {
     /// The same for all that run on one kernel. This is a hint, and never proof, of locality.
-    pub(super) machine: String,
+    machine: u64,
     /// Its mount and network namespaces, which tell containers apart.
     container: [u64; 2],
-    cores: Vec<u16>,
+    /// The device and inode of its `/dev/shm`.
+    shm_folder: Option<(u64, u64)>,
+    /// A bit for each core that it may use.
+    cores: Vec<u8>,
 }
 
 impl Seat {
     pub(super) fn current() -> Self {
         let allowed = sched_getaffinity(None).unwrap_or_default();
+        let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+        let digits = boot.chars().filter_map(|digit| digit.to_digit(16));
         Self {
-            machine: fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default(),
+            machine: digits.fold(0, |id: u64, digit| id.rotate_left(4) ^ u64::from(digit)),
             container: ["/proc/self/ns/mnt", "/proc/self/ns/net"]
                 .map(|path| fs::metadata(path).map_or(0, |namespace| namespace.ino())),
-            cores: (0..CpuSet::MAX_CPU)
-                .filter(|&core| allowed.is_set(core))
-                .map(|core| core as u16)
-                .collect(),
+            shm_folder: fs::metadata(door::FOLDER).ok().map(|folder| (folder.dev(), folder.ino())),
+            cores: bitmap((0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core))),
         }
+    }
+
+    /// The same for ranks that may reach each other's abstract sockets.
+    pub(super) fn network(&self) -> (u64, u64) {
+        (self.machine, self.container[1])
+    }
+
+    /// The same for ranks that may see the same files in `/dev/shm`.
+    pub(super) fn shm_folder(&self) -> Option<(u64, (u64, u64))> {
+        Some((self.machine, self.shm_folder?))
     }
 
     /// Whether both are in one container of one machine.
     pub(super) fn is_beside(&self, other: &Self) -> bool {
-        (&self.machine, self.container) == (&other.machine, other.container)
+        (self.machine, self.container) == (other.machine, other.container)
     }
 
     /// `seats` are those of all ranks, and `quota` is our cgroup's, in cores.
@@ -47,18 +60,30 @@ impl Seat {
     ) -> Pace {
         let here: Vec<_> = seats.filter(|seat| seat.machine == self.machine).collect();
         let in_container = here.iter().filter(|seat| seat.is_beside(self)).count();
-        let rivals = here
-            .iter()
-            .filter(|seat| seat.cores.iter().any(|core| self.cores.binary_search(core).is_ok()));
-        let cores: BTreeSet<_> = rivals.clone().flat_map(|seat| &seat.cores).collect();
+        let rivals = here.iter().filter(|seat| {
+            seat.cores.iter().zip(&self.cores).any(|(theirs, ours)| theirs & ours != 0)
+        });
+        let mut cores = [0u8; CpuSet::MAX_CPU / 8];
+        for seat in rivals.clone() {
+            cores.iter_mut().zip(&seat.cores).for_each(|(all, theirs)| *all |= theirs);
+        }
         if quota.is_some_and(|quota| quota < in_container as f64) {
             Pace::Rationed
-        } else if rivals.count() > cores.len() {
+        } else if rivals.count() > cores.iter().map(|byte| byte.count_ones() as usize).sum() {
             Pace::Crowded
         } else {
             Pace::Alone
         }
     }
+}
+
+fn bitmap(cores: impl Iterator<Item = usize>) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    for core in cores {
+        bytes.resize(bytes.len().max(core / 8 + 1), 0);
+        bytes[core / 8] |= 1 << (core % 8);
+    }
+    bytes
 }
 
 /// The tightest CPU quota on this process's cgroup and its ancestors, in cores.
@@ -93,9 +118,10 @@ mod tests {
 
     fn pace(seats: &[(&str, &[u16])], quota: Option<f64>) -> Pace {
         let seat = |&(machine, cores): &(&str, &[u16])| Seat {
-            machine: machine.into(),
+            machine: machine.as_bytes()[0].into(),
             container: [1, 1],
-            cores: cores.into(),
+            shm_folder: None,
+            cores: bitmap(cores.iter().map(|&core| core.into())),
         };
         let seats: Vec<_> = seats.iter().map(seat).collect();
         seats[0].pace(seats.iter(), quota)

@@ -3,15 +3,17 @@
 //! The ranks swap cards, try to share memory with those on the same kernel, swap the outcomes, and
 //! so all arrive at the same topology.
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::io;
 use std::sync::Arc;
 use std::time::Instant;
 
-use ringfold_transport::control::{Closed, Secret};
+use ringfold_transport::control::{Address, Closed, Secret};
 use ringfold_transport::{Channel, Waker};
 
 use super::card::{self, Card, Proofs};
 use super::cores::{self, Seat};
+use super::door::Doors;
+use super::endpoint::Endpoint;
 use super::rendezvous::{Failure, Rendezvous};
 use super::view::Member;
 use super::{Agent, Alarm, Ledger, View};
@@ -78,24 +80,25 @@ struct Joiner<'a> {
 impl Joiner<'_> {
     fn join(&self, member: Member) -> Result<Joined> {
         let mut server = None;
+        let (names, values): (Vec<_>, Vec<_>) = self.settings.shared().into_iter().unzip();
         let (mut rendezvous, agent, cards) = loop {
             let place = (self.rank, self.size);
-            let mut rendezvous = Rendezvous::open(
-                self.coordinator,
-                &self.secret,
-                place,
-                self.deadline,
-                &mut server,
-            )?;
-            let ip = rendezvous.local_ip().unwrap_or(IpAddr::V4(Ipv4Addr::LOCALHOST));
-            let (agent, unix, tcp) = Agent::start(member.id, &self.secret, self.settings, ip)?;
+            let mut rendezvous =
+                Rendezvous::open(self.coordinator, &self.secret, place, self.deadline, || {
+                    self.host(&mut server)
+                })?;
+            let (network, route) = (&self.settings.network, rendezvous.local_ip());
+            let (agent, shares, tcp) =
+                Agent::start(member.id, &self.secret, self.settings, |board| {
+                    Endpoint::open(board, network, self.coordinator, route)
+                })?;
             let member = Member { tcp, ..member.clone() };
             let ours = Card {
                 member,
                 size: self.size,
-                settings: self.settings.shared(),
+                settings: values.clone(),
                 seat: Seat::current(),
-                unix,
+                shares,
             };
             match rendezvous.round("card", &ours, |rank, card| self.compare_size(rank, card, &ours))
             {
@@ -111,11 +114,13 @@ impl Joiner<'_> {
                 }
             }
         };
-        card::compare_settings(&cards)?;
-        let proofs = rendezvous.round("proofs", &self.pair(&agent, &cards), |_, _| Ok(()));
+        card::compare_settings(&names, &cards)?;
+        let proofs = self.prove(&mut rendezvous, &agent, &cards);
         let topology =
             card::topology(&cards, &proofs.map_err(|failure| self.explain(failure, &cards))?)?;
         rendezvous.close();
+        // A job on one host is not to be reached from the network.
+        server.take_if(|_| topology.hosts().len() == 1 && !self.coordinator.is_private());
 
         let pace = cards[self.rank].seat.pace(cards.iter().map(|card| &card.seat), cores::quota());
         let is_here = |&rank: &Rank| {
@@ -141,6 +146,24 @@ impl Joiner<'_> {
         Ok(Joined { view, ledger, alarm, pace, host_ranks, peers: Some((channel, agent)), server })
     }
 
+    /// Rank 0 runs the store, unless the address is taken or is another host's.
+    fn host(&self, server: &mut Option<Server>) -> io::Result<()> {
+        if self.rank != 0 || server.is_some() {
+            return Ok(());
+        }
+        let translated = self.settings.network.advertise.is_some();
+        *server =
+            Some(match (Server::host(self.coordinator, self.secret.clone()), self.coordinator) {
+                (Err(error), &Coordinator::Tcp(_, port))
+                    if translated && error.kind() == io::ErrorKind::AddrNotAvailable =>
+                {
+                    Server::behind(port, self.secret.clone())?
+                }
+                (hosted, _) => hosted?,
+            });
+        Ok(())
+    }
+
     /// This cannot wait for the end of the round, which may never come if the sizes differ.
     fn compare_size(&self, rank: Rank, card: &Card, ours: &Card) -> Result<()> {
         match card.size == self.size {
@@ -152,26 +175,47 @@ impl Joiner<'_> {
         }
     }
 
-    /// One peer at a time, since the kernel limits the descriptors in flight.
-    fn pair(&self, agent: &Agent, cards: &[Card]) -> Proofs {
-        let ours = &cards[self.rank];
-        let shares_memory = |&rank: &Rank| {
-            let Card { member, seat, unix, .. } = &cards[rank];
-            let Some(address) =
-                unix.as_ref().filter(|_| ours.unix.is_some() && seat.machine == ours.seat.machine)
-            else {
-                return false;
-            };
-            let outcome = agent.pair(member.id, address, self.deadline);
-            outcome
+    /// Pairs with those that may share our memory, and returns every rank's outcome.
+    fn prove(
+        &self,
+        rendezvous: &mut Rendezvous,
+        agent: &Agent,
+        cards: &[Card],
+    ) -> Result<Vec<Proofs>, Failure> {
+        let doors = Doors::plan(cards, self.rank);
+        if let Some(doors) = &doors {
+            let ours = doors.of(cards[self.rank].member.id);
+            if let Some(Err(error)) = ours.map(|address| agent.listen(address)) {
+                tracing::warn!(
+                    "other containers must use TCP, for lack of a socket in /dev/shm: {error}"
+                );
+            }
+            rendezvous.round("doors", &(), |_, _| Ok(()))?;
+        }
+        // One peer at a time, since the kernel limits the descriptors in flight.
+        let shares_memory = |&rank: &Rank| self.pair(agent, cards, rank, doors.as_ref());
+        let mut proofs: Proofs = (0..self.rank).rev().filter(shares_memory).collect();
+        proofs.reverse();
+        rendezvous.round("proofs", &proofs, |_, _| Ok(()))
+    }
+
+    /// The cards say where it is worth trying, and the nonces whether memory is shared.
+    fn pair(&self, agent: &Agent, cards: &[Card], rank: Rank, doors: Option<&Doors>) -> bool {
+        let (ours, theirs) = (&cards[self.rank], &cards[rank]);
+        let id = theirs.member.id;
+        let address = if ours.seat.network() == theirs.seat.network() {
+            Some(Address::Unix(id.socket_name()))
+        } else {
+            doors.and_then(|doors| doors.of(id))
+        };
+        address.filter(|_| ours.shares && theirs.shares).is_some_and(|address| {
+            agent
+                .pair(id, address, self.deadline)
                 .inspect_err(|reason| {
                     tracing::info!("rank {} shares no memory with rank {rank}: {reason}", self.rank)
                 })
                 .is_ok()
-        };
-        let mut proofs: Proofs = (0..self.rank).rev().filter(shares_memory).collect();
-        proofs.reverse();
-        proofs
+        })
     }
 
     fn explain(&self, failure: Failure, cards: &[Card]) -> Error {

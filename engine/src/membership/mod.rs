@@ -8,6 +8,8 @@ mod agent;
 mod alarm;
 mod card;
 mod cores;
+mod door;
+mod endpoint;
 mod fault;
 mod join;
 mod ledger;

@@ -5,15 +5,16 @@
 //! goes up when a group has formed, so one store serves any number of groups, one after another.
 
 use std::collections::VecDeque;
+use std::io;
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
-use ringfold_transport::control::{Closed, Refusal, Secret};
+use ringfold_transport::control::Secret;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::settings::Coordinator;
-use crate::store::{Change, Client, Outage, Revision, Server};
+use crate::store::{Change, Client, Outage, Revision};
 use crate::{Error, ErrorKind, Rank};
 
 /// Its revision is the number of the group now forming.
@@ -51,44 +52,38 @@ pub(super) struct Rendezvous {
 }
 
 impl Rendezvous {
-    /// Retries until the deadline. If nothing listens at the address and it can, rank 0 does.
+    /// Retries until the deadline. `host` starts the store, on a rank that may run it.
     pub(super) fn open(
         coordinator: &Coordinator,
         secret: &Secret,
         place: (Rank, usize),
         deadline: Instant,
-        server: &mut Option<Server>,
+        mut host: impl FnMut() -> io::Result<()>,
     ) -> Result<Self, Error> {
         let mut pause = RETRY_MIN;
         loop {
+            let hosted = host();
             let attempt = coordinator.resolve().map_err(Outage::from).and_then(|addresses| {
-                let connect = || {
-                    Client::connect(
-                        &addresses,
-                        secret,
-                        deadline.min(Instant::now() + ATTEMPT),
-                        deadline,
-                    )
-                };
-                let mut client = connect();
-                if client.is_err() && place.0 == 0 && server.is_none() {
-                    *server = addresses
-                        .iter()
-                        .find_map(|address| Server::start(address, secret.clone()).ok());
-                    client = if server.is_some() { connect() } else { client };
-                }
-                let mut client = client?;
+                // The last attempt gets some time too, since its failure is the one reported.
+                let now = Instant::now();
+                let patience = deadline.clamp(now + RETRY_MAX, now + ATTEMPT);
+                let mut client =
+                    Client::connect(addresses, secret, patience, deadline.max(patience))?;
                 let (number, _) = client.get(FORMED)?;
                 client.watch(&format!("join/{number}/"));
                 Ok(Self { client, number, place, early: VecDeque::new() })
             });
             let (kind, cause) = match attempt {
                 Ok(rendezvous) => return Ok(rendezvous),
-                Err(Outage::Closed(Closed::Refused(refusal))) if refusal != Refusal::Stranger => {
-                    (ErrorKind::Mismatch, refusal.to_string())
-                }
+                Err(outage) if outage.is_final() => (ErrorKind::Mismatch, outage.to_string()),
                 Err(outage) if Instant::now() + pause >= deadline => {
-                    (ErrorKind::Timeout, format!("{outage}; gave up after RINGFOLD_TIMEOUT"))
+                    let remark =
+                        hosted.err().map(|why| format!("rank 0 cannot listen there: {why}; "));
+                    let remark = remark.unwrap_or_default();
+                    (
+                        ErrorKind::Timeout,
+                        format!("{outage}; {remark}gave up after RINGFOLD_TIMEOUT"),
+                    )
                 }
                 Err(outage) => {
                     tracing::debug!("waiting for the coordinator at {coordinator}: {outage}");
@@ -106,7 +101,7 @@ impl Rendezvous {
 
     /// An address of ours that the coordinator can reach.
     pub(super) fn local_ip(&self) -> Option<IpAddr> {
-        self.client.local_address().map(|address| address.ip())
+        self.client.local_address().map(|address| address.ip().to_canonical())
     }
 
     /// Posts our value and returns all of them, by rank. `vet` sees each as it arrives.

@@ -3,9 +3,9 @@
 use std::collections::{BTreeSet, HashMap};
 use std::fmt;
 
-use ringfold_transport::control::Address;
 use serde::{Deserialize, Serialize};
 
+use super::endpoint::Endpoint;
 use crate::Rank;
 use crate::plan::Topology;
 
@@ -19,7 +19,7 @@ pub(crate) struct Member {
     pub(super) host: String,
     pub(super) pid: u32,
     /// Where it takes TCP connections.
-    pub(super) tcp: Option<Address>,
+    pub(super) tcp: Option<Endpoint>,
 }
 
 #[derive(Debug)]
@@ -31,6 +31,13 @@ pub(crate) struct View {
     /// Ours.
     pub(crate) rank: Rank,
     ranks: HashMap<MemberId, Rank>,
+}
+
+impl MemberId {
+    /// The name of its Unix socket.
+    pub(super) fn socket_name(self) -> String {
+        format!("ringfold-{:016x}", self.0)
+    }
 }
 
 impl Member {

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::time::Instant;
 
 use ringfold_transport::control::{
-    Address, Closed, ConnectionId, Event, Refusal, Secret, Switchboard,
+    Address, Closed, ConnectionId, Event, Refusal, Secret, Switchboard, Target,
 };
 
 use super::{Change, Reply, Request, Revision};
@@ -19,6 +19,16 @@ pub(crate) enum Outage {
     Closed(#[from] Closed),
 }
 
+impl Outage {
+    /// Whether we reached a store that will never let us in.
+    pub(crate) fn is_final(&self) -> bool {
+        let Self::Closed(Closed::Unreached(failures)) = self else { return false };
+        failures.iter().any(|(_, reason)| {
+            matches!(reason, Closed::Refused(refusal) if !matches!(refusal, Refusal::Stranger | Refusal::Misdialled))
+        })
+    }
+}
+
 impl From<std::io::Error> for Outage {
     fn from(error: std::io::Error) -> Self {
         Self::Closed(error.into())
@@ -30,41 +40,33 @@ pub(crate) struct Client {
     switchboard: Switchboard,
     connection: ConnectionId,
     deadline: Instant,
+    /// The rest of the last frame.
+    unread: VecDeque<Reply>,
     /// Changes that arrived while we waited for another reply.
     changes: VecDeque<Change>,
 }
 
 impl Client {
-    /// Tries all the addresses at once, and keeps the first that lets us in by `patience`.
+    /// Keeps the first address that lets us in by `patience`.
     pub(crate) fn connect(
-        addresses: &[Address],
+        addresses: Vec<Address>,
         secret: &Secret,
         patience: Instant,
         deadline: Instant,
     ) -> Result<Self, Outage> {
         let mut switchboard = Switchboard::new(secret.clone())?;
-        let mut attempts: Vec<_> =
-            addresses.iter().map(|address| switchboard.dial(address)).collect();
-        let mut failure = None;
-        while !attempts.is_empty() {
-            let (connection, event) = switchboard.next(patience)?.ok_or(Outage::Deadline)?;
-            attempts.retain(|&other| other != connection);
-            match event {
-                // A refusal says more than an address that nobody listens on.
-                Event::Closed(_) if matches!(failure, Some(Closed::Refused(_))) => {}
-                Event::Closed(reason) => failure = Some(reason),
-                _ => {
-                    attempts.into_iter().for_each(|other| switchboard.close(other));
-                    return Ok(Self {
-                        switchboard,
-                        connection,
-                        deadline,
-                        changes: VecDeque::new(),
-                    });
+        let connection =
+            switchboard.reach(Target { name: 0, addresses, deadline: patience, persistent: false });
+        loop {
+            match switchboard.next(deadline)? {
+                None => {}
+                Some((_, Event::Closed(reason))) => return Err(reason.into()),
+                Some(_) => {
+                    let (unread, changes) = Default::default();
+                    return Ok(Self { switchboard, connection, deadline, unread, changes });
                 }
             }
         }
-        Err(failure.unwrap_or(Closed::TimedOut).into())
     }
 
     /// Our end of the connection, if it is TCP: an address that the store's host can reach.
@@ -120,9 +122,17 @@ impl Client {
 
     fn receive(&mut self) -> Result<Reply, Outage> {
         loop {
+            if let Some(reply) = self.unread.pop_front() {
+                return Ok(reply);
+            }
             match self.switchboard.next(self.deadline)?.ok_or(Outage::Deadline)? {
                 (id, Event::Frame(frame)) if id == self.connection => {
-                    return frame.decode().ok_or_else(garbled);
+                    let mut rest = frame.body();
+                    while !rest.is_empty() {
+                        let reply;
+                        (reply, rest) = postcard::take_from_bytes(rest).map_err(|_| garbled())?;
+                        self.unread.push_back(reply);
+                    }
                 }
                 (id, Event::Closed(reason)) if id == self.connection => return Err(reason.into()),
                 _ => {}

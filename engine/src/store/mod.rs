@@ -4,6 +4,7 @@
 //! wrote it. All clients see all changes in one order.
 
 mod client;
+mod outbox;
 mod server;
 mod table;
 
@@ -33,7 +34,8 @@ enum Request {
     },
 }
 
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+/// A frame holds any number of these.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 enum Reply {
     Value(Revision, Vec<u8>),
     Swapped(bool),

@@ -8,13 +8,20 @@ use std::time::{Duration, Instant};
 
 use ringfold_transport::Waker;
 use ringfold_transport::control::{Address, Event, Secret, Switchboard};
+use rustix::process::{Resource, getrlimit, setrlimit};
 
+use super::outbox::Outbox;
 use super::table::Table;
 use crate::settings::{Coordinator, Settings};
 use crate::{Error, Result};
 
 /// How long a stopping server goes on sending replies that it owes.
 const LINGER: Duration = Duration::from_secs(1);
+
+/// Descriptors that the process needs apart from ours, and for callers in their handshake.
+const SPARE_FILES: u64 = 768;
+/// Replies go out after so many events, even if more are waiting.
+const EVENTS_PER_FLUSH: usize = 4096;
 
 /// Serves until it is dropped.
 pub struct Server {
@@ -47,7 +54,12 @@ impl Server {
         Ok(server)
     }
 
-    pub(crate) fn start(address: &Address, secret: Secret) -> io::Result<Self> {
+    /// For a host that others reach through address translation, so that `coordinator` is not its own.
+    pub(crate) fn behind(port: u16, secret: Secret) -> io::Result<Self> {
+        Self::start(&Address::everywhere(port), secret)
+    }
+
+    fn start(address: &Address, secret: Secret) -> io::Result<Self> {
         let mut switchboard = Switchboard::new(secret.clone())?;
         let address = switchboard.listen(address)?.to_string();
         let (stop, waker) = (Arc::new(AtomicBool::new(false)), switchboard.waker());
@@ -73,23 +85,49 @@ impl Server {
 }
 
 fn serve(mut switchboard: Switchboard, stop: &AtomicBool) -> io::Result<()> {
-    let mut table = Table::new();
+    let (mut table, mut outbox) = (Table::new(), Outbox::default());
+    let (mut clients, mut events) = (0, 0);
     while !stop.load(Ordering::Acquire) {
-        let replies = match switchboard.next(Instant::now() + Duration::from_secs(3600))? {
-            None | Some((_, Event::Opened)) => continue,
-            Some((client, Event::Closed(_))) => table.handle_disconnect(client),
-            Some((client, Event::Frame(frame))) => match frame.decode() {
-                Some(request) => table.handle_request(client, request),
-                None => {
-                    switchboard.close(client);
-                    table.handle_disconnect(client)
-                }
-            },
+        let patience = Duration::from_secs(if outbox.is_empty() { 3600 } else { 0 });
+        let event = switchboard.next(Instant::now() + patience)?;
+        events += 1;
+        if event.is_none() || events >= EVENTS_PER_FLUSH {
+            outbox.flush(&mut switchboard);
+            events = 0;
+        }
+        let (client, request) = match event {
+            None => continue,
+            Some((_, Event::Opened)) => {
+                clients += 1;
+                make_room(clients);
+                continue;
+            }
+            Some((client, Event::Frame(frame))) => (client, frame.decode()),
+            Some((client, Event::Closed(_))) => (client, None),
         };
-        replies.iter().for_each(|(client, reply)| switchboard.send(*client, reply));
+        let mail = match request {
+            Some(request) => table.handle_request(client, request),
+            None => {
+                clients = u64::saturating_sub(clients, 1);
+                switchboard.close(client);
+                table.handle_disconnect(client)
+            }
+        };
+        outbox.add(mail, &mut switchboard);
     }
+    outbox.flush(&mut switchboard);
     switchboard.drain(Instant::now() + LINGER);
     Ok(())
+}
+
+/// The usual soft limit of 1,024 descriptors is too low for a large job.
+fn make_room(clients: u64) {
+    let mut limit = getrlimit(Resource::Nofile);
+    let needed = (clients + SPARE_FILES).min(limit.maximum.unwrap_or(u64::MAX));
+    if limit.current.is_some_and(|current| current < needed) {
+        limit.current = Some(needed);
+        let _ = setrlimit(Resource::Nofile, limit);
+    }
 }
 
 impl Drop for Server {

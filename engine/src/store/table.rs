@@ -1,6 +1,6 @@
 //! The store's state, with no I/O.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Change, Reply, Request, Revision};
 
@@ -10,39 +10,41 @@ struct Entry<C> {
     lessee: Option<C>,
 }
 
-/// `C` names a client. Each method returns what to send to whom.
+/// Whom to send what, in order.
+pub(super) type Mail<C> = Vec<(Vec<C>, Reply)>;
+
+/// `C` names a client.
 pub(super) struct Table<C> {
     entries: BTreeMap<String, Entry<C>>,
-    watches: Vec<(C, String)>,
+    /// By prefix. Thousands of clients watch the same few.
+    watches: BTreeMap<String, BTreeSet<C>>,
     revision: Revision,
 }
 
-impl<C: Copy + Eq> Table<C> {
+impl<C: Copy + Ord> Table<C> {
     pub(super) fn new() -> Self {
-        Self { entries: BTreeMap::new(), watches: Vec::new(), revision: 0 }
+        Self { entries: BTreeMap::new(), watches: BTreeMap::new(), revision: 0 }
     }
 
-    pub(super) fn handle_request(&mut self, client: C, request: Request) -> Vec<(C, Reply)> {
+    pub(super) fn handle_request(&mut self, client: C, request: Request) -> Mail<C> {
         match request {
             Request::Get { key } => {
                 let entry =
                     self.entries.get(&key).map(|entry| (entry.revision, entry.value.clone()));
                 let (revision, value) = entry.unwrap_or_default();
-                vec![(client, Reply::Value(revision, value))]
+                vec![(vec![client], Reply::Value(revision, value))]
             }
             Request::Swap { key, expected, value, leased } => {
                 if self.entries.get(&key).map_or(0, |entry| entry.revision) != expected {
-                    return vec![(client, Reply::Swapped(false))];
+                    return vec![(vec![client], Reply::Swapped(false))];
                 }
-                let mut replies = vec![(client, Reply::Swapped(true))];
-                replies
-                    .extend(self.notify(Change { key: key.clone(), value: Some(value.clone()) }));
+                let change = self.notify(Change { key: key.clone(), value: Some(value.clone()) });
                 self.revision += 1;
                 self.entries.insert(
                     key,
                     Entry { revision: self.revision, value, lessee: leased.then_some(client) },
                 );
-                replies
+                [(vec![client], Reply::Swapped(true))].into_iter().chain(change).collect()
             }
             Request::Watch { prefix } => {
                 let present = self
@@ -53,24 +55,28 @@ impl<C: Copy + Eq> Table<C> {
                     key: key.clone(),
                     value: Some(entry.value.clone()),
                 });
-                let replies = changes.map(|change| (client, Reply::Change(change))).collect();
-                self.watches.push((client, prefix));
+                let replies = changes.map(|change| (vec![client], Reply::Change(change))).collect();
+                self.watches.entry(prefix).or_default().insert(client);
                 replies
             }
         }
     }
 
-    pub(super) fn handle_disconnect(&mut self, client: C) -> Vec<(C, Reply)> {
-        self.watches.retain(|(watcher, _)| *watcher != client);
+    pub(super) fn handle_disconnect(&mut self, client: C) -> Mail<C> {
+        self.watches.retain(|_, watchers| {
+            watchers.remove(&client);
+            !watchers.is_empty()
+        });
         let leased = self.entries.iter().filter(|(_, entry)| entry.lessee == Some(client));
         let keys: Vec<_> = leased.map(|(key, _)| key.clone()).collect();
         self.entries.retain(|_, entry| entry.lessee != Some(client));
-        keys.into_iter().flat_map(|key| self.notify(Change { key, value: None })).collect()
+        keys.into_iter().filter_map(|key| self.notify(Change { key, value: None })).collect()
     }
 
-    fn notify(&self, change: Change) -> Vec<(C, Reply)> {
-        let watchers = self.watches.iter().filter(|(_, prefix)| change.key.starts_with(prefix));
-        watchers.map(|&(client, _)| (client, Reply::Change(change.clone()))).collect()
+    fn notify(&self, change: Change) -> Option<(Vec<C>, Reply)> {
+        let watches = self.watches.iter().filter(|(prefix, _)| change.key.starts_with(*prefix));
+        let watchers: Vec<_> = watches.flat_map(|(_, watchers)| watchers).copied().collect();
+        (!watchers.is_empty()).then_some((watchers, Reply::Change(change)))
     }
 }
 
@@ -91,19 +97,19 @@ mod tests {
         let mut table = Table::new();
         assert_eq!(
             table.handle_request('a', swap("k", 0, 1, false)),
-            [('a', Reply::Swapped(true))]
+            [(vec!['a'], Reply::Swapped(true))]
         );
         assert_eq!(
             table.handle_request('b', swap("k", 0, 2, false)),
-            [('b', Reply::Swapped(false))]
+            [(vec!['b'], Reply::Swapped(false))]
         );
         assert_eq!(
             table.handle_request('b', swap("k", 1, 3, false)),
-            [('b', Reply::Swapped(true))]
+            [(vec!['b'], Reply::Swapped(true))]
         );
         assert_eq!(
             table.handle_request('a', Request::Get { key: "k".into() }),
-            [('a', Reply::Value(2, vec![3]))]
+            [(vec!['a'], Reply::Value(2, vec![3]))]
         );
     }
 
@@ -113,11 +119,11 @@ mod tests {
         table.handle_request('a', swap("x/leased", 0, 1, true));
         table.handle_request('a', swap("y/other", 0, 2, true));
         let watch = Request::Watch { prefix: "x/".into() };
-        assert_eq!(table.handle_request('b', watch), [('b', change("x/leased", Some(1)))]);
+        assert_eq!(table.handle_request('b', watch), [(vec!['b'], change("x/leased", Some(1)))]);
         assert_eq!(
             table.handle_request('a', swap("x/kept", 0, 3, false))[1],
-            ('b', change("x/kept", Some(3)))
+            (vec!['b'], change("x/kept", Some(3)))
         );
-        assert_eq!(table.handle_disconnect('a'), [('b', change("x/leased", None))]);
+        assert_eq!(table.handle_disconnect('a'), [(vec!['b'], change("x/leased", None))]);
     }
 }

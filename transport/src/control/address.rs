@@ -1,8 +1,10 @@
 //! Where members listen, and the sockets that get there.
 
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::PathBuf;
 use std::{fmt, io};
 
+use rustix::fs::Mode;
 use rustix::io::Errno;
 use rustix::net::{
     self, AddressFamily, SocketAddrAny, SocketAddrUnix, SocketFlags, SocketType, sockopt,
@@ -20,6 +22,9 @@ pub enum Address {
     Tcp(SocketAddr),
     /// An abstract Unix socket: it leaves no file, and only our own user is let in.
     Unix(String),
+    /// A Unix socket in the file system, which unlike an abstract one can be reached from another
+    /// network namespace. Only our own user is let in, and the listener's owner removes the file.
+    File(PathBuf),
 }
 
 impl Address {
@@ -35,13 +40,14 @@ impl Address {
     }
 
     pub(super) fn is_unix(&self) -> bool {
-        matches!(self, Self::Unix(_))
+        !matches!(self, Self::Tcp(_))
     }
 
     fn socket(&self) -> io::Result<(Fd, SocketAddrAny)> {
         let address: SocketAddrAny = match self {
             Self::Tcp(address) => (*address).into(),
             Self::Unix(name) => SocketAddrUnix::new_abstract_name(name.as_bytes())?.into(),
+            Self::File(path) => SocketAddrUnix::new(path)?.into(),
         };
         let family = address.address_family();
         let socket = Fd::open(|| net::socket_with(family, SocketType::STREAM, FLAGS, None))?;
@@ -58,6 +64,10 @@ impl Address {
         sockopt::set_socket_reuseaddr(&socket, true)?;
         if address.address_family() == AddressFamily::INET6 {
             sockopt::set_ipv6_v6only(&socket, false)?;
+        }
+        if let Self::File(_) = self {
+            // The file is made with the socket's mode.
+            rustix::fs::fchmod(&socket, Mode::RUSR | Mode::WUSR)?;
         }
         net::bind(&socket, &address)?;
         net::listen(&socket, i32::MAX)?;
@@ -83,6 +93,10 @@ pub(super) fn local_address(socket: &Fd) -> Option<SocketAddr> {
     net::getsockname(socket).ok()?.try_into().ok()
 }
 
+pub(super) fn peer_address(socket: &Fd) -> Option<SocketAddr> {
+    net::getpeername(socket).ok()??.try_into().ok()
+}
+
 pub(super) fn is_our_user(unix_socket: &Fd) -> bool {
     sockopt::socket_peercred(unix_socket).is_ok_and(|peer| peer.uid == rustix::process::geteuid())
 }
@@ -92,6 +106,7 @@ impl fmt::Display for Address {
         match self {
             Self::Tcp(address) => address.fmt(f),
             Self::Unix(name) => write!(f, "unix:{name}"),
+            Self::File(path) => path.display().fmt(f),
         }
     }
 }

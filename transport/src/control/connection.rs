@@ -15,7 +15,7 @@ use rustix::net::{
 use serde::de::DeserializeOwned;
 
 use super::handshake::{HANDSHAKE_BYTES_MAX, Handshake};
-use super::{Refusal, Secret, address};
+use super::{Address, Refusal, Secret, address};
 use crate::fork::Fd;
 
 /// The longest frame.
@@ -36,7 +36,12 @@ pub struct Frame {
 impl Frame {
     /// The message, unless the frame holds something else.
     pub fn decode<T: DeserializeOwned>(&self) -> Option<T> {
-        postcard::from_bytes(self.bytes.get(PREFIX_BYTES..)?).ok()
+        postcard::from_bytes(self.body()).ok()
+    }
+
+    /// The encoded message, or messages.
+    pub fn body(&self) -> &[u8] {
+        self.bytes.get(PREFIX_BYTES..).unwrap_or_default()
     }
 
     pub(super) fn new(body: &[u8], files: Vec<Fd>) -> Self {
@@ -62,6 +67,14 @@ pub enum Closed {
     /// The system refused.
     #[error(transparent)]
     Io(#[from] io::Error),
+    /// What happened at each of a target's addresses.
+    #[error("{}", list(.0))]
+    Unreached(Vec<(Address, Closed)>),
+}
+
+fn list(failures: &[(Address, Closed)]) -> String {
+    let each: Vec<_> = failures.iter().map(|(address, why)| format!("{address}: {why}")).collect();
+    each.join("; ")
 }
 
 impl From<Errno> for Closed {
@@ -95,11 +108,10 @@ pub(super) struct Connection {
 }
 
 impl Connection {
-    pub(super) fn new(socket: Fd, unix: bool, dialled: bool) -> Result<Self, Closed> {
+    pub(super) fn new(socket: Fd, unix: bool, handshake: Handshake) -> Result<Self, Closed> {
         if unix && !address::is_our_user(&socket) {
             return Err(Refusal::User.into());
         }
-        let handshake = Handshake::new(dialled)?;
         let greeting = Frame::new(handshake.greeting(), Vec::new());
         let mut connection = Self {
             socket: Arc::new(socket),

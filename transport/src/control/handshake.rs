@@ -1,19 +1,20 @@
 //! How two ends prove that they know the job's secret, without sending it.
 //!
-//! Each end sends a greeting with a fresh nonce. The dialler then sends an HMAC of both greetings,
-//! and the listener answers with its own only if that was right, so a stranger who connects gets
-//! nothing to guess the secret against. There is no I/O here.
+//! Each end sends a greeting with a fresh nonce and the listener's name. If the names agree, the
+//! dialler sends an HMAC of both greetings, and the listener answers with its own only if that was
+//! right. So neither a stranger who connects, nor one whom we reach by a wrong address, gets
+//! anything to guess the secret against. There is no I/O here.
 
 use std::{fmt, io};
 
 use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
-use zerocopy::little_endian::U32;
+use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 const MAGIC: [u8; 8] = *b"ringfold";
 /// Raised whenever a frame, a header or a shared layout changes.
-const PROTOCOL: u32 = 1;
+const PROTOCOL: u32 = 2;
 
 /// No frame of the handshake is longer, in any version.
 pub(super) const HANDSHAKE_BYTES_MAX: usize = 128;
@@ -62,6 +63,9 @@ pub enum Refusal {
     /// One end does not know the other's secret.
     #[error("it has a different secret; give every rank the same RINGFOLD_SECRET")]
     Secret,
+    /// The address leads to another member, or another job.
+    #[error("another ringfold process is listening there")]
+    Misdialled,
     /// It belongs to another user.
     #[error("it belongs to another user")]
     User,
@@ -75,6 +79,8 @@ struct Greeting {
     protocol: U32,
     release: [u8; 20],
     nonce: [u8; 16],
+    /// Whom the dialler wants, or who the listener is.
+    listener: U64,
 }
 
 impl Greeting {
@@ -98,11 +104,16 @@ pub(super) struct Answer {
 }
 
 impl Handshake {
-    pub(super) fn new(dialled: bool) -> io::Result<Self> {
+    pub(super) fn new(dialled: bool, listener: u64) -> io::Result<Self> {
         let mut release = [0; 20];
         release.iter_mut().zip(env!("CARGO_PKG_VERSION").bytes()).for_each(|(to, from)| *to = from);
-        let ours =
-            Greeting { magic: MAGIC, protocol: PROTOCOL.into(), release, nonce: crate::random()? };
+        let ours = Greeting {
+            magic: MAGIC,
+            protocol: PROTOCOL.into(),
+            release,
+            nonce: crate::random()?,
+            listener: listener.into(),
+        };
         Ok(Self { dialled, ours, theirs: None })
     }
 
@@ -140,6 +151,9 @@ impl Handshake {
         if (theirs.protocol, theirs.release) != (self.ours.protocol, self.ours.release) {
             return Err(Refusal::Version { theirs: theirs.version(), ours: self.ours.version() });
         }
+        if theirs.listener != self.ours.listener {
+            return Err(Refusal::Misdialled);
+        }
         Ok(theirs)
     }
 
@@ -169,7 +183,7 @@ mod tests {
 
     fn greeted(secret: &Secret) -> (Handshake, Handshake, Vec<u8>) {
         let (mut dialler, mut listener) =
-            (Handshake::new(true).unwrap(), Handshake::new(false).unwrap());
+            (Handshake::new(true, 7).unwrap(), Handshake::new(false, 7).unwrap());
         assert!(listener.handle(dialler.greeting(), secret).send.is_none());
         let proof = dialler.handle(listener.greeting(), secret).send.unwrap();
         (dialler, listener, proof)
@@ -196,16 +210,23 @@ mod tests {
     fn an_echoed_or_replayed_proof_is_refused() {
         let (mut dialler, _, proof) = greeted(&secret("a"));
         assert_eq!(dialler.handle(&proof, &secret("a")).verdict, Some(Err(Refusal::Secret)));
-        let mut listener = Handshake::new(false).unwrap();
+        let mut listener = Handshake::new(false, 7).unwrap();
         listener.handle(dialler.greeting(), &secret("a"));
         assert_eq!(listener.handle(&proof, &secret("a")).verdict, Some(Err(Refusal::Secret)));
     }
 
     #[test]
+    fn the_wrong_listener_gets_no_proof() {
+        let other = Handshake::new(false, 8).unwrap();
+        let answer = Handshake::new(true, 7).unwrap().handle(other.greeting(), &secret("a"));
+        assert_eq!((answer.send, answer.verdict), (None, Some(Err(Refusal::Misdialled))));
+    }
+
+    #[test]
     fn another_version_is_refused_with_both_named() {
-        let mut other = Handshake::new(true).unwrap();
+        let mut other = Handshake::new(true, 7).unwrap();
         other.ours.release[..6].copy_from_slice(b"9.8.7\0");
-        let answer = Handshake::new(false).unwrap().handle(other.greeting(), &secret("a"));
+        let answer = Handshake::new(false, 7).unwrap().handle(other.greeting(), &secret("a"));
         let message = answer.verdict.unwrap().unwrap_err().to_string();
         assert!(
             message.contains("9.8.7") && message.contains(env!("CARGO_PKG_VERSION")),

@@ -4,10 +4,12 @@ mod address;
 mod connection;
 mod handshake;
 mod interfaces;
+mod race;
 mod switchboard;
 
 pub use address::Address;
 pub use connection::{Closed, FRAME_BYTES_MAX, Frame};
 pub use handshake::{Refusal, Secret};
 pub use interfaces::{Interface, Subnet};
+pub use race::Target;
 pub use switchboard::{ConnectionId, Event, Switchboard};

@@ -3,16 +3,20 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::mpsc::Sender;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use ringfold_transport::Channel;
-use ringfold_transport::control::{ConnectionId, Event};
+use ringfold_transport::control::{ConnectionId, Event, Interface, Target};
 
 use super::{Installed, Intro, Purpose, Role, Switch, WORLD};
 use crate::Rank;
+use crate::membership::endpoint;
 use crate::membership::view::MemberId;
 use crate::membership::watch::{Output, Watch};
 use crate::membership::{Alarm, Cause, Fault, Ledger, View};
+
+/// A member has the liveness time to answer, but at least this: enough to try all of its addresses.
+const DIALLING_MIN: Duration = Duration::from_secs(5);
 
 pub(super) struct Duty {
     pub(super) view: Arc<View>,
@@ -21,6 +25,9 @@ pub(super) struct Duty {
     ledger: Arc<Ledger>,
     /// The joiner waits until there are control links to these neighbours.
     unlinked: BTreeSet<MemberId>,
+    /// When to stop waiting for those of them that should dial us.
+    link_by: Instant,
+    interfaces: Vec<Interface>,
     joiner: Option<(Channel, Sender<Installed>)>,
 }
 
@@ -43,20 +50,19 @@ impl Switch {
             };
         let (now, neighbours) = (Instant::now(), view.neighbours());
         let mut watch = Watch::new(self.me, self.liveness, Arc::clone(&ledger), now);
-        for rank in view
-            .topology
-            .local_ranks(view.rank)
-            .iter()
-            .chain(&neighbours)
-            .filter(|&&rank| rank != view.rank)
-        {
+        for rank in view.topology.local_ranks(view.rank).iter().filter(|&&rank| rank != view.rank) {
             watch.handle_link(view.members[*rank].id, neighbours.contains(rank), now);
         }
         let remote: Vec<_> = neighbours.into_iter().filter(|&rank| !view.is_local(rank)).collect();
         let unlinked = remote.iter().map(|&rank| view.members[rank].id).collect();
         let alarm = Arc::new(Alarm::new(channel.waker(), self.switchboard.waker()));
+        // Later than a dialler gives up, since it knows more about what went wrong.
+        let link_by = now + self.dialling_time() + DIALLING_MIN;
+        let interfaces =
+            if view.topology.hosts().len() == 1 { Vec::new() } else { endpoint::interfaces() };
+        let joiner = Some((channel, reply));
         self.duty =
-            Some(Duty { view, alarm, watch, ledger, unlinked, joiner: Some((channel, reply)) });
+            Some(Duty { view, alarm, watch, ledger, unlinked, link_by, interfaces, joiner });
 
         remote.into_iter().for_each(|rank| self.dial(rank, Purpose::Control));
         let early = |(&id, role): (&ConnectionId, &Role)| {
@@ -88,20 +94,23 @@ impl Switch {
         }
     }
 
+    fn dialling_time(&self) -> Duration {
+        self.liveness.max(DIALLING_MIN)
+    }
+
     /// Connects to a higher rank. A lower one connects to us.
     pub(super) fn dial(&mut self, rank: Rank, purpose: Purpose) {
-        let member = self
-            .duty
-            .as_ref()
-            .filter(|duty| rank > duty.view.rank)
-            .map(|duty| &duty.view.members[rank]);
-        if let Some((to, address)) =
-            member.and_then(|member| Some((member.id, member.tcp.as_ref()?)))
-        {
-            let id = self.switchboard.dial(address);
-            self.switchboard.send(id, &Intro { from: self.me, to, purpose });
-            self.roles.insert(id, Role::Dialling(rank, purpose));
-        }
+        let Some(duty) = self.duty.as_ref().filter(|duty| rank > duty.view.rank) else { return };
+        let member = &duty.view.members[rank];
+        let Some(endpoint) = &member.tcp else { return };
+        let id = self.switchboard.reach(Target {
+            name: member.id.0,
+            addresses: endpoint.candidates(&duty.interfaces),
+            deadline: Instant::now() + self.dialling_time(),
+            persistent: true,
+        });
+        self.switchboard.send(id, &Intro { from: self.me, purpose });
+        self.roles.insert(id, Role::Dialling(rank, purpose));
     }
 
     pub(super) fn conclude_dial(
@@ -113,10 +122,12 @@ impl Switch {
     ) {
         let Some(Duty { view, .. }) = &self.duty else { return };
         let member = &view.members[rank];
+        if let Some(address) = self.switchboard.peer_address(id) {
+            tracing::debug!("rank {} reached rank {rank} at {address}", view.rank);
+        }
         match (event, purpose) {
             (Event::Closed(reason), _) => {
-                let address = member.tcp.as_ref().map(ToString::to_string).unwrap_or_default();
-                self.suspect(member.id, format!("connecting to {address} failed: {reason}"));
+                self.suspect(member.id, format!("cannot connect to {reason}"));
             }
             (_, Purpose::Wire(opening)) => self.handle_opening(id, member.id, opening),
             _ => self.link(id, member.id),
@@ -141,8 +152,21 @@ impl Switch {
         self.watch(|watch| watch.handle_link(member, true, Instant::now()));
     }
 
+    /// Blames a neighbour that should have dialled us by now.
+    fn miss_dialler(&mut self) {
+        let Some(Duty { view, unlinked, link_by, joiner: Some(_), .. }) = &self.duty else {
+            return;
+        };
+        if let (Some(&member), Some(endpoint)) = (unlinked.first(), &view.members[view.rank].tcp)
+            && Instant::now() >= *link_by
+        {
+            self.suspect(member, format!("no connection from it came to {endpoint}"));
+        }
+    }
+
     /// Passes on an abort, and the time.
     pub(super) fn keep_watch(&mut self) {
+        self.miss_dialler();
         let Some(Duty { alarm, ledger, .. }) = &self.duty else { return };
         let abort = alarm.is_aborted().then(|| Fault {
             from: ledger.standing().unfinished(),

@@ -34,9 +34,14 @@ const WORLD: ChannelId = 0;
 type Installed = io::Result<(Channel, Arc<Alarm>)>;
 
 pub(super) enum Request {
+    Listen {
+        address: Address,
+        reply: Sender<io::Result<()>>,
+    },
     Pair {
         member: MemberId,
         address: Address,
+        deadline: Instant,
         reply: Sender<Result<(), String>>,
     },
     Install {
@@ -59,7 +64,6 @@ pub(super) enum Request {
 #[derive(Serialize, Deserialize)]
 struct Intro {
     from: MemberId,
-    to: MemberId,
     purpose: Purpose,
 }
 
@@ -138,7 +142,12 @@ impl Switch {
     fn handle_request(&mut self, request: Request) -> bool {
         let now = Instant::now();
         match request {
-            Request::Pair { member, address, reply } => self.invite(member, &address, reply),
+            Request::Listen { address, reply } => {
+                _ = reply.send(self.switchboard.listen(&address).map(drop))
+            }
+            Request::Pair { member, address, deadline, reply } => {
+                self.invite(member, address, deadline, reply)
+            }
             Request::Install { view, ledger, reply } => self.install(view, ledger, reply),
             Request::Open(rank) => self.open_wire(rank),
             Request::Declare(fault) => self.watch(|watch| watch.declare(fault)),
@@ -202,9 +211,7 @@ impl Switch {
     }
 
     fn handle_intro(&mut self, id: ConnectionId, frame: Frame) {
-        let Some(Intro { from, purpose, .. }) =
-            frame.decode::<Intro>().filter(|intro| intro.to == self.me)
-        else {
+        let Some(Intro { from, purpose }) = frame.decode() else {
             return self.switchboard.close(id);
         };
         match (purpose, &self.duty) {

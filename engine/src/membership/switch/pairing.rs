@@ -3,8 +3,9 @@
 use std::io;
 use std::sync::Arc;
 use std::sync::mpsc::Sender;
+use std::time::Instant;
 
-use ringfold_transport::control::{Address, ConnectionId, Event, Frame};
+use ringfold_transport::control::{Address, ConnectionId, Event, Frame, Target};
 use ringfold_transport::fork::Fd;
 use ringfold_transport::shm::{Invitation, Nonce, Peer};
 
@@ -17,13 +18,20 @@ impl Switch {
     pub(super) fn invite(
         &mut self,
         member: MemberId,
-        address: &Address,
+        address: Address,
+        deadline: Instant,
         reply: Sender<Result<(), String>>,
     ) {
         match self.invitation() {
             Ok((invitation, segments, nonce)) => {
-                let id = self.switchboard.dial(address);
-                let intro = Intro { from: self.me, to: member, purpose: Purpose::Pair(nonce) };
+                let addresses = vec![address];
+                let id = self.switchboard.reach(Target {
+                    name: member.0,
+                    addresses,
+                    deadline,
+                    persistent: false,
+                });
+                let intro = Intro { from: self.me, purpose: Purpose::Pair(nonce) };
                 self.switchboard.send_files(id, &intro, segments);
                 self.roles.insert(id, Role::Pairing(member, invitation, reply));
             }

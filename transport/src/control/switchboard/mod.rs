@@ -1,5 +1,7 @@
 //! Many control connections, served by whichever one thread calls [`Switchboard::next`].
 
+mod dialling;
+
 use std::collections::{BTreeMap, VecDeque};
 use std::io;
 use std::net::SocketAddr;
@@ -10,6 +12,8 @@ use rustix::event::{PollFd, PollFlags};
 use serde::Serialize;
 
 use super::connection::{Connection, Input, is_transient};
+use super::handshake::Handshake;
+use super::race::Race;
 use super::{Address, Closed, Frame, Secret, address};
 use crate::Waker;
 use crate::fork::Fd;
@@ -19,12 +23,14 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
 /// Beyond so many unproven callers, a new one displaces the oldest, if that has had its moment.
 const UNPROVEN_MAX: usize = 256;
 const UNPROVEN_GRACE: Duration = Duration::from_secs(2);
+/// Each poll looks at every connection, so a crowd is taken many at a time.
+const ACCEPTS_MAX: usize = 64;
 /// How long callers wait in the kernel's queue when we cannot take them.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(20);
 
 /// Names a connection. Never used twice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct ConnectionId(u64);
+pub struct ConnectionId(pub(super) u64);
 
 /// What happened on a connection.
 #[derive(Debug)]
@@ -40,11 +46,16 @@ pub enum Event {
 /// Listens, dials and frames. Only `next` and `drain` wait.
 pub struct Switchboard {
     secret: Secret,
+    name: u64,
     listeners: Vec<(Fd, Address)>,
     accept_after: Instant,
     connections: BTreeMap<ConnectionId, Connection>,
     /// Accepted connections that are still in their handshake, oldest first.
     unproven: VecDeque<ConnectionId>,
+    /// Targets that have yet to answer.
+    races: BTreeMap<ConnectionId, Race>,
+    /// The race that each of these connections runs in.
+    attempts: BTreeMap<ConnectionId, ConnectionId>,
     readable: VecDeque<ConnectionId>,
     closed: VecDeque<(ConnectionId, Closed)>,
     last_id: u64,
@@ -56,15 +67,23 @@ impl Switchboard {
     pub fn new(secret: Secret) -> io::Result<Self> {
         Ok(Self {
             secret,
+            name: 0,
             listeners: Vec::new(),
             accept_after: Instant::now(),
             connections: BTreeMap::new(),
             unproven: VecDeque::new(),
+            races: BTreeMap::new(),
+            attempts: BTreeMap::new(),
             readable: VecDeque::new(),
             closed: VecDeque::new(),
             last_id: 0,
             waker: Waker::new(true, None)?,
         })
+    }
+
+    /// Answers only those who ask for `name`. Without this, it is 0.
+    pub fn named(self, name: u64) -> Self {
+        Self { name, ..self }
     }
 
     /// Makes `next` return, from another thread.
@@ -84,17 +103,6 @@ impl Switchboard {
         self.listeners.clear();
     }
 
-    /// Starts to connect. Frames can be sent at once; failure comes as an event.
-    pub fn dial(&mut self, address: &Address) -> ConnectionId {
-        let id = self.new_id();
-        let socket = address.connect().map_err(Closed::from);
-        match socket.and_then(|socket| Connection::new(socket, address.is_unix(), true)) {
-            Ok(connection) => _ = self.connections.insert(id, connection),
-            Err(reason) => self.closed.push_back((id, reason)),
-        }
-        id
-    }
-
     /// Queues a message. Does nothing if the connection is gone.
     pub fn send(&mut self, id: ConnectionId, message: &impl Serialize) {
         self.send_files(id, message, Vec::new());
@@ -103,8 +111,18 @@ impl Switchboard {
     /// Queues a message with descriptors, on a Unix connection.
     pub fn send_files(&mut self, id: ConnectionId, message: &impl Serialize, files: Vec<Fd>) {
         let body = postcard::to_stdvec(message).expect("our messages can be serialised");
-        if let Some(Err(reason)) =
-            self.connections.get_mut(&id).map(|open| open.send(Frame::new(&body, files)))
+        self.post(id, Frame::new(&body, files));
+    }
+
+    /// Queues a frame of messages that are already encoded.
+    pub fn send_encoded(&mut self, id: ConnectionId, body: &[u8]) {
+        self.post(id, Frame::new(body, Vec::new()));
+    }
+
+    fn post(&mut self, id: ConnectionId, frame: Frame) {
+        if let Some(race) = self.races.get_mut(&id) {
+            race.held.push(frame);
+        } else if let Some(Err(reason)) = self.connections.get_mut(&id).map(|open| open.send(frame))
         {
             self.fail(id, reason);
         }
@@ -115,6 +133,11 @@ impl Switchboard {
         address::local_address(&self.connections.get(&id)?.socket)
     }
 
+    /// The other end of a TCP connection.
+    pub fn peer_address(&self, id: ConnectionId) -> Option<SocketAddr> {
+        address::peer_address(&self.connections.get(&id)?.socket)
+    }
+
     /// While this is held, the other end does not see the connection close, whatever happens here.
     pub fn tether(&self, id: ConnectionId) -> Option<Arc<Fd>> {
         self.connections.get(&id).map(|connection| Arc::clone(&connection.socket))
@@ -123,6 +146,7 @@ impl Switchboard {
     /// Closes a connection, with no event.
     pub fn close(&mut self, id: ConnectionId) {
         self.connections.remove(&id);
+        self.end_race(id);
     }
 
     /// Gives up the socket, with nothing read past the last event. `None` if output was pending.
@@ -157,6 +181,8 @@ impl Switchboard {
     /// Sends what is queued, until the deadline at most. What arrives meanwhile is discarded.
     pub fn drain(&mut self, deadline: Instant) {
         self.stop_listening();
+        self.races.clear();
+        self.attempts.clear();
         self.connections.retain(|_, connection| connection.handshake.is_none());
         while !self.connections.values().all(Connection::is_flushed) && Instant::now() < deadline {
             if self.next(deadline.min(Instant::now() + Duration::from_millis(1))).is_err() {
@@ -177,12 +203,13 @@ impl Switchboard {
             if let Some((id, reason)) = self.closed.pop_front() {
                 return Some((id, Event::Closed(reason)));
             }
-            let id = self.readable.pop_front()?;
+            let mut id = self.readable.pop_front()?;
             let Some(connection) = self.connections.get_mut(&id) else { continue };
             let event = match connection.read(&self.secret) {
                 Ok(Some(Input::Frame(frame))) => Event::Frame(frame),
                 Ok(Some(Input::Opened)) => {
                     self.unproven.retain(|&other| other != id);
+                    id = self.win(id);
                     Event::Opened
                 }
                 Ok(None) => continue,
@@ -198,6 +225,9 @@ impl Switchboard {
 
     fn fail(&mut self, id: ConnectionId, reason: Closed) {
         self.connections.remove(&id);
+        if let Some(race) = self.attempts.remove(&id).and_then(|race| self.races.get_mut(&race)) {
+            return race.handle_failure(id, reason, Instant::now());
+        }
         match self.unproven.iter().position(|&other| other == id) {
             Some(index) => {
                 self.unproven.remove(index);
@@ -210,6 +240,9 @@ impl Switchboard {
     /// Polls once, and does all that needs no reading. Returns whether we were woken.
     fn wait(&mut self, deadline: Instant) -> io::Result<bool> {
         let now = Instant::now();
+        self.run_races(now);
+        let deadline = if self.closed.is_empty() { deadline } else { now };
+        let deadline = self.races.values().map(Race::next_wake).fold(deadline, Instant::min);
         let accepting = now >= self.accept_after;
         let began = self.connections.values().filter_map(|open| Some(open.handshake.as_ref()?.1));
         let until = began.map(|began| began + HANDSHAKE_TIMEOUT).fold(deadline, Instant::min);
@@ -244,38 +277,37 @@ impl Switchboard {
         }
         failed.into_iter().for_each(|(id, reason)| self.fail(id, reason));
         for (listener, _) in callers.iter().enumerate().filter(|(_, ready)| !ready.is_empty()) {
-            self.accept(listener);
+            let _ = (0..ACCEPTS_MAX).all(|_| self.accept(listener));
         }
         Ok(!ready[0].is_empty())
     }
 
-    /// Takes one caller from a listener that has some.
-    fn accept(&mut self, listener: usize) {
-        if self.unproven.len() >= UNPROVEN_MAX {
-            let oldest = self.unproven[0];
-            let began =
-                self.connections.get(&oldest).and_then(|open| Some(open.handshake.as_ref()?.1));
-            if began.is_some_and(|began| began.elapsed() < UNPROVEN_GRACE) {
-                self.accept_after = Instant::now() + ACCEPT_PAUSE;
-                return;
-            }
-            self.fail(oldest, Closed::TimedOut);
+    /// Takes one caller from a listener, and says whether there may be more to take.
+    fn accept(&mut self, listener: usize) -> bool {
+        let oldest = self.unproven.front().copied().filter(|_| self.unproven.len() >= UNPROVEN_MAX);
+        let began = oldest.and_then(|id| Some(self.connections.get(&id)?.handshake.as_ref()?.1));
+        if began.is_some_and(|began| began.elapsed() < UNPROVEN_GRACE) {
+            self.accept_after = Instant::now() + ACCEPT_PAUSE;
+            return false;
         }
         let (socket, address) = &self.listeners[listener];
-        match address::accept(socket)
-            .map(|socket| Connection::new(socket, address.is_unix(), false))
-        {
+        let greet =
+            |socket| Connection::new(socket, address.is_unix(), Handshake::new(false, self.name)?);
+        match address::accept(socket).map(greet) {
             Ok(Ok(connection)) => {
+                oldest.into_iter().for_each(|id| self.fail(id, Closed::TimedOut));
                 let id = self.new_id();
                 self.connections.insert(id, connection);
                 self.unproven.push_back(id);
             }
             Ok(Err(reason)) => tracing::info!("dropped a caller: {reason}"),
-            Err(error) if is_transient(&error) => {}
+            Err(error) if is_transient(&error) => return false,
             Err(error) => {
                 tracing::warn!("cannot accept a connection on {address}: {error}");
                 self.accept_after = Instant::now() + ACCEPT_PAUSE;
+                return false;
             }
         }
+        true
     }
 }

@@ -1,0 +1,109 @@
+//! Sockets in `/dev/shm`, for containers that share that folder but no network namespace.
+//!
+//! An abstract socket cannot be reached from another network namespace, but one with a file can.
+//! The usual memfds pass through this *door*, so such ranks are as local as any: the folder's size
+//! does not matter, and no page of it is ever mapped. A door is there only while ranks pair.
+
+use std::collections::HashMap;
+use std::fs;
+use std::io::ErrorKind;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::os::unix::net::UnixDatagram;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use ringfold_transport::control::Address;
+
+use super::card::Card;
+use super::view::MemberId;
+use crate::Rank;
+
+pub(super) const FOLDER: &str = "/dev/shm";
+const SUFFIX: &str = ".door";
+/// A younger file may be one whose socket is still being set up.
+const ABANDONED_AFTER: Duration = Duration::from_secs(60);
+
+/// The doors of all that share our folder. Dropping this removes them all, so that a rank that is
+/// killed leaves nothing while one beside it lives.
+pub(super) struct Doors(Vec<PathBuf>);
+
+impl Doors {
+    /// `None` if no rank of the job needs one.
+    pub(super) fn plan(cards: &[Card], rank: Rank) -> Option<Self> {
+        let sharing = || cards.iter().filter(|card| card.shares);
+        // For each folder: its first user's network, and whether another differs.
+        let mut folders = HashMap::new();
+        for Card { seat, .. } in sharing() {
+            let Some(folder) = seat.shm_folder() else { continue };
+            let (first, mixed) = folders.entry(folder).or_insert((seat.network(), false));
+            *mixed |= *first != seat.network();
+        }
+        folders.retain(|_, (_, mixed)| *mixed);
+        let ours = cards[rank].seat.shm_folder().filter(|folder| folders.contains_key(folder));
+        let beside = sharing().filter(|card| ours.is_some() && card.seat.shm_folder() == ours);
+        (!folders.is_empty()).then(|| Self(beside.map(|card| path(card.member.id)).collect()))
+    }
+
+    /// Where this member's door is, if it is to have one in our folder.
+    pub(super) fn of(&self, member: MemberId) -> Option<Address> {
+        Some(path(member)).filter(|path| self.0.contains(path)).map(Address::File)
+    }
+}
+
+impl Drop for Doors {
+    fn drop(&mut self) {
+        self.0.iter().for_each(|path| _ = fs::remove_file(path));
+        if !self.0.is_empty() {
+            sweep(Path::new(FOLDER), ABANDONED_AFTER);
+        }
+    }
+}
+
+fn path(member: MemberId) -> PathBuf {
+    Path::new(FOLDER).join(member.socket_name() + SUFFIX)
+}
+
+/// Removes this user's doors from jobs whose ranks were all killed as they paired.
+fn sweep(folder: &Path, age_min: Duration) {
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        let name = entry.file_name();
+        let is_door = name
+            .to_str()
+            .is_some_and(|name| name.starts_with("ringfold-") && name.ends_with(SUFFIX));
+        let is_old = |file: fs::Metadata| {
+            file.file_type().is_socket()
+                && file.uid() == rustix::process::geteuid().as_raw()
+                && file.modified().is_ok_and(|made| made.elapsed().is_ok_and(|age| age >= age_min))
+        };
+        // A live door has another type of socket, and fails this differently without hearing of it.
+        let is_dead = || {
+            let knock = UnixDatagram::unbound().and_then(|socket| socket.connect(entry.path()));
+            knock.is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused)
+        };
+        if is_door && entry.metadata().is_ok_and(is_old) && is_dead() {
+            let _ = fs::remove_file(entry.path());
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::net::UnixListener;
+
+    use super::*;
+
+    #[test]
+    fn only_old_doors_with_nobody_behind_them_are_swept() {
+        let folder = tempfile::tempdir().unwrap();
+        let paths =
+            ["ringfold-live.door", "ringfold-dead.door", "other.door", "ringfold-file.door"]
+                .map(|name| folder.path().join(name));
+        let _live = UnixListener::bind(&paths[0]).unwrap();
+        paths[1..3].iter().for_each(|path| drop(UnixListener::bind(path).unwrap()));
+        fs::write(&paths[3], "").unwrap();
+        sweep(folder.path(), ABANDONED_AFTER);
+        assert!(paths.iter().all(|path| path.exists()));
+        sweep(folder.path(), Duration::ZERO);
+        assert_eq!(paths.map(|path| path.exists()), [true, false, true, true]);
+    }
+}
