@@ -54,6 +54,11 @@ impl Server {
         Ok(server)
     }
 
+    /// For a host that others reach through address translation, so that `coordinator` is not its own.
+    pub fn behind(port: u16, secret: Secret) -> io::Result<Self> {
+        Self::start(&Address::everywhere(port), secret)
+    }
+
     fn start(address: &Address, secret: Secret) -> io::Result<Self> {
         let mut switchboard = Switchboard::new(secret.clone())?;
         let address = switchboard.listen(address)?.to_string();
