@@ -24,7 +24,7 @@ fn the_direct_plan_is_used_exactly_when_every_buffer_is_allocated() {
                 for rank in 0..3 {
                     running.wait_for(&format!("done-{rank}"));
                     assert_eq!(
-                        running.log(rank).contains("first use of direct"),
+                        running.log(rank).contains("planned direct"),
                         private_rank.is_none()
                     );
                 }

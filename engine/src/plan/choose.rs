@@ -14,6 +14,8 @@ const FLAT_RANKS_MAX: usize = 16;
 /// A ring's plan grows with the ranks, and here takes a megabyte.
 const RING_RANKS_MAX: usize = 1024;
 
+const BREAKS_ORDER: &str = "would break RINGFOLD_REPRODUCIBLE";
+
 /// The algorithms that the settings insist on.
 #[derive(Clone, Copy, Debug, Default)]
 #[allow(missing_docs)]
@@ -46,11 +48,16 @@ pub(crate) struct Chooser {
 impl Chooser {
     pub(crate) fn new(planner: &Planner, mut settings: Forced) -> Self {
         let size = planner.topology.size();
-        let allowed = |algorithm| !settings.reproducible || planner.keeps_order(algorithm);
+        let objection = |algorithm| {
+            if settings.reproducible && !planner.keeps_order(algorithm) {
+                return Some(BREAKS_ORDER);
+            }
+            (!planner.fits(algorithm)).then_some("does not fit a host with so many ranks")
+        };
         let allreduces = [RecursiveDoubling, Ring, HalvingDoubling, DoubleTree]
             .into_iter()
             .filter(|&algorithm| {
-                allowed(algorithm) && (algorithm != Ring || size <= RING_RANKS_MAX)
+                objection(algorithm).is_none() && (algorithm != Ring || size <= RING_RANKS_MAX)
             })
             .map(|algorithm| {
                 let (shards, (_, ranks)) =
@@ -60,8 +67,10 @@ impl Chooser {
             .collect();
         let broadcasts = [BinomialBroadcast, ChainBroadcast]
             .map(|algorithm| (algorithm, Cost::new(demand(planner, algorithm), 1, 0)));
-        if let Some(algorithm) = settings.allreduce.filter(|&algorithm| !allowed(algorithm)) {
-            warn_unused(algorithm);
+        if let Some((algorithm, why)) =
+            settings.allreduce.zip(settings.allreduce.and_then(objection))
+        {
+            warn_unused(algorithm, why);
             settings.allreduce = None;
         }
         let one_host = planner.topology.hosts().len() == 1;
@@ -79,7 +88,7 @@ impl Chooser {
     pub(crate) fn follow_tree(&mut self, follow: bool) {
         self.allreduce = self.settings.allreduce;
         match (follow, self.settings.reproducible) {
-            (true, true) => warn_unused(UserTree),
+            (true, true) => warn_unused(UserTree, BREAKS_ORDER),
             (true, false) => self.allreduce = Some(UserTree),
             (false, _) => {}
         }
@@ -144,7 +153,6 @@ fn cheapest(candidates: &[(Algorithm, Cost)], bytes: usize) -> Algorithm {
     costs.min_by(|one, other| one.1.total_cmp(&other.1)).expect("the tree is always allowed").0
 }
 
-fn warn_unused(algorithm: Algorithm) {
-    let name = algorithm.name();
-    tracing::warn!("not using {name}, which would break RINGFOLD_REPRODUCIBLE");
+fn warn_unused(algorithm: Algorithm, why: &str) {
+    tracing::warn!("not using {}, which {why}", algorithm.name());
 }

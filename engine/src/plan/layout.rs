@@ -34,6 +34,10 @@ impl BlockLimit {
             bytes.min(SCRATCH_BYTES / (shape.scratch.bins * shape.scratch.bin_blocks));
         Self { bytes: whole_lines(bytes), scratch_bytes: whole_lines(scratch_bytes) }
     }
+
+    pub(super) fn is_useful(self) -> bool {
+        self.bytes >= CACHE_LINE_BYTES
+    }
 }
 
 /// All chunks are full but the last, whose blocks are shorter. Some of those may be empty.
@@ -119,7 +123,9 @@ mod tests {
             count in prop_oneof![0..300usize, 0..5_000_000usize],
         ) {
             let topology = Topology::new((0..size).map(|rank| rank / per_host));
-            let shape = Planner::new(&topology, reproducible).plan(algorithm, 0, 0).shape;
+            let planner = Planner::new(&topology, reproducible);
+            prop_assume!(planner.fits(algorithm));
+            let shape = planner.plan(algorithm, 0, 0).shape;
             let layout = Layout::new(&shape, BlockLimit::new(&shape, &topology), dtype, count);
             let width = dtype.bytes(if shape.partials { Form::Partial } else { Form::Element });
             let mut next = 0;

@@ -2,7 +2,7 @@
 
 use super::Algorithm::{self, *};
 use super::allreduce::two_level::Levels;
-use super::{Plan, Topology, allreduce, barrier, broadcast, exchange};
+use super::{BlockLimit, Plan, Topology, allreduce, barrier, broadcast, exchange};
 use crate::Rank;
 
 /// Makes the plans of one topology.
@@ -64,6 +64,13 @@ impl Planner {
             Ring => pools <= 2,
             _ => algorithm == DoubleTree,
         }
+    }
+
+    /// Halving-doubling puts half of its blocks in one message, and a very full host has slots too
+    /// small for that.
+    pub fn fits(&self, algorithm: Algorithm) -> bool {
+        algorithm != HalvingDoubling
+            || BlockLimit::new(&self.plan(algorithm, 0, 0).shape, &self.topology).is_useful()
     }
 
     pub(super) fn levels(&self, algorithm: Algorithm) -> Levels<'_> {

@@ -46,14 +46,17 @@ pub(in crate::plan) fn plan(rank: Rank, size: usize) -> Plan {
             plan.reduce(top - ours, block(half), sources, into);
             plan.send(top - ours, block(half), into, above(ours));
         }
-        if let Some(parent) = above(ours) {
+        // Every rank gets the result at its node. The one at the edge has none, and gets it from
+        // the root, which has no parent to send to.
+        let edge = if half == 0 { 0 } else { size - 1 };
+        if rank == edge {
+            plan.receive(top + 1, block(half), path[0].worker(half));
+        } else if let Some(parent) = above(ours) {
             plan.receive(top + ours, block(half), parent);
         }
-        // Every rank gets the result at its node, but for the one at the edge, which has none.
-        let edge = if half == 0 { 0 } else { size - 1 };
-        let below =
-            children.iter().flatten().filter(|child| !child.is_leaf() || child.0.start == edge);
-        plan.send(top + ours, block(half), Buffer::Output, below.map(|child| child.worker(half)));
+        let nodes = children.iter().flatten().filter(|child| !child.is_leaf());
+        let below = nodes.map(|child| child.worker(half)).chain((ours == 0).then_some(edge));
+        plan.send(top + ours, block(half), Buffer::Output, below);
     }
     // Both ends of a link must take the halves' messages in one order.
     plan.steps.sort_by_key(|step| step.stage);
