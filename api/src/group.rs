@@ -7,7 +7,7 @@ use std::fmt;
 use ringfold_engine::reduce::DType;
 use ringfold_engine::{Call, Collective};
 
-use crate::{AbortHandle, Buffer, Element, Op, Result, Transport};
+use crate::{AbortHandle, Buffer, Element, Op, Path, Result, Transport};
 
 /// This rank's handle on a group of ranks. Dropping it leaves the group, without waiting for them.
 ///
@@ -104,9 +104,15 @@ impl Group {
         self.engine.epoch()
     }
 
-    /// What carries data between this rank and `peer`. `None` unless that is another rank.
+    /// What carries data between this rank and `peer`. `None` unless that is another rank, and
+    /// also while the choice between RDMA and TCP waits for the first call that links the two.
     pub fn transport(&self, peer: usize) -> Option<Transport> {
-        self.engine.transport(peer)
+        self.path(peer)?.transport()
+    }
+
+    /// The transport to `peer`, with the reason for it. `None` unless that is another rank.
+    pub fn path(&self, peer: usize) -> Option<Path> {
+        self.engine.path(peer)
     }
 
     /// A handle with which another thread can end this group's calls.

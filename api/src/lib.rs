@@ -26,7 +26,7 @@ mod options;
 
 pub use half::{bf16, f16};
 pub use ringfold_engine::reduce::Op;
-pub use ringfold_engine::{AbortHandle, Error, ErrorKind, Result, Transport};
+pub use ringfold_engine::{AbortHandle, Error, ErrorKind, Path, Result, Transport};
 
 pub use self::buffer::Buffer;
 pub use self::element::Element;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags};
 
 use crate::shm::{Board, Local, Peer, Pool};
-use crate::{LinkError, Stop, Tag, Waker, Wire};
+use crate::{CallMemory, LinkError, Stop, Tag, Waker, Wire};
 
 /// Tells a member's channels apart. Both ends of a link use the same one.
 pub type ChannelId = u16;
@@ -29,7 +29,8 @@ enum Link {
 #[derive(Clone, Copy, PartialEq)]
 enum Postage {
     Copied,
-    Borrowed,
+    /// With its place in the peers' output, if it has one.
+    Borrowed(Option<usize>),
     Lent,
 }
 
@@ -42,6 +43,8 @@ pub struct Channel {
     local: Option<Local>,
     /// The wires that have something to flush.
     backlog: Vec<usize>,
+    /// The peers that the current call's memory is exposed to.
+    exposed: Vec<usize>,
     /// The wire on which the last receive came up short.
     reading: Option<usize>,
     /// A flush has emptied a wire or made room in it since the last sleep. No descriptor would
@@ -69,6 +72,7 @@ impl Channel {
             links,
             local: pool.map(|pool| Local::new(id, Arc::clone(pool), local)).transpose()?,
             backlog: Vec::with_capacity(wires),
+            exposed: Vec::with_capacity(wires),
             reading: None,
             unblocked: false,
             nap: NAP,
@@ -110,6 +114,9 @@ impl Channel {
 
     /// Like `send`, but a wire that cannot send `payload` at once keeps no copy of it.
     ///
+    /// With an `offset`, it is a result that the peers will `receive` at that place in their
+    /// outputs. In a call that is exposed, it may be there before they ask.
+    ///
     /// # Safety
     /// The payload stays as it is until `flush`, `finish` or `reclaim` succeeds, or until `cancel`.
     /// Receiving into it is safe, since `receive` reclaims its buffer.
@@ -120,8 +127,44 @@ impl Channel {
         peers: &[usize],
         tag: &Tag,
         payload: &[u8],
+        offset: Option<usize>,
     ) -> Result<(), Stop> {
-        self.post(peers, tag, payload, Postage::Borrowed)
+        if offset.is_some() && !self.exposed.is_empty() {
+            self.await_exposure(peers, tag)?;
+        }
+        self.post(peers, tag, payload, Postage::Borrowed(offset))
+    }
+
+    /// Lets the wires to `peers` use a call's memory with no copy, where they can. Each of those
+    /// peers must do the same for us. If this blocks, repeat it with the same peers.
+    ///
+    /// # Safety
+    /// The memory is the call's until `finish` succeeds, or until `cancel`.
+    #[allow(unsafe_code)]
+    pub unsafe fn expose(
+        &mut self,
+        peers: &[usize],
+        tag: &Tag,
+        memory: &CallMemory,
+    ) -> Result<(), Stop> {
+        for &peer in &peers[self.exposed.len()..] {
+            // SAFETY: the caller's promise.
+            if self.wire(peer).is_some_and(|wire| !unsafe { wire.expose(tag, memory) }) {
+                return Err(Stop::Blocked(peer));
+            }
+            self.exposed.push(peer);
+        }
+        Ok(())
+    }
+
+    fn await_exposure(&mut self, peers: &[usize], tag: &Tag) -> Result<(), Stop> {
+        let is_late =
+            |&&peer: &&usize| self.wire(peer).is_some_and(|wire| !wire.is_peer_exposed(tag));
+        peers.iter().find(is_late).map_or(Ok(()), |&peer| Err(Stop::Blocked(peer)))
+    }
+
+    fn wire(&mut self, peer: usize) -> Option<&mut dyn Wire> {
+        if let Link::Wire(wire) = &mut self.links[peer] { Some(wire.as_mut()) } else { None }
     }
 
     /// Succeeds once no wire is borrowing any of `memory`.
@@ -140,6 +183,7 @@ impl Channel {
 
     /// Makes every wire let go of the caller's memory. The channel may be of no further use.
     pub fn cancel(&mut self) {
+        self.exposed.clear();
         for link in &mut self.links {
             if let Link::Wire(wire) = link {
                 wire.cancel();
@@ -200,7 +244,7 @@ impl Channel {
         if count < peers.len() {
             let send = |wire: &mut dyn Wire| match postage {
                 // SAFETY: promised to `send_borrowed`.
-                Postage::Borrowed => unsafe { wire.send_borrowed(tag, payload) },
+                Postage::Borrowed(offset) => unsafe { wire.send_borrowed(tag, payload, offset) },
                 Postage::Copied | Postage::Lent => wire.send(tag, payload),
             };
             peers.iter().try_for_each(|&peer| self.write(peer, send))?;
@@ -305,7 +349,11 @@ impl Channel {
         if let Some(local) = &mut self.local {
             local.return_ring();
         }
-        self.flush()
+        self.flush()?;
+        while let Some(peer) = self.exposed.pop() {
+            self.wire(peer).into_iter().for_each(Wire::conceal);
+        }
+        Ok(())
     }
 
     /// Announces a sleep. Try the blocked operation once more, then `sleep` or `disarm`.
@@ -325,7 +373,7 @@ impl Channel {
             return Ok(());
         }
         let (Link::Local(_), Some(local)) = (&self.links[peer], &self.local) else {
-            return self.sleep_on_wires(timeout);
+            return self.sleep_on_wires(peer, timeout);
         };
         if self.backlog.is_empty() && !local.starved {
             local.doorbell().sleep(timeout);
@@ -336,7 +384,7 @@ impl Channel {
         Ok(())
     }
 
-    fn sleep_on_wires(&mut self, mut timeout: Duration) -> io::Result<()> {
+    fn sleep_on_wires(&mut self, blocker: usize, mut timeout: Duration) -> io::Result<()> {
         // On the stack, since a call does not allocate. Wires that do not fit are served by naps.
         const POLLED_MAX: usize = 32;
         let event = self.waker.event().expect("a channel with wires can be polled");
@@ -346,13 +394,14 @@ impl Channel {
         for (peer, link) in self.links.iter_mut().enumerate() {
             let reading = self.reading == Some(peer);
             let Link::Wire(wire) = link else { continue };
-            if !reading && wire.is_flushed() {
+            if peer != blocker && !reading && wire.is_flushed() {
                 continue;
             } else if count + 2 > POLLED_MAX {
                 timeout = timeout.min(NAP_MAX);
                 break;
             }
-            for fd in wire.interest(reading).into_iter().flatten() {
+            let Some(interest) = wire.interest(reading) else { return Ok(()) };
+            for fd in interest.into_iter().flatten() {
                 fds[count] = fd;
                 count += 1;
             }

@@ -13,6 +13,8 @@ pub enum Transport {
     Shm,
     /// A TCP connection.
     Tcp,
+    /// A reliable connection over InfiniBand or RoCE.
+    Rdma,
 }
 
 /// A set of transports. A pair of members uses the best one that both allow and that works.
@@ -20,7 +22,8 @@ pub enum Transport {
 pub struct Transports(u8);
 
 /// Best first.
-const NAMES: [(Transport, &str); 2] = [(Transport::Shm, "shm"), (Transport::Tcp, "tcp")];
+const NAMES: [(Transport, &str); 3] =
+    [(Transport::Shm, "shm"), (Transport::Rdma, "rdma"), (Transport::Tcp, "tcp")];
 
 impl Transports {
     /// Every transport.
@@ -49,7 +52,7 @@ impl FromStr for Transports {
 
 impl fmt::Display for Transport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(NAMES[*self as usize].1)
+        Transports(1 << *self as u8).fmt(f)
     }
 }
 

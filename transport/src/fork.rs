@@ -130,6 +130,12 @@ impl Fd {
         })
     }
 
+    /// Gives the descriptor back to the library that is about to close it.
+    pub(crate) fn disown(self) {
+        OPEN.write(|set| set.remove(&self.raw));
+        std::mem::forget(self);
+    }
+
     /// Another descriptor for the same file.
     pub fn duplicate(&self) -> io::Result<Self> {
         Self::open(|| self.as_fd().try_clone_to_owned())

@@ -1,7 +1,7 @@
 //! Moves bytes between the members of a job, and knows no collective.
 //!
 //! - [`Channel`] is the data path: one ordered, bounded, non-blocking link to each peer, over
-//!   [`shm`] or over a [`Wire`] such as [`tcp`].
+//!   [`shm`] or over a [`Wire`] such as [`rdma`] or [`tcp`].
 //! - [`control`] is the slow path: authenticated connections that carry small frames.
 //! - [`fork`] keeps both out of a forked child's hands.
 
@@ -10,13 +10,14 @@ mod choice;
 pub mod control;
 pub mod fork;
 mod link;
+pub mod rdma;
 pub mod shm;
 pub mod tcp;
 mod waker;
 
 pub use channel::{Channel, ChannelId};
 pub use choice::{Transport, Transports};
-pub use link::{DEPTH, LinkError, MESSAGE_BYTES_MAX, Stop, Tag, WINDOW_BYTES, Wire};
+pub use link::{CallMemory, DEPTH, LinkError, MESSAGE_BYTES_MAX, Stop, Tag, WINDOW_BYTES, Wire};
 pub use waker::Waker;
 
 /// Random bytes from the kernel.

@@ -11,7 +11,8 @@ use rustix::event::PollFd;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 /// A link takes a message whenever fewer than this many, and fewer than [`WINDOW_BYTES`], are
-/// unreceived. Shared memory also needs a free slot: see [`crate::shm::Geometry`].
+/// unreceived, though word of a receipt may take a moment to reach it. Shared memory also needs a
+/// free slot: see [`crate::shm::Geometry`].
 pub const DEPTH: usize = 32;
 
 /// See [`DEPTH`].
@@ -30,6 +31,14 @@ pub struct Tag {
     pub sequence: u32,
     /// The call's arguments, which mean nothing to the transport.
     pub call: [u32; 4],
+}
+
+/// The addresses of a call's buffers.
+#[derive(Clone, Debug)]
+#[allow(missing_docs)]
+pub struct CallMemory {
+    pub input: Range<usize>,
+    pub output: Range<usize>,
 }
 
 /// Why an operation on a channel did not happen.
@@ -87,12 +96,18 @@ pub trait Wire: Send {
     /// Takes a whole message. What cannot leave at once is copied, for [`Wire::flush`] to send.
     fn send(&mut self, tag: &Tag, payload: &[u8]) -> Result<(), LinkError>;
 
-    /// Like `send`, but the wire may go on reading `payload` where it lies.
+    /// Like `send`, but the wire may go on reading `payload` where it lies. One with an `offset`
+    /// will be received at that place in the peer's output, and may be written there at once.
     ///
     /// # Safety
     /// The payload stays as it is until the wire is flushed or cancelled, or it is reclaimed.
     #[allow(unsafe_code)]
-    unsafe fn send_borrowed(&mut self, tag: &Tag, payload: &[u8]) -> Result<(), LinkError>;
+    unsafe fn send_borrowed(
+        &mut self,
+        tag: &Tag,
+        payload: &[u8],
+        offset: Option<usize>,
+    ) -> Result<(), LinkError>;
 
     /// Stops borrowing these addresses. If this returns false, flush and ask again.
     fn reclaim(&mut self, addresses: Range<usize>) -> Result<bool, LinkError>;
@@ -118,6 +133,25 @@ pub trait Wire: Send {
     /// Receives straight into `buffer`. Until this returns true, repeat it with the same buffer.
     fn receive(&mut self, tag: &Tag, buffer: &mut [u8]) -> Result<bool, LinkError>;
 
-    /// What to poll for until `flush` can go on or, if `reading`, until more has arrived.
-    fn interest(&mut self, reading: bool) -> [Option<PollFd<'_>>; 2];
+    /// What to poll for until a send or a flush can go on or, if `reading`, until more has arrived.
+    /// `None` if that may have happened already.
+    fn interest(&mut self, reading: bool) -> Option<[Option<PollFd<'_>>; 2]>;
+
+    /// Lets the wire read a call's memory, and the peer write results to its output, with no copy.
+    /// Both ends do this, or neither. If it returns false there is no room yet.
+    ///
+    /// # Safety
+    /// The memory is the call's until `conceal` or `cancel`.
+    #[allow(unsafe_code)]
+    unsafe fn expose(&mut self, _tag: &Tag, _memory: &CallMemory) -> bool {
+        true
+    }
+
+    /// False while a send would miss the peer's `expose` for this call.
+    fn is_peer_exposed(&mut self, _tag: &Tag) -> bool {
+        true
+    }
+
+    /// Ends an `expose`, once the wire is flushed and every message of the call has been received.
+    fn conceal(&mut self) {}
 }

@@ -10,14 +10,19 @@ mod drive;
 mod fixture;
 #[path = "conformance/messages.rs"]
 mod messages;
+#[path = "conformance/nic.rs"]
+mod nic;
+#[path = "conformance/placing.rs"]
+mod placing;
 #[path = "conformance/pressure.rs"]
 mod pressure;
 #[path = "conformance/waking.rs"]
 mod waking;
 
 macro_rules! cases {
-    ($fabric:expr; $($file:ident::{$($case:ident),* $(,)?})*) => {$($(
+    ($fabric:expr, $when:meta; $($file:ident::{$($case:ident),* $(,)?})*) => {$($(
         #[test]
+        #[$when]
         fn $case() {
             crate::$file::$case($fabric);
         }
@@ -26,8 +31,11 @@ macro_rules! cases {
 
 macro_rules! suite {
     ($name:ident, $fabric:expr) => {
+        suite!($name, $fabric, cfg(test));
+    };
+    ($name:ident, $fabric:expr, $when:meta) => {
         mod $name {
-            cases! { $fabric;
+            cases! { $fabric, $when;
                 messages::{
                     lengths_around_every_limit_arrive_whole_and_in_order,
                     a_peeked_message_stays_until_it_is_released,
@@ -44,6 +52,10 @@ macro_rules! suite {
                     a_borrowed_payload_may_change_once_it_is_reclaimed,
                     a_multicast_with_one_full_link_reaches_nobody,
                     a_multicast_stays_intact_for_its_slowest_reader,
+                }
+                placing::{
+                    results_reach_their_places_and_no_others,
+                    nothing_is_written_after_a_cancel,
                 }
                 channels::{
                     a_stalled_channel_blocks_no_other,
@@ -66,3 +78,4 @@ suite!(shm, crate::fixture::SHM);
 suite!(tcp, crate::fixture::TCP);
 suite!(striped, crate::fixture::STRIPED);
 suite!(mixed, crate::fixture::MIXED);
+suite!(rdma, crate::fixture::RDMA, ignore = "needs RDMA devices; tests/rdma/run runs it");

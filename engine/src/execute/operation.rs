@@ -146,7 +146,7 @@ impl Executor {
         };
         let verify =
             |channel: &Channel| lease.as_ref().map_or(Ok(()), |lease| lease.verify(channel));
-        if !run.advance(&prepared.plan, context, verify)? {
+        if !run.advance(prepared, context, verify)? {
             return Ok(Progress::More);
         }
         if let Phase::Fencing(own) = operation.phase {

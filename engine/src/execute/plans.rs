@@ -7,6 +7,8 @@ use crate::plan::{Algorithm, BlockLimit, Plan, Planner, Topology};
 pub(super) struct Prepared {
     pub(super) plan: Plan,
     pub(super) limit: BlockLimit,
+    /// The peers on other hosts.
+    pub(super) remote: Vec<Rank>,
     /// The remote peers whose links were not open when we last looked.
     pub(super) unopened: Vec<Rank>,
 }
@@ -43,10 +45,14 @@ impl Plans {
     pub(super) fn insert(&mut self, algorithm: Algorithm, root: Rank, plan: Plan) -> usize {
         let (name, steps) = (algorithm.name(), plan.steps.len());
         tracing::debug!("rank {}: planned {name}, with {steps} steps", self.rank);
-        let mut unopened = plan.peers();
-        unopened.retain(|&peer| !self.topology.are_local(self.rank, peer));
-        let prepared =
-            Prepared { limit: BlockLimit::new(&plan.shape, &self.topology), plan, unopened };
+        let mut remote = plan.peers();
+        remote.retain(|&peer| !self.topology.are_local(self.rank, peer));
+        let prepared = Prepared {
+            limit: BlockLimit::new(&plan.shape, &self.topology),
+            plan,
+            unopened: remote.clone(),
+            remote,
+        };
         let by_root = &mut self.index[algorithm as usize];
         by_root.resize(by_root.len().max(root + 1), None);
         let index = *by_root[root].get_or_insert(self.prepared.len() as u32) as usize;

@@ -2,13 +2,17 @@
 
 use std::{ptr, slice};
 
-use ringfold_transport::{Channel, Stop, Tag};
+use ringfold_transport::{CallMemory, Channel, Stop, Tag};
 
 use super::Buffers;
 use super::plans::Prepared;
 use crate::Call;
 use crate::plan::{Action, Buffer, Layout, Plan, SCRATCH_BYTES, Source, Step};
 use crate::reduce::{DType, Form, Operand, Reducer};
+
+/// A call of this size exposes its buffers to its wires. That costs a message to each peer and, for
+/// a send that borrows, the wait for an acknowledgement, where a smaller call is better off copying.
+const EXPOSED_BYTES_MIN: usize = 64 << 10;
 
 /// What a run needs besides the call's own buffers. It is allocated once, so that calls need not.
 pub(super) struct Workspace {
@@ -37,6 +41,7 @@ impl Workspace {
 /// A place in a plan. All the state of a run is here, so it can stop at any step.
 pub(super) struct Run {
     buffers: Buffers,
+    bytes: usize,
     dtype: DType,
     layout: Layout,
     tick: usize,
@@ -65,7 +70,7 @@ impl Run {
     #[inline]
     pub(super) unsafe fn new(prepared: &Prepared, call: &Call, buffers: Buffers) -> Self {
         let layout = Layout::new(&prepared.plan.shape, prepared.limit, call.dtype, call.count);
-        Self { buffers, dtype: call.dtype, layout, tick: 0, step: 0 }
+        Self { buffers, bytes: call.bytes(), dtype: call.dtype, layout, tick: 0, step: 0 }
     }
 
     /// Changes whenever a step is done.
@@ -79,10 +84,17 @@ impl Run {
     #[inline]
     pub(super) fn advance(
         &mut self,
-        plan: &Plan,
+        Prepared { plan, remote, .. }: &Prepared,
         context: &mut Context<'_>,
         after_reducing: impl Fn(&Channel) -> Result<(), Stop>,
     ) -> Result<bool, Stop> {
+        if self.bytes >= EXPOSED_BYTES_MIN {
+            let span = |start: usize| start..start + self.bytes;
+            let Buffers { input, output } = self.buffers;
+            let memory = CallMemory { input: span(input as usize), output: span(output as usize) };
+            // SAFETY: the buffers are ours until the channel has finished or is cancelled.
+            unsafe { context.channel.expose(remote, context.tag, &memory) }?;
+        }
         let ticks = self.layout.chunks + plan.shape.stages - 1;
         while self.tick < ticks {
             while let Some(step) = plan.steps.get(self.step) {
@@ -125,9 +137,13 @@ impl Run {
         match &step.action {
             Action::Send { from, to } => {
                 let (start, bytes) = memory(*from);
+                // A checked plan sends from the output only what may land in the peers' at once.
+                let place = (*from == Buffer::Output).then(|| self.offset(extent));
                 // SAFETY: an extent lies inside the call's buffers, which are ours until the channel
                 // is flushed or cancelled. We reclaim whatever we write to before that.
-                unsafe { channel.send_borrowed(to, tag, slice::from_raw_parts(start, bytes)) }
+                unsafe {
+                    channel.send_borrowed(to, tag, slice::from_raw_parts(start, bytes), place)
+                }
             }
             Action::Lend { from, to } => {
                 let (start, bytes) = memory(*from);

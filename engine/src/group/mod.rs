@@ -9,12 +9,12 @@ mod validate;
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
+use ringfold_transport::Tag;
 use ringfold_transport::fork::Generation;
-use ringfold_transport::{Tag, Transport};
 
 use self::drive::Peers;
 use crate::execute::{Buffers, Executor};
-use crate::membership::{self, Alarm, Cause, Fault, Joined, Ledger, View};
+use crate::membership::{self, Alarm, Cause, Fault, Joined, Ledger, Path, View};
 use crate::reduce::{Form, Operand, Reducer};
 use crate::settings::Settings;
 use crate::store::Server;
@@ -106,10 +106,9 @@ impl Group {
     }
 
     /// What carries data to another rank.
-    pub fn transport(&self, peer: Rank) -> Option<Transport> {
-        let is_local = || self.view().topology.are_local(self.rank(), peer);
-        (peer != self.rank() && peer < self.size())
-            .then(|| if is_local() { Transport::Shm } else { Transport::Tcp })
+    pub fn path(&self, peer: Rank) -> Option<Path> {
+        let peers = self.state.peers.as_ref().filter(|_| peer != self.rank() && peer < self.size());
+        peers.map(|peers| peers.agent.path(self.view(), peer))
     }
 
     fn view(&self) -> &View {

@@ -7,13 +7,14 @@ use std::time::{Duration, Instant};
 
 use ringfold_transport::control::{Address, Secret, Switchboard};
 use ringfold_transport::fork::{ForkLock, Generation};
+use ringfold_transport::rdma::Host;
 use ringfold_transport::shm::Pool;
 use ringfold_transport::{Channel, Transport, Waker};
 
 use super::endpoint::Endpoint;
 use super::switch::{LINGER, Opened, Request, Switch, Wires};
 use super::view::MemberId;
-use super::{Alarm, Fault, Ledger, View};
+use super::{Alarm, Fault, Ledger, Path, View};
 use crate::settings::Settings;
 use crate::{Error, Rank, Result};
 
@@ -44,23 +45,27 @@ pub(crate) struct Agent {
     wires: Receiver<Opened>,
     /// The ranks whose links have been asked for.
     requested: std::collections::BTreeSet<Rank>,
+    /// Those of the links that have opened.
+    paths: std::collections::BTreeMap<MemberId, Path>,
     thread: Option<JoinHandle<()>>,
 }
 
 impl Agent {
-    /// Also returns whether it offers shared memory, and where `listen` took TCP if that is allowed.
+    /// Also returns whether it offers shared memory, and where `listen` took TCP. RDMA needs that too.
     pub(super) fn start(
         me: MemberId,
         secret: &Secret,
         settings: &Settings,
+        rdma: Option<Arc<Host>>,
         listen: impl FnOnce(&mut Switchboard) -> Result<Endpoint>,
     ) -> Result<(Self, bool, Option<Endpoint>)> {
         let cannot_listen = |error| Error::system("listen for peers", error);
         let mut switchboard = Switchboard::new(secret.clone()).map_err(cannot_listen)?.named(me.0);
         let allows = |transport| settings.transports.allows(transport);
+        let has_wires = allows(Transport::Tcp) || rdma.is_some();
         let pool = match allows(Transport::Shm).then(Pool::new).transpose() {
-            Err(error) if allows(Transport::Tcp) => {
-                tracing::warn!("using TCP, for lack of shared memory: {error}");
+            Err(error) if has_wires => {
+                tracing::warn!("using the network, for lack of shared memory: {error}");
                 None
             }
             pool => pool.map_err(|error| Error::system("create shared memory", error))?,
@@ -69,12 +74,17 @@ impl Agent {
         if shares {
             switchboard.listen(&Address::Unix(me.socket_name())).map_err(cannot_listen)?;
         }
-        let tcp = allows(Transport::Tcp).then(|| listen(&mut switchboard)).transpose()?;
+        let tcp = has_wires.then(|| listen(&mut switchboard)).transpose()?;
 
         let ((requests, requested), (opened, wires)) = (mpsc::channel(), mpsc::channel());
         let inbox = Arc::new(Inbox { requests, waker: switchboard.waker() });
-        let switch =
-            Switch::new(me, settings.liveness, switchboard, pool, Wires::new(settings, opened));
+        let switch = Switch::new(
+            me,
+            settings.liveness,
+            switchboard,
+            pool,
+            Wires::new(settings, rdma, opened),
+        );
         let thread = crate::thread::spawn("ringfold-agent", move || switch.run(&requested))?;
 
         // Makes a static link keep the hook.
@@ -85,7 +95,13 @@ impl Agent {
             running.push(entry);
         });
         Ok((
-            Self { inbox, wires, requested: Default::default(), thread: Some(thread) },
+            Self {
+                inbox,
+                wires,
+                requested: Default::default(),
+                paths: Default::default(),
+                thread: Some(thread),
+            },
             shares,
             tcp,
         ))
@@ -132,13 +148,20 @@ impl Agent {
         for &rank in ranks.iter().filter(|&&rank| self.requested.insert(rank)) {
             self.inbox.post(Request::Open(rank));
         }
-        for Opened { member, epoch, wire } in self.wires.try_iter() {
+        for Opened { member, epoch, wire, path } in self.wires.try_iter() {
             if let Some(rank) =
                 view.rank_of(member).filter(|&rank| epoch == view.epoch && !channel.is_open(rank))
             {
                 channel.attach(rank, wire);
+                self.paths.insert(member, path);
             }
         }
+    }
+
+    /// The way to another rank, as far as it is known.
+    pub(crate) fn path(&self, view: &View, peer: Rank) -> Path {
+        let opened = self.paths.get(&view.members[peer].id);
+        opened.cloned().unwrap_or_else(|| Path::foreseen(view, peer))
     }
 
     /// Tells everyone of a fault.

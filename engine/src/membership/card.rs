@@ -1,9 +1,11 @@
 //! What each rank tells the others as it joins, and what they all conclude from it.
 
+use ringfold_transport::Transport;
 use ringfold_transport::shm::LOCAL_RANKS_MAX;
 use serde::{Deserialize, Serialize};
 
 use super::cores::Seat;
+use super::path::Pair;
 use super::view::Member;
 use crate::plan::Topology;
 use crate::{Error, ErrorKind, Rank, Result};
@@ -45,7 +47,7 @@ pub(super) fn compare_settings(names: &[String], cards: &[Card]) -> Result<()> {
 }
 
 /// Puts each rank in the first host whose every rank it shares memory with. Pairs in different
-/// hosts use TCP, and it is an error if they may not.
+/// hosts use RDMA or TCP, and it is an error if they can have neither.
 pub(super) fn topology(cards: &[Card], proofs: &[Proofs]) -> Result<Topology> {
     // By their first ranks.
     let mut hosts = vec![Vec::new(); proofs.len()];
@@ -59,13 +61,19 @@ pub(super) fn topology(cards: &[Card], proofs: &[Proofs]) -> Result<Topology> {
         first.unwrap_or(rank)
     });
     let topology = Topology::new(labels);
-    let without_tcp = cards.iter().position(|card| card.member.tcp.is_none());
-    let stranded = without_tcp.and_then(|rank| {
-        Some((rank, (0..cards.len()).find(|&peer| !topology.are_local(rank, peer))?))
+    let means = |rank: Rank| (rank, cards[rank].member.means);
+    let without_tcp =
+        (0..cards.len()).filter(|&rank| !means(rank).1.allowed.allows(Transport::Tcp));
+    let mut pairs = without_tcp.flat_map(|rank| (0..cards.len()).map(move |peer| (rank, peer)));
+    let stranded = pairs.find_map(|(rank, peer)| {
+        let lack = Pair::new(means(rank), means(peer)).lack_of_rdma()?;
+        (!topology.are_local(rank, peer)).then_some((rank, peer, lack))
     });
-    let Some((rank, peer)) = stranded else { return Ok(topology) };
+    let Some((rank, peer, (lacker, lack))) = stranded else { return Ok(topology) };
     let (one, other) = (cards[rank].member.named(rank), cards[peer].member.named(peer));
-    let message =
-        format!("{one} does not allow TCP (RINGFOLD_TRANSPORT), and shares no memory with {other}");
+    let message = format!(
+        "{one} does not allow TCP (RINGFOLD_TRANSPORT), and shares no memory with {other}; \
+         rank {lacker} {lack}"
+    );
     Err(Error::new(ErrorKind::Mismatch, message).blaming(rank))
 }

@@ -8,12 +8,14 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use ringfold_transport::control::{Address, Closed, Secret};
-use ringfold_transport::{Channel, Waker};
+use ringfold_transport::rdma::{Host, Lack};
+use ringfold_transport::{Channel, Transport, Waker};
 
 use super::card::{self, Card, Proofs};
 use super::cores::{self, Seat};
 use super::door::Doors;
 use super::endpoint::Endpoint;
+use super::path::Means;
 use super::rendezvous::{Failure, Rendezvous};
 use super::view::Member;
 use super::{Agent, Alarm, Ledger, View};
@@ -81,6 +83,7 @@ impl Joiner<'_> {
     fn join(&self, member: Member) -> Result<Joined> {
         let mut server = None;
         let (names, values): (Vec<_>, Vec<_>) = self.settings.shared().into_iter().unzip();
+        let (rdma, means) = self.survey();
         let (mut rendezvous, agent, cards) = loop {
             let place = (self.rank, self.size);
             let mut rendezvous =
@@ -89,10 +92,10 @@ impl Joiner<'_> {
                 })?;
             let (network, route) = (&self.settings.network, rendezvous.local_ip());
             let (agent, shares, tcp) =
-                Agent::start(member.id, &self.secret, self.settings, |board| {
+                Agent::start(member.id, &self.secret, self.settings, rdma.clone(), |board| {
                     Endpoint::open(board, network, self.coordinator, route)
                 })?;
-            let member = Member { tcp, ..member.clone() };
+            let member = Member { tcp, means, ..member.clone() };
             let ours = Card {
                 member,
                 size: self.size,
@@ -144,6 +147,17 @@ impl Joiner<'_> {
         let ledger = Arc::new(Ledger::new());
         let (channel, alarm) = agent.install(&view, &ledger)?;
         Ok(Joined { view, ledger, alarm, pace, host_ranks, peers: Some((channel, agent)), server })
+    }
+
+    /// Our RDMA ports, and what the others must know of our transports.
+    fn survey(&self) -> (Option<Arc<Host>>, Means) {
+        let Settings { transports: allowed, rdma, liveness, .. } = self.settings;
+        let host = match allowed.allows(Transport::Rdma) {
+            true => Host::survey(rdma, *liveness),
+            false => Err(Lack::NotAllowed),
+        };
+        let rdma = host.as_ref().map(Host::nearest).map_err(|lack| *lack);
+        (host.ok().map(Arc::new), Means { allowed: *allowed, rdma })
     }
 
     /// Rank 0 runs the store, unless the address is taken or is another host's.

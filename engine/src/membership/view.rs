@@ -6,6 +6,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::endpoint::Endpoint;
+use super::path::Means;
 use crate::Rank;
 use crate::plan::Topology;
 
@@ -20,6 +21,7 @@ pub(crate) struct Member {
     pub(super) pid: u32,
     /// Where it takes TCP connections.
     pub(super) tcp: Option<Endpoint>,
+    pub(super) means: Means,
 }
 
 #[derive(Debug)]
@@ -45,7 +47,7 @@ impl Member {
     pub(super) fn new() -> std::io::Result<Self> {
         let id = MemberId(u64::from_le_bytes(ringfold_transport::random()?));
         let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
-        Ok(Self { id, host, pid: std::process::id(), tcp: None })
+        Ok(Self { id, host, pid: std::process::id(), tcp: None, means: Means::ALONE })
     }
 
     /// As in `rank 2 (gpu-7, pid 4411)`.

@@ -32,6 +32,11 @@ fn code_overrides_the_environment_even_where_that_is_wrong() {
 fn a_bad_value_is_refused_with_the_accepted_forms() {
     for (variable, text, hint) in [
         ("RINGFOLD_TRANSPORT", "udp", "shm"),
+        ("RINGFOLD_RDMA_DEVICES", "mlx5_0 mlx5_1", "mlx5_0:1"),
+        ("RINGFOLD_RDMA_GID_INDEX", "-1", "from 0 to 255"),
+        ("RINGFOLD_RDMA_TRAFFIC_CLASS", "256", "from 0 to 255"),
+        ("RINGFOLD_RDMA_SERVICE_LEVEL", "16", "from 0 to 15"),
+        ("RINGFOLD_RDMA_MTU", "1500", "1024, 2048"),
         ("RINGFOLD_SIZE", "0", "from 1 to 4096"),
         ("RINGFOLD_LIVENESS", "1ms", "at least 100ms"),
         ("RINGFOLD_COORDINATOR", "node7", "HOST:PORT"),

@@ -8,7 +8,7 @@ use std::str::FromStr;
 use std::{fs, io, iter, ptr};
 
 /// An address, and how many of its leading bits its neighbours share.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Subnet {
     /// Any address in it.
     pub ip: IpAddr,

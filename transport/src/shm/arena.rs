@@ -7,6 +7,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::ops::Range;
 use std::ptr::{NonNull, null_mut};
 use std::sync::atomic::{
     AtomicU8, AtomicUsize,
@@ -20,6 +21,7 @@ use rustix::param::page_size;
 
 use super::segment;
 use crate::fork::{self, Fd, ForkLock, Generation};
+use crate::rdma::Pins;
 
 const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 
@@ -53,6 +55,7 @@ struct Buffer {
     forks: u64,
     /// Some of its pages have been swapped for private ones.
     revoked: bool,
+    pins: Arc<Pins>,
 }
 
 impl Arena {
@@ -112,7 +115,7 @@ pub fn allocate(bytes: usize) -> io::Result<NonNull<u8>> {
     let start =
         unsafe { mm::mmap(null_mut(), bytes, READ_WRITE, MapFlags::SHARED, &arena.file, offset) }
             .inspect_err(|_| arena.recycle(offset, bytes as u64))?;
-    let buffer = Buffer { arena, offset, bytes, forks, revoked: false };
+    let buffer = Buffer { arena, offset, bytes, forks, revoked: false, pins: Arc::default() };
     BUFFERS.write(|buffers| buffers.insert(start as usize, buffer));
     BUFFER_COUNT.fetch_add(1, Relaxed);
     Ok(NonNull::new(start.cast()).expect("mmap does not choose address zero"))
@@ -127,7 +130,8 @@ pub unsafe fn free(start: *mut u8) -> bool {
         return false;
     };
     BUFFER_COUNT.fetch_sub(1, Relaxed);
-    let Buffer { arena, offset, bytes, forks, revoked } = buffer;
+    let Buffer { arena, offset, bytes, forks, revoked, pins } = buffer;
+    drop(pins);
     // SAFETY: we mapped exactly this range, and the caller is done with it.
     let _ = unsafe { mm::munmap(start.cast(), bytes) };
     if arena.generation.is_current() {
@@ -144,15 +148,26 @@ pub unsafe fn free(start: *mut u8) -> bool {
 /// Where in the arena these bytes are, if peers can reach all of them.
 #[inline]
 pub fn locate(start: *const u8, bytes: usize) -> Option<u64> {
+    find(start as usize, bytes, |base, buffer| buffer.offset + (start as usize - base) as u64)
+}
+
+/// The whole buffer that holds these addresses, and its registrations with NICs.
+pub(crate) fn pins(addresses: &Range<usize>) -> Option<(Range<usize>, Arc<Pins>)> {
+    find(addresses.start, addresses.len(), |base, buffer| {
+        (base..base + buffer.bytes, Arc::clone(&buffer.pins))
+    })
+}
+
+#[inline]
+fn find<R>(start: usize, bytes: usize, look: impl FnOnce(usize, &Buffer) -> R) -> Option<R> {
     if BUFFER_COUNT.load(Relaxed) == 0 {
         return None;
     }
     BUFFERS.read(|buffers| {
-        let (&base, buffer) = buffers.range(..=start as usize).next_back()?;
-        let within = start as usize - base;
+        let (&base, buffer) = buffers.range(..=start).next_back()?;
+        let within = start - base;
         let shared = !buffer.revoked && buffer.arena.generation.is_current();
-        (shared && within.checked_add(bytes)? <= buffer.bytes)
-            .then(|| buffer.offset + within as u64)
+        (shared && within.checked_add(bytes)? <= buffer.bytes).then(|| look(base, buffer))
     })
 }
 

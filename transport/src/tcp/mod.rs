@@ -101,7 +101,12 @@ impl Wire for TcpLink {
     }
 
     #[allow(unsafe_code)]
-    unsafe fn send_borrowed(&mut self, tag: &Tag, payload: &[u8]) -> Result<(), LinkError> {
+    unsafe fn send_borrowed(
+        &mut self,
+        tag: &Tag,
+        payload: &[u8],
+        _offset: Option<usize>,
+    ) -> Result<(), LinkError> {
         // SAFETY: the caller's promise.
         unsafe { self.outbox.send_borrowed(&self.sockets, tag, payload) }
     }
@@ -153,11 +158,11 @@ impl Wire for TcpLink {
         Ok(whole)
     }
 
-    fn interest(&mut self, reading: bool) -> [Option<PollFd<'_>>; 2] {
-        [
+    fn interest(&mut self, reading: bool) -> Option<[Option<PollFd<'_>>; 2]> {
+        Some([
             reading.then(|| PollFd::new(&self.sockets[self.arrival.stream], PollFlags::IN)),
             self.outbox.waits_on().map(|stream| PollFd::new(&self.sockets[stream], PollFlags::OUT)),
-        ]
+        ])
     }
 }
 

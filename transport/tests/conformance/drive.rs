@@ -114,22 +114,33 @@ pub(crate) fn sleep_until_woken(channel: &mut Channel, peer: usize) {
     assert!(Instant::now() < deadline, "nothing ended the sleep on {peer}");
 }
 
-/// Sees an operation through as the engine does, but with no spinning to hide a lost wake-up.
+/// Sees through an operation that must not fail.
 #[track_caller]
 pub(crate) fn complete<T>(
     channel: &mut Channel,
-    mut operation: impl FnMut(&mut Channel) -> Result<T, Stop>,
+    operation: impl FnMut(&mut Channel) -> Result<T, Stop>,
 ) -> T {
+    conclude(channel, operation).unwrap()
+}
+
+/// Sees an operation through as the engine does, but with no spinning to hide a lost wake-up.
+#[track_caller]
+pub(crate) fn conclude<T>(
+    channel: &mut Channel,
+    mut operation: impl FnMut(&mut Channel) -> Result<T, Stop>,
+) -> Result<T, Stop> {
     let (deadline, mut armed) = (Instant::now() + FOREVER, false);
     loop {
         let peer = match operation(channel) {
             Err(Stop::Blocked(peer)) => peer,
             outcome => {
                 channel.disarm();
-                return outcome.unwrap();
+                return outcome;
             }
         };
-        attempt(channel.flush());
+        if let Err(failure @ Stop::Failed(..)) = channel.flush() {
+            return Err(failure);
+        }
         if std::mem::replace(&mut armed, true) {
             channel.sleep(peer, FOREVER).unwrap();
         }

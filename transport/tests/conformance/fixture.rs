@@ -1,10 +1,14 @@
-//! Makes connected channels, over real memfds and real loopback sockets.
+//! Makes connected channels, over real memfds, loopback sockets and RDMA devices.
 
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
+use std::os::unix::net::UnixStream;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
 
 use ringfold_transport::fork::Fd;
+use ringfold_transport::rdma::{Config, Host, Outcome, Party, RdmaLink, negotiate};
 use ringfold_transport::shm::{Geometry, Invitation, Peer, Pool};
 use ringfold_transport::tcp::TcpLink;
 use ringfold_transport::{Channel, ChannelId, DEPTH, MESSAGE_BYTES_MAX, WINDOW_BYTES, Wire};
@@ -23,6 +27,30 @@ pub(crate) const TCP: Fabric = Fabric { local_ranks: 0, wire: || tcp(1) };
 pub(crate) const STRIPED: Fabric = Fabric { local_ranks: 0, wire: || tcp(3) };
 /// With three ranks, one channel has links of both kinds.
 pub(crate) const MIXED: Fabric = Fabric { local_ranks: 2, wire: || tcp(1) };
+pub(crate) const RDMA: Fabric =
+    Fabric { local_ranks: 0, wire: || rdma().map(|end| Box::new(end) as _) };
+
+/// How long a NIC retries.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(2);
+
+pub(crate) fn rdma() -> [RdmaLink; 2] {
+    let ports = std::env::var("TEST_RDMA_PORTS").expect("set by tests/rdma/run");
+    let (ports, sockets) = (ports.split_once(' ').unwrap(), UnixStream::pair().unwrap());
+    let end = |port: &str, ranks, socket: UnixStream| {
+        let config = Config { devices: port.parse().unwrap(), ..Config::default() };
+        let (host, stop) = (&Host::survey(&config, PATIENCE).unwrap(), &AtomicBool::new(false));
+        socket.set_nonblocking(true).unwrap();
+        let socket = Fd::open(|| std::io::Result::Ok(socket.into())).unwrap();
+        match negotiate(Party { host, turn: 0, ranks, stop }, socket).unwrap() {
+            Outcome::Linked(link, _) => link,
+            Outcome::Unlinked(_, why) => panic!("no RDMA from {why}"),
+        }
+    };
+    std::thread::scope(|scope| {
+        let higher = scope.spawn(|| end(ports.1, [1, 0], sockets.1));
+        [end(ports.0, [0, 1], sockets.0), higher.join().unwrap()]
+    })
+}
 
 fn tcp(streams: usize) -> [Box<dyn Wire>; 2] {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();

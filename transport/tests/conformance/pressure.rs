@@ -59,7 +59,7 @@ pub(crate) fn a_borrowed_payload_may_change_once_it_is_reclaimed(fabric: Fabric)
     loop {
         let next = payload(payloads.len(), bytes);
         // SAFETY: each payload lives on, unchanged until it has been reclaimed.
-        match attempt(unsafe { a.send_borrowed(&[1], &tag(payloads.len()), &next) }) {
+        match attempt(unsafe { a.send_borrowed(&[1], &tag(payloads.len()), &next, None) }) {
             Some(()) => payloads.push(next),
             None => break,
         }

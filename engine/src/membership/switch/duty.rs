@@ -23,7 +23,7 @@ pub(super) struct Duty {
     pub(super) view: Arc<View>,
     pub(super) alarm: Arc<Alarm>,
     pub(super) watch: Watch,
-    ledger: Arc<Ledger>,
+    pub(super) ledger: Arc<Ledger>,
     /// The joiner waits until there are control links to these neighbours.
     unlinked: BTreeSet<MemberId>,
     /// When to stop waiting for those of them that should dial us.

@@ -135,6 +135,7 @@ impl Switch {
                     return;
                 }
             }
+            self.tend_wires();
         }
     }
 
@@ -157,6 +158,7 @@ impl Switch {
             }
             Request::Exit(done) => {
                 self.leave(false);
+                self.wires.drain(now + 2 * LINGER);
                 drop(done);
             }
             Request::Finalize => {

@@ -1,0 +1,118 @@
+//! What carries the data between two ranks, and why: shared memory, else RDMA, else TCP.
+
+use std::fmt;
+
+use ringfold_transport::rdma::{Counters, Lack, Monitor};
+use ringfold_transport::{Transport, Transports};
+use serde::{Deserialize, Serialize};
+
+use super::View;
+use crate::Rank;
+
+/// The way from this rank to another. Both give the same transport and the same reason.
+#[derive(Clone)]
+pub struct Path {
+    pub(super) transport: Option<Transport>,
+    pub(super) reason: String,
+    pub(super) monitor: Option<Monitor>,
+}
+
+impl Path {
+    /// `None` until the first call that links the two has shown whether RDMA works between them.
+    pub fn transport(&self) -> Option<Transport> {
+        self.transport
+    }
+
+    /// Why no better transport is used and, for RDMA, which ports are. It is for people to read.
+    pub fn reason(&self) -> &str {
+        &self.reason
+    }
+
+    /// For tests: what our end of an open RDMA link has done so far.
+    #[doc(hidden)]
+    pub fn counters(&self) -> Option<Counters> {
+        self.monitor.as_ref()?.counters()
+    }
+
+    /// What the view alone says.
+    pub(super) fn foreseen(view: &View, peer: Rank) -> Self {
+        let pair = Pair::of(view, peer);
+        let (transport, reason) = match pair.lack_of_rdma() {
+            _ if view.is_local(peer) => (Some(Transport::Shm), "they share memory".into()),
+            Some((rank, lack)) => {
+                (Some(Transport::Tcp), pair.reason(&format!("rank {rank} {lack}")))
+            }
+            None => {
+                let only = (!pair.allows(Transport::Tcp)).then_some(Transport::Rdma);
+                (only, pair.reason("both have RDMA, but no call has linked them yet"))
+            }
+        };
+        Self { transport, reason, monitor: None }
+    }
+}
+
+impl fmt::Display for Path {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.transport {
+            Some(transport) => write!(f, "{transport}: {}", self.reason),
+            None => write!(f, "undecided: {}", self.reason),
+        }
+    }
+}
+
+impl fmt::Debug for Path {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Path({self})")
+    }
+}
+
+/// What a member brings to the choice.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(super) struct Means {
+    pub(super) allowed: Transports,
+    /// The rails that are nearest to it.
+    pub(super) rdma: Result<u32, Lack>,
+}
+
+impl Means {
+    /// Those of a member that has no peers.
+    pub(super) const ALONE: Self = Self { allowed: Transports::AUTO, rdma: Err(Lack::NotAllowed) };
+}
+
+/// Two ranks, the lower first.
+pub(super) struct Pair([(Rank, Means); 2]);
+
+impl Pair {
+    pub(super) fn new(one: (Rank, Means), other: (Rank, Means)) -> Self {
+        Self(if one.0 < other.0 { [one, other] } else { [other, one] })
+    }
+
+    pub(super) fn of(view: &View, peer: Rank) -> Self {
+        Self::new((view.rank, view.members[view.rank].means), (peer, view.members[peer].means))
+    }
+
+    pub(super) fn allows(&self, transport: Transport) -> bool {
+        self.refuser(transport).is_none()
+    }
+
+    pub(super) fn refuser(&self, transport: Transport) -> Option<Rank> {
+        self.0.iter().find(|(_, means)| !means.allowed.allows(transport)).map(|(rank, _)| *rank)
+    }
+
+    pub(super) fn lack_of_rdma(&self) -> Option<(Rank, Lack)> {
+        self.0.iter().find_map(|(rank, means)| Some((*rank, means.rdma.err()?)))
+    }
+
+    /// Whether one has RDMA, and the other would like to.
+    pub(super) fn is_lopsided(&self) -> bool {
+        self.allows(Transport::Rdma) && self.0[0].1.rdma.is_ok() != self.0[1].1.rdma.is_ok()
+    }
+
+    /// Says why they use no shared memory, and then `rest`.
+    pub(super) fn reason(&self, rest: &str) -> String {
+        match self.refuser(Transport::Shm) {
+            Some(rank) => format!("rank {rank} does not allow shm (RINGFOLD_TRANSPORT); {rest}"),
+            None => format!("they share no memory; {rest}"),
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! The ports that one rank may use.
+
+use std::path::Path;
+use std::time::Duration;
+
+use rustix::thread::{CpuSet, sched_getaffinity};
+use serde::{Deserialize, Serialize};
+
+use super::Config;
+use super::route::{self, Terminal};
+use super::survey::{self, DEVICES, Port};
+use super::verbs::{self, Device};
+use crate::control::Interface;
+
+/// Why a rank has no RDMA. Every rank hears it, so it is small.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
+#[allow(missing_docs)]
+pub enum Lack {
+    #[error("does not allow RDMA (RINGFOLD_TRANSPORT)")]
+    NotAllowed,
+    #[error("has no RDMA device")]
+    NoDevice,
+    #[error("cannot load libibverbs.so.1: install rdma-core, or libibverbs1 on Debian")]
+    NoLibrary,
+    #[error("cannot open its RDMA devices: it needs /dev/infiniband and their libibverbs provider")]
+    NoAccess,
+    #[error("has no active InfiniBand or RoCE port")]
+    NoActivePort,
+    #[error("has no active port among RINGFOLD_RDMA_DEVICES")]
+    NoneListed,
+}
+
+/// No device is opened until a link needs it.
+pub struct Host {
+    pub(super) config: Config,
+    /// How long an outage must last to break a link.
+    pub(super) patience: Duration,
+    pub(super) rails: Vec<Port>,
+    nearest: u32,
+}
+
+impl Host {
+    /// Looks for ports, and for those nearest to the cores that this thread may run on.
+    pub fn survey(config: &Config, patience: Duration) -> Result<Self, Lack> {
+        let folder = Path::new(DEVICES);
+        if survey::names_in(folder).is_empty() {
+            return Err(Lack::NoDevice);
+        }
+        verbs::library().inspect_err(|why| tracing::info!("{why}")).or(Err(Lack::NoLibrary))?;
+        let devices = Device::names().unwrap_or_default();
+        if devices.is_empty() {
+            return Err(Lack::NoAccess);
+        }
+        let ports: Vec<_> =
+            devices.iter().flat_map(|device| survey::active_ports(folder, device)).collect();
+        let lack = if ports.is_empty() { Lack::NoActivePort } else { Lack::NoneListed };
+        let rails = route::rails(ports, &config.devices);
+        if rails.is_empty() {
+            return Err(lack);
+        }
+        let cores = sched_getaffinity(None).unwrap_or_default();
+        let runs_on = |core| core < CpuSet::MAX_CPU && cores.is_set(core);
+        let nearest = route::nearest(&rails, &config.devices, runs_on);
+        Ok(Self { config: config.clone(), patience, rails, nearest })
+    }
+
+    /// Equal on the ranks of a machine that must take turns: see [`super::Party::turn`].
+    pub fn nearest(&self) -> u32 {
+        self.nearest
+    }
+
+    /// Every address of every port, as they are now.
+    pub(super) fn terminals(&self, turn: usize) -> Result<Vec<Terminal>, String> {
+        let (home, interfaces) = (route::home(self.nearest, turn), Interface::list());
+        let subnets = || interfaces.iter().flatten().map(|interface| interface.subnet);
+        let mut terminals = Vec::new();
+        for (rail, port) in self.rails.iter().enumerate() {
+            terminals.extend(port.gids(self.config.gid_index).into_iter().map(|gid| Terminal {
+                rail,
+                is_home: rail == home,
+                name: port.to_string(),
+                fabric: port.fabric,
+                gid,
+                subnet: subnets().find(|subnet| subnet.ip == gid.value.to_canonical()),
+            }));
+        }
+        match self.config.gid_index {
+            _ if !terminals.is_empty() => Ok(terminals),
+            Some(index) => Err(format!("no port has GID {index} (RINGFOLD_RDMA_GID_INDEX)")),
+            None => Err("no port has a RoCE v2 GID: give its interface an address".into()),
+        }
+    }
+}

@@ -1,0 +1,29 @@
+//! A link over InfiniBand or RoCE v2.
+//!
+//! - A [`Host`] is the ports that a rank may use. `route` says which of them a pair should try, and
+//!   [`negotiate`] tries them, over a socket, until a write has passed each way.
+//! - A link is one reliable connection, and a ring at each end that the other writes `frame`s into.
+//!   Each write ends with a notice, which wakes the reader and carries credits back.
+//! - In a large call the NIC reads payloads from allocated buffers, and writes results into them.
+//!
+//! A NIC does not reliably tell that its peer has gone, so finding that out is left to the caller.
+
+mod buffers;
+mod config;
+mod frame;
+mod handshake;
+mod host;
+mod inbound;
+mod link;
+mod outbound;
+mod route;
+mod survey;
+mod verbs;
+mod wire;
+
+pub(crate) use self::buffers::Pins;
+pub use self::config::{Config, DeviceList};
+pub use self::handshake::{Outcome, Party, negotiate};
+pub use self::host::{Host, Lack};
+pub use self::outbound::Counters;
+pub use self::wire::{Monitor, RdmaLink};

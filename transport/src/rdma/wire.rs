@@ -1,0 +1,191 @@
+//! A link as its channel sees it, and as the background thread does.
+
+#![allow(unsafe_code)]
+
+use std::ops::Range;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::time::{Duration, Instant};
+
+use rustix::event::PollFd;
+
+use super::Counters;
+use super::frame::PLACED;
+use super::link::{Bells, Link};
+use super::verbs::Device;
+use crate::{CallMemory, LinkError, Tag, Wire};
+
+/// How long a link that is dropped waits for its last frames to arrive.
+const LINGER: Duration = Duration::from_secs(5);
+/// The same after a failed call, when the network may be what failed.
+const LINGER_AFTER_FAILURE: Duration = Duration::from_millis(100);
+const EVERYTHING: Range<usize> = 0..usize::MAX;
+const MISPLACED: LinkError = LinkError::Violation("a result to the wrong place");
+
+/// Pins 3.3 MiB.
+///
+/// A call does not wait for the acknowledgement of what it has copied, as that would cost a small
+/// call a round trip. So those frames are waited for when the link is dropped, or by a [`Monitor`].
+pub struct RdmaLink {
+    /// Another thread takes the lock only as the process exits.
+    link: Arc<Mutex<Link>>,
+    bells: Arc<Bells>,
+    linger: Duration,
+}
+
+fn lock(link: &Mutex<Link>) -> MutexGuard<'_, Link> {
+    link.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl RdmaLink {
+    pub(super) fn new(link: Link) -> Self {
+        Self { bells: Arc::clone(&link.bells), link: Arc::new(Mutex::new(link)), linger: LINGER }
+    }
+
+    /// A handle that does not keep the link open.
+    pub fn monitor(&self) -> Monitor {
+        let link = lock(&self.link);
+        let (device, port) = (Arc::downgrade(&link.device), link.port);
+        Monitor { link: Arc::downgrade(&self.link), device, port }
+    }
+}
+
+impl Wire for RdmaLink {
+    fn has_room(&self) -> bool {
+        lock(&self.link).has_room()
+    }
+
+    fn send(&mut self, tag: &Tag, payload: &[u8]) -> Result<(), LinkError> {
+        lock(&self.link).send_copy(tag, payload)
+    }
+
+    unsafe fn send_borrowed(
+        &mut self,
+        tag: &Tag,
+        payload: &[u8],
+        offset: Option<usize>,
+    ) -> Result<(), LinkError> {
+        let mut link = lock(&self.link);
+        let body = link.body(tag, payload, offset);
+        // SAFETY: the caller's promise.
+        unsafe { link.send(tag, body) }
+    }
+
+    fn reclaim(&mut self, addresses: Range<usize>) -> Result<bool, LinkError> {
+        let link = lock(&self.link);
+        if link.outbound.borrows(&addresses) { link.check().map(|()| false) } else { Ok(true) }
+    }
+
+    fn cancel(&mut self) {
+        let mut link = lock(&self.link);
+        self.linger = LINGER_AFTER_FAILURE;
+        if link.conceal() {
+            // The peer may need our last frames to finish an earlier call.
+            link.drain(LINGER_AFTER_FAILURE);
+            link.sever(std::io::Error::other("a call was cancelled").into());
+        }
+    }
+
+    fn flush(&mut self) -> Result<(), LinkError> {
+        lock(&self.link).poll();
+        self.reclaim(EVERYTHING).map(drop)
+    }
+
+    fn is_flushed(&self) -> bool {
+        !lock(&self.link).outbound.borrows(&EVERYTHING)
+    }
+
+    fn peek(&mut self, tag: &Tag, bytes: usize) -> Result<Option<&mut [u8]>, LinkError> {
+        match lock(&self.link).next(tag, bytes)? {
+            Some(arrival) if arrival.header.kind == PLACED => Err(MISPLACED),
+            // SAFETY: the ring lasts as long as we do, and the body is ours until it is released.
+            arrival => Ok(arrival.map(|arrival| unsafe { &mut *arrival.body })),
+        }
+    }
+
+    fn release(&mut self) {
+        lock(&self.link).release();
+    }
+
+    fn reply(&mut self, tag: &Tag) -> Result<(), LinkError> {
+        let mut link = lock(&self.link);
+        let arrival = link.inbound.next().expect("a message has been peeked at");
+        // SAFETY: it has not been released.
+        let sent = link.send_copy(tag, unsafe { &*arrival.body });
+        link.release();
+        sent
+    }
+
+    fn receive(&mut self, tag: &Tag, buffer: &mut [u8]) -> Result<bool, LinkError> {
+        let mut link = lock(&self.link);
+        let Some(arrival) = link.next(tag, buffer.len())? else { return Ok(false) };
+        if arrival.header.kind != PLACED {
+            // SAFETY: it has not been released.
+            buffer.copy_from_slice(unsafe { &*arrival.body });
+            link.outbound.counters.copied_bytes += buffer.len() as u64;
+        } else if arrival.region()?.address != buffer.as_ptr() as u64 {
+            return Err(MISPLACED);
+        }
+        link.release();
+        Ok(true)
+    }
+
+    fn interest(&mut self, _reading: bool) -> Option<[Option<PollFd<'_>>; 2]> {
+        lock(&self.link).arm().then(|| self.bells.interest().map(Some))
+    }
+
+    unsafe fn expose(&mut self, tag: &Tag, memory: &CallMemory) -> bool {
+        let mut link = lock(&self.link);
+        // SAFETY: the caller's promise.
+        link.has_room().then(|| unsafe { link.expose(tag, memory) }).is_some()
+    }
+
+    fn is_peer_exposed(&mut self, tag: &Tag) -> bool {
+        let mut link = lock(&self.link);
+        if link.offer(tag).is_none() {
+            link.poll();
+        }
+        link.offer(tag).is_some() || link.check().is_err()
+    }
+
+    fn conceal(&mut self) {
+        lock(&self.link).conceal();
+    }
+}
+
+impl Drop for RdmaLink {
+    fn drop(&mut self) {
+        let mut link = lock(&self.link);
+        link.drain(self.linger);
+        link.sever(LinkError::Closed);
+    }
+}
+
+/// Looks after a link from outside its channel.
+#[derive(Clone)]
+pub struct Monitor {
+    link: Weak<Mutex<Link>>,
+    device: Weak<Device>,
+    port: u8,
+}
+
+impl Monitor {
+    /// `None` once the link has been dropped.
+    pub fn counters(&self) -> Option<Counters> {
+        self.link.upgrade().map(|link| lock(&link).outbound.counters)
+    }
+
+    /// The name of the link's port and how long it has been down, if it is. Writes through such a
+    /// port may never complete, nor fail.
+    pub fn outage(&self) -> Option<(String, Duration)> {
+        let device = self.device.upgrade()?;
+        let since = device.down_since(self.port)?;
+        Some((format!("{}:{}", device.name(), self.port), since.elapsed()))
+    }
+
+    /// Waits for the link's frames to arrive, for a process that exits without dropping it.
+    pub fn drain(&self, deadline: Instant) {
+        if let Some(link) = self.link.upgrade() {
+            lock(&link).drain(deadline.saturating_duration_since(Instant::now()));
+        }
+    }
+}
