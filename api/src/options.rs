@@ -87,7 +87,7 @@ impl fmt::Debug for Options {
         let shown = self
             .settings
             .iter()
-            .map(|(name, value)| (name, if name == "secret" { ".." } else { value }));
+            .map(|(name, value)| (name, if name.to_lowercase().ends_with("secret") { ".." } else { value }));
         f.debug_map().entries(shown).finish()
     }
 }

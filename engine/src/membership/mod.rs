@@ -13,6 +13,7 @@ mod join;
 mod ledger;
 mod rendezvous;
 mod switch;
+mod venue;
 mod view;
 mod watch;
 

@@ -1,6 +1,8 @@
-//! Every setting, defined once. Code and flags override the environment.
+//! Every setting, defined once. Code and flags override the environment, and both override what
+//! another launcher says.
 
 mod coordinator;
+mod launchers;
 mod network;
 mod rdma;
 mod secret;
@@ -14,8 +16,11 @@ use ringfold_transport::tcp::STREAMS_MAX;
 use tracing::level_filters::LevelFilter;
 
 pub use self::coordinator::Coordinator;
+use self::launchers::Launch;
+pub(crate) use self::launchers::{JobId, Mpirun, Site};
 pub use self::network::Network;
 pub use self::rdma::Rdma;
+pub(crate) use self::secret::personal_folder;
 use crate::plan::{Algorithm, Forced};
 use crate::{Error, RANKS_MAX, Rank, Result};
 
@@ -27,9 +32,13 @@ const LIVENESS_MIN: Duration = Duration::from_millis(100);
 #[derive(Clone, Debug)]
 #[allow(missing_docs)]
 pub struct Settings {
+    /// Set if the user or any launcher has made this process a rank.
     pub rank: Option<Rank>,
     pub size: Option<usize>,
+    /// Only one that the user or our own launcher named.
     pub coordinator: Option<Coordinator>,
+    /// What another launcher says. An error here counts only once the answer is needed.
+    launch: Result<Option<Launch>>,
     secret: Option<Secret>,
     secret_file: Option<PathBuf>,
     pub transports: Transports,
@@ -48,6 +57,7 @@ impl Default for Settings {
             rank: None,
             size: None,
             coordinator: None,
+            launch: Ok(None),
             secret: None,
             secret_file: None,
             transports: Transports::AUTO,
@@ -128,13 +138,48 @@ impl Settings {
             set(&mut settings, text)
                 .map_err(|why| refuse(&format!("setting {name}"), text, &why))?;
         }
+        settings.consult_launcher(&env)?;
         Ok(settings)
+    }
+
+    /// Takes from another launcher what our own settings leave open.
+    fn consult_launcher(&mut self, env: &dyn Fn(&str) -> Option<String>) -> Result<()> {
+        let is_placed = self.rank.is_some() && self.size.is_some();
+        if self.size == Some(1) || (is_placed && self.coordinator.is_some()) {
+            return Ok(());
+        }
+        self.launch = launchers::detect(env, launchers::ancestors);
+        match self.launch.clone() {
+            _ if is_placed => {}
+            Err(error) => return Err(error),
+            Ok(None) => self.launch = launchers::check_alone(env).map(|()| None),
+            Ok(Some(launch)) => {
+                self.rank.get_or_insert(launch.rank);
+                self.size.get_or_insert(launch.size);
+            }
+        }
+        Ok(())
+    }
+
+    /// Where a group of `size` meets if it has no coordinator.
+    pub(crate) fn meeting(&self, size: usize) -> Result<(JobId, Site)> {
+        let needs = format!("a group of {size} needs RINGFOLD_COORDINATOR");
+        match self.launch.clone()? {
+            Some(launch) if launch.size == size => launch.meeting,
+            Some(Launch { launcher, size, .. }) => Err(Error::invalid(format!(
+                "{needs}, as it is not the job of {size} that {launcher} started"
+            ))),
+            None => Err(Error::invalid(format!(
+                "{needs}: set it, or start the program with `ringfold run`, srun, mpirun or torchrun"
+            ))),
+        }
     }
 
     /// This rank and the group's size. With neither set, the process is a group of one.
     pub(crate) fn place(&self) -> Result<(Rank, usize)> {
         match (self.rank, self.size) {
-            (None, None | Some(1)) => Ok((0, 1)),
+            (None, None) => self.launch.clone().map(|_| (0, 1)),
+            (None, Some(1)) => Ok((0, 1)),
             (Some(rank), Some(size)) if rank < size => Ok((rank, size)),
             (Some(rank), Some(size)) => Err(Error::invalid(format!(
                 "RINGFOLD_RANK is {rank}, but must be below RINGFOLD_SIZE, which is {size}"

@@ -3,9 +3,10 @@
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use ringfold_transport::control::Secret;
+use rustix::fs::{CWD, RenameFlags, renameat_with};
 
 use super::Settings;
 use crate::{Error, Result};
@@ -40,13 +41,20 @@ impl Settings {
             return Ok(secret);
         }
         let advice = "set RINGFOLD_SECRET, the same on every rank";
-        let home = std::env::home_dir()
-            .ok_or_else(|| Error::invalid(format!("there is no home directory: {advice}")))?;
-        let path = home.join(".config/ringfold/secret");
+        let path = personal_folder()
+            .map_err(|error| Error::invalid(format!("{error}: {advice}")))?
+            .join("secret");
         personal(&path).map_err(|error| {
             Error::invalid(format!("cannot use {}: {error}; mend that or {advice}", path.display()))
         })
     }
+}
+
+/// Holds what this user's ranks share through a common home.
+pub(crate) fn personal_folder() -> io::Result<PathBuf> {
+    // A relative one would differ from rank to rank.
+    let home = std::env::home_dir().filter(|home| home.is_absolute());
+    Ok(home.ok_or_else(|| io::Error::other("there is no home directory"))?.join(".config/ringfold"))
 }
 
 fn read(file: File) -> io::Result<Secret> {
@@ -79,11 +87,19 @@ fn create(path: &Path) -> io::Result<()> {
     let mut file = File::options().write(true).create_new(true).mode(0o600).open(&draft)?;
     let linked = writeln!(file, "{}", Secret::random()?.reveal())
         .and_then(|()| file.sync_all())
-        .and_then(|()| fs::hard_link(&draft, path));
-    fs::remove_file(&draft)?;
+        .and_then(|()| publish(&draft, path));
+    let _ = fs::remove_file(&draft);
     linked.or_else(
         |error| if error.kind() == io::ErrorKind::AlreadyExists { Ok(()) } else { Err(error) },
     )
+}
+
+/// NFS can only link without replacing, and file systems that have no links can only rename.
+fn publish(draft: &Path, path: &Path) -> io::Result<()> {
+    fs::hard_link(draft, path).or_else(|error| match error.kind() {
+        io::ErrorKind::AlreadyExists => Err(error),
+        _ => Ok(renameat_with(CWD, draft, CWD, path, RenameFlags::NOREPLACE)?),
+    })
 }
 
 #[cfg(test)]

@@ -20,22 +20,36 @@ pub(super) const HANDSHAKE_BYTES_MAX: usize = 128;
 
 /// The secret of a job. It never shows in a log.
 #[derive(Clone, PartialEq, Eq)]
-pub struct Secret(String);
+pub struct Secret {
+    text: String,
+    /// Tells apart the jobs that share one text. It is not secret.
+    job: Option<[u8; 16]>,
+}
 
 impl Secret {
     /// Any text will do, but a long random one is best.
     pub fn new(text: String) -> Self {
-        Self(text)
+        Self { text, job: None }
+    }
+
+    /// One that opens only this job, though other jobs have the same text.
+    #[must_use]
+    pub fn for_job(self, job: [u8; 16]) -> Self {
+        Self { job: Some(job), ..self }
+    }
+
+    fn job(&self) -> &[u8] {
+        self.job.as_ref().map_or(&[], |job| job)
     }
 
     /// A fresh one, of 128 bits.
     pub fn random() -> io::Result<Self> {
-        crate::random_name().map(Self)
+        crate::random_name().map(Self::new)
     }
 
     /// The text, for a child's environment.
     pub fn reveal(&self) -> &str {
-        &self.0
+        &self.text
     }
 }
 
@@ -60,8 +74,14 @@ pub enum Refusal {
         ours: String,
     },
     /// One end does not know the other's secret.
-    #[error("it has a different secret; give every rank the same RINGFOLD_SECRET")]
+    #[error(
+        "it has a different secret; give every rank the same RINGFOLD_SECRET, or leave that unset \
+         and give every host the same ~/.config/ringfold/secret"
+    )]
     Secret,
+    /// The listener is part of another job.
+    #[error("it belongs to another job")]
+    Job,
     /// It belongs to another user.
     #[error("it belongs to another user")]
     User,
@@ -123,11 +143,13 @@ impl Handshake {
             };
         };
         let proven = self.mac(!self.dialled, theirs, secret).verify_slice(frame).is_ok();
-        // An empty proof tells an honest dialler why it is being dropped.
-        let answer = || if proven { self.proof(theirs, secret) } else { Vec::new() };
+        // The job in place of a proof tells an honest dialler why it is being dropped.
+        let answer = || if proven { self.proof(theirs, secret) } else { secret.job().to_vec() };
+        let is_other_job = self.dialled && matches!(frame.len(), 0 | 16) && frame != secret.job();
+        let refusal = if is_other_job { Refusal::Job } else { Refusal::Secret };
         Answer {
             send: (!self.dialled).then(answer),
-            verdict: Some(proven.then_some(()).ok_or(Refusal::Secret)),
+            verdict: Some(proven.then_some(()).ok_or(refusal)),
         }
     }
 
@@ -151,11 +173,12 @@ impl Handshake {
     fn mac(&self, by_dialler: bool, theirs: &Greeting, secret: &Secret) -> Hmac<Sha256> {
         let (dialler, listener) =
             if self.dialled { (&self.ours, theirs) } else { (theirs, &self.ours) };
-        Hmac::<Sha256>::new_from_slice(secret.0.as_bytes())
+        Hmac::<Sha256>::new_from_slice(secret.text.as_bytes())
             .expect("HMAC takes a key of any length")
             .chain_update([u8::from(by_dialler)])
             .chain_update(dialler.as_bytes())
             .chain_update(listener.as_bytes())
+            .chain_update(secret.job())
     }
 }
 
@@ -190,6 +213,21 @@ mod tests {
         assert_eq!(answer.verdict, Some(Err(Refusal::Secret)));
         assert_eq!(answer.send, Some(vec![]));
         assert_eq!(dialler.handle(&[], &secret("a")).verdict, Some(Err(Refusal::Secret)));
+    }
+
+    #[test]
+    fn another_job_is_refused_and_told_from_a_wrong_secret() {
+        let ours = secret("a").for_job([1; 16]);
+        for (theirs, refusal) in [
+            (secret("a").for_job([2; 16]), Refusal::Job),
+            (secret("a"), Refusal::Job),
+            (secret("b").for_job([1; 16]), Refusal::Secret),
+        ] {
+            let (mut dialler, mut listener, proof) = greeted(&ours);
+            let answer = listener.handle(&proof, &theirs);
+            assert_eq!(answer.verdict, Some(Err(Refusal::Secret)));
+            assert_eq!(dialler.handle(&answer.send.unwrap(), &ours).verdict, Some(Err(refusal)));
+        }
     }
 
     #[test]

@@ -1,0 +1,53 @@
+//! `torchrun`, and whatever else sets the variables of PyTorch's `env://`.
+
+use super::{Ancestor, JobId, Launch, Launcher, Site, Variables};
+use crate::{Rank, Result};
+
+const NAME: &str = "torchrun";
+
+pub(super) const LAUNCHER: Launcher = Launcher {
+    name: NAME,
+    daemons: &[],
+    marks: &["TORCHELASTIC_RUN_ID", "RANK"],
+    is_present,
+    read,
+};
+
+/// Scripts export some of these for their own use, so only the whole set is taken for a launcher.
+fn is_present(variables: &Variables) -> bool {
+    variables.has("TORCHELASTIC_RUN_ID")
+        || ["RANK", "WORLD_SIZE", "MASTER_ADDR"].iter().all(|name| variables.has(name))
+}
+
+fn read(variables: &Variables, _: &[Ancestor]) -> Result<Launch> {
+    let (rank, size) = variables.place("RANK", "WORLD_SIZE")?;
+    Ok(Launch { launcher: NAME, rank, size, meeting: meeting(variables, rank, size) })
+}
+
+/// `MASTER_PORT` belongs to PyTorch's own store. It only tells this job from others on that host.
+fn meeting(variables: &Variables, rank: Rank, size: usize) -> Result<(JobId, Site)> {
+    let port = variables.number("MASTER_PORT", 0, u16::MAX.into())?;
+    let host = variables.parse("MASTER_ADDR", host)?;
+    let mut parts = vec![Some(port.to_string()), variables.get("TORCHELASTIC_RUN_ID")];
+    let is_local =
+        variables.has("LOCAL_WORLD_SIZE") && variables.number("LOCAL_WORLD_SIZE", 1, size)? == size;
+    if !is_local {
+        // Each host has its own count of restarts, and may have its own name for the master. An
+        // attempt starts only when every host has ended the workers of the last.
+        return Ok((JobId::new(NAME, &parts), Site::Named { host, serves: rank == 0 }));
+    }
+    parts.extend([Some(host), variables.get("TORCHELASTIC_RESTART_COUNT")]);
+    Ok((JobId::new(NAME, &parts), Site::OnlyHost))
+}
+
+fn host(text: &str) -> Result<String, String> {
+    let text = text.trim();
+    let bare = text.strip_prefix('[').and_then(|text| text.strip_suffix(']')).unwrap_or(text);
+    let is_name = !bare.is_empty()
+        && bare.chars().all(|it| it.is_ascii_alphanumeric() || "-_.".contains(it));
+    let address = bare.split_once('%').map_or(bare, |(address, _zone)| address);
+    match is_name || address.parse::<std::net::Ipv6Addr>().is_ok() {
+        true => Ok(bare.into()),
+        false => Err("expected a host's name or address, with no port".into()),
+    }
+}
