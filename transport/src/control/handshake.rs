@@ -1,55 +1,42 @@
 //! How two ends prove that they know the job's secret, without sending it.
 //!
-//! Each end sends a greeting with a fresh nonce. The dialler then sends an HMAC of both greetings,
-//! and the listener answers with its own only if that was right, so a stranger who connects gets
-//! nothing to guess the secret against. There is no I/O here.
+//! Each end sends a greeting with a fresh nonce and the listener's name. If the names agree, the
+//! dialler sends an HMAC of both greetings, and the listener answers with its own only if that was
+//! right. So neither a stranger who connects, nor one whom we reach by a wrong address, gets
+//! anything to guess the secret against. There is no I/O here.
 
 use std::{fmt, io};
 
 use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
-use zerocopy::little_endian::U32;
+use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 const MAGIC: [u8; 8] = *b"ringfold";
 /// Raised whenever a frame, a header or a shared layout changes.
-const PROTOCOL: u32 = 1;
+const PROTOCOL: u32 = 2;
 
 /// No frame of the handshake is longer, in any version.
 pub(super) const HANDSHAKE_BYTES_MAX: usize = 128;
 
 /// The secret of a job. It never shows in a log.
 #[derive(Clone, PartialEq, Eq)]
-pub struct Secret {
-    text: String,
-    /// Tells apart the jobs that share one text. It is not secret.
-    job: Option<[u8; 16]>,
-}
+pub struct Secret(String);
 
 impl Secret {
     /// Any text will do, but a long random one is best.
     pub fn new(text: String) -> Self {
-        Self { text, job: None }
-    }
-
-    /// One that opens only this job, though other jobs have the same text.
-    #[must_use]
-    pub fn for_job(self, job: [u8; 16]) -> Self {
-        Self { job: Some(job), ..self }
-    }
-
-    fn job(&self) -> &[u8] {
-        self.job.as_ref().map_or(&[], |job| job)
+        Self(text)
     }
 
     /// A fresh one, of 128 bits.
     pub fn random() -> io::Result<Self> {
-        crate::random_name().map(Self::new)
+        crate::random_name().map(Self)
     }
 
     /// The text, for a child's environment.
     pub fn reveal(&self) -> &str {
-        &self.text
+        &self.0
     }
 }
 
@@ -74,14 +61,11 @@ pub enum Refusal {
         ours: String,
     },
     /// One end does not know the other's secret.
-    #[error(
-        "it has a different secret; give every rank the same RINGFOLD_SECRET, or leave that unset \
-         and give every host the same ~/.config/ringfold/secret"
-    )]
+    #[error("it has a different secret; give every rank the same RINGFOLD_SECRET")]
     Secret,
-    /// The listener is part of another job.
-    #[error("it belongs to another job")]
-    Job,
+    /// The address leads to another member, or another job.
+    #[error("another ringfold process is listening there")]
+    Misdialled,
     /// It belongs to another user.
     #[error("it belongs to another user")]
     User,
@@ -95,6 +79,8 @@ struct Greeting {
     protocol: U32,
     release: [u8; 20],
     nonce: [u8; 16],
+    /// Whom the dialler wants, or who the listener is.
+    listener: U64,
 }
 
 impl Greeting {
@@ -118,11 +104,16 @@ pub(super) struct Answer {
 }
 
 impl Handshake {
-    pub(super) fn new(dialled: bool) -> io::Result<Self> {
+    pub(super) fn new(dialled: bool, listener: u64) -> io::Result<Self> {
         let mut release = [0; 20];
         release.iter_mut().zip(env!("CARGO_PKG_VERSION").bytes()).for_each(|(to, from)| *to = from);
-        let ours =
-            Greeting { magic: MAGIC, protocol: PROTOCOL.into(), release, nonce: crate::random()? };
+        let ours = Greeting {
+            magic: MAGIC,
+            protocol: PROTOCOL.into(),
+            release,
+            nonce: crate::random()?,
+            listener: listener.into(),
+        };
         Ok(Self { dialled, ours, theirs: None })
     }
 
@@ -143,13 +134,11 @@ impl Handshake {
             };
         };
         let proven = self.mac(!self.dialled, theirs, secret).verify_slice(frame).is_ok();
-        // The job in place of a proof tells an honest dialler why it is being dropped.
-        let answer = || if proven { self.proof(theirs, secret) } else { secret.job().to_vec() };
-        let is_other_job = self.dialled && matches!(frame.len(), 0 | 16) && frame != secret.job();
-        let refusal = if is_other_job { Refusal::Job } else { Refusal::Secret };
+        // An empty proof tells an honest dialler why it is being dropped.
+        let answer = || if proven { self.proof(theirs, secret) } else { Vec::new() };
         Answer {
             send: (!self.dialled).then(answer),
-            verdict: Some(proven.then_some(()).ok_or(refusal)),
+            verdict: Some(proven.then_some(()).ok_or(Refusal::Secret)),
         }
     }
 
@@ -162,6 +151,9 @@ impl Handshake {
         if (theirs.protocol, theirs.release) != (self.ours.protocol, self.ours.release) {
             return Err(Refusal::Version { theirs: theirs.version(), ours: self.ours.version() });
         }
+        if theirs.listener != self.ours.listener {
+            return Err(Refusal::Misdialled);
+        }
         Ok(theirs)
     }
 
@@ -173,12 +165,11 @@ impl Handshake {
     fn mac(&self, by_dialler: bool, theirs: &Greeting, secret: &Secret) -> Hmac<Sha256> {
         let (dialler, listener) =
             if self.dialled { (&self.ours, theirs) } else { (theirs, &self.ours) };
-        Hmac::<Sha256>::new_from_slice(secret.text.as_bytes())
+        Hmac::<Sha256>::new_from_slice(secret.0.as_bytes())
             .expect("HMAC takes a key of any length")
             .chain_update([u8::from(by_dialler)])
             .chain_update(dialler.as_bytes())
             .chain_update(listener.as_bytes())
-            .chain_update(secret.job())
     }
 }
 
@@ -192,7 +183,7 @@ mod tests {
 
     fn greeted(secret: &Secret) -> (Handshake, Handshake, Vec<u8>) {
         let (mut dialler, mut listener) =
-            (Handshake::new(true).unwrap(), Handshake::new(false).unwrap());
+            (Handshake::new(true, 7).unwrap(), Handshake::new(false, 7).unwrap());
         assert!(listener.handle(dialler.greeting(), secret).send.is_none());
         let proof = dialler.handle(listener.greeting(), secret).send.unwrap();
         (dialler, listener, proof)
@@ -216,34 +207,26 @@ mod tests {
     }
 
     #[test]
-    fn another_job_is_refused_and_told_from_a_wrong_secret() {
-        let ours = secret("a").for_job([1; 16]);
-        for (theirs, refusal) in [
-            (secret("a").for_job([2; 16]), Refusal::Job),
-            (secret("a"), Refusal::Job),
-            (secret("b").for_job([1; 16]), Refusal::Secret),
-        ] {
-            let (mut dialler, mut listener, proof) = greeted(&ours);
-            let answer = listener.handle(&proof, &theirs);
-            assert_eq!(answer.verdict, Some(Err(Refusal::Secret)));
-            assert_eq!(dialler.handle(&answer.send.unwrap(), &ours).verdict, Some(Err(refusal)));
-        }
-    }
-
-    #[test]
     fn an_echoed_or_replayed_proof_is_refused() {
         let (mut dialler, _, proof) = greeted(&secret("a"));
         assert_eq!(dialler.handle(&proof, &secret("a")).verdict, Some(Err(Refusal::Secret)));
-        let mut listener = Handshake::new(false).unwrap();
+        let mut listener = Handshake::new(false, 7).unwrap();
         listener.handle(dialler.greeting(), &secret("a"));
         assert_eq!(listener.handle(&proof, &secret("a")).verdict, Some(Err(Refusal::Secret)));
     }
 
     #[test]
+    fn the_wrong_listener_gets_no_proof() {
+        let other = Handshake::new(false, 8).unwrap();
+        let answer = Handshake::new(true, 7).unwrap().handle(other.greeting(), &secret("a"));
+        assert_eq!((answer.send, answer.verdict), (None, Some(Err(Refusal::Misdialled))));
+    }
+
+    #[test]
     fn another_version_is_refused_with_both_named() {
-        let mut other = Handshake::new(true).unwrap();
+        let mut other = Handshake::new(true, 7).unwrap();
         other.ours.release[..6].copy_from_slice(b"9.8.7\0");
-        let answer = Handshake::new(false).unwrap().handle(other.greeting(), &secret("a"));
+        let answer = Handshake::new(false, 7).unwrap().handle(other.greeting(), &secret("a"));
         let message = answer.verdict.unwrap().unwrap_err().to_string();
         assert!(
             message.contains("9.8.7") && message.contains(env!("CARGO_PKG_VERSION")),
