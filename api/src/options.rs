@@ -84,10 +84,9 @@ impl Options {
 
 impl fmt::Debug for Options {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let shown = self
-            .settings
-            .iter()
-            .map(|(name, value)| (name, if name.to_lowercase().ends_with("secret") { ".." } else { value }));
+        let shown = self.settings.iter().map(|(name, value)| {
+            (name, if name.to_lowercase().ends_with("secret") { ".." } else { value })
+        });
         f.debug_map().entries(shown).finish()
     }
 }

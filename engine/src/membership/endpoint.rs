@@ -9,7 +9,8 @@ use std::{fmt, io};
 use ringfold_transport::control::{Address, Interface, Switchboard};
 use serde::{Deserialize, Serialize};
 
-use crate::settings::{Coordinator, Network};
+use super::venue::Venue;
+use crate::settings::Network;
 use crate::{Error, Result};
 
 /// A Kubernetes node can have thousands.
@@ -30,7 +31,7 @@ impl Endpoint {
     pub(super) fn open(
         switchboard: &mut Switchboard,
         network: &Network,
-        coordinator: &Coordinator,
+        coordinator: &Venue,
         route: Option<IpAddr>,
     ) -> Result<Self> {
         // A tunnel can lead other hosts to a coordinator on loopback, but then the user says so.

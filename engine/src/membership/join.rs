@@ -15,6 +15,7 @@ use super::cores::{self, Seat};
 use super::door::Doors;
 use super::endpoint::Endpoint;
 use super::rendezvous::{Failure, Rendezvous};
+use super::venue::Venue;
 use super::view::Member;
 use super::{Agent, Alarm, Ledger, View};
 use crate::execute::Pace;
@@ -54,23 +55,15 @@ pub(crate) fn join(settings: &Settings) -> Result<Joined> {
             server: None,
         });
     }
-    let coordinator = settings.coordinator.as_ref().ok_or_else(|| {
-        Error::invalid(format!("a group of {size} needs RINGFOLD_COORDINATOR: set it, or start the program with `ringfold run`"))
-    })?;
-    let joiner = Joiner {
-        settings,
-        coordinator,
-        secret: settings.secret()?,
-        rank,
-        size,
-        deadline: Instant::now() + settings.timeout,
-    };
+    let deadline = Instant::now() + settings.timeout;
+    let coordinator = &Venue::new(settings, size, deadline)?;
+    let joiner = Joiner { settings, coordinator, secret: settings.secret()?, rank, size, deadline };
     joiner.join(member)
 }
 
 struct Joiner<'a> {
     settings: &'a Settings,
-    coordinator: &'a Coordinator,
+    coordinator: &'a Venue,
     secret: Secret,
     rank: Rank,
     size: usize,
@@ -79,7 +72,7 @@ struct Joiner<'a> {
 
 impl Joiner<'_> {
     fn join(&self, member: Member) -> Result<Joined> {
-        let mut server = None;
+        let mut server = self.coordinator.serve(&self.secret)?;
         let (names, values): (Vec<_>, Vec<_>) = self.settings.shared().into_iter().unzip();
         let (mut rendezvous, agent, cards) = loop {
             let place = (self.rank, self.size);
@@ -114,6 +107,7 @@ impl Joiner<'_> {
                 }
             }
         };
+        self.coordinator.all_arrived();
         card::compare_settings(&names, &cards)?;
         let proofs = self.prove(&mut rendezvous, &agent, &cards);
         let topology =
@@ -148,19 +142,19 @@ impl Joiner<'_> {
 
     /// Rank 0 runs the store, unless the address is taken or is another host's.
     fn host(&self, server: &mut Option<Server>) -> io::Result<()> {
+        let Venue::At(coordinator) = self.coordinator else { return Ok(()) };
         if self.rank != 0 || server.is_some() {
             return Ok(());
         }
         let translated = self.settings.network.advertise.is_some();
-        *server =
-            Some(match (Server::host(self.coordinator, self.secret.clone()), self.coordinator) {
-                (Err(error), &Coordinator::Tcp(_, port))
-                    if translated && error.kind() == io::ErrorKind::AddrNotAvailable =>
-                {
-                    Server::behind(port, self.secret.clone())?
-                }
-                (hosted, _) => hosted?,
-            });
+        *server = Some(match (Server::host(coordinator, self.secret.clone()), coordinator) {
+            (Err(error), &Coordinator::Tcp(_, port))
+                if translated && error.kind() == io::ErrorKind::AddrNotAvailable =>
+            {
+                Server::behind(port, self.secret.clone())?
+            }
+            (hosted, _) => hosted?,
+        });
         Ok(())
     }
 

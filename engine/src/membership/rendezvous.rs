@@ -13,7 +13,7 @@ use ringfold_transport::control::Secret;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::settings::Coordinator;
+use super::venue::Venue;
 use crate::store::{Change, Client, Outage, Revision};
 use crate::{Error, ErrorKind, Rank};
 
@@ -54,7 +54,7 @@ pub(super) struct Rendezvous {
 impl Rendezvous {
     /// Retries until the deadline. `host` starts the store, on a rank that may run it.
     pub(super) fn open(
-        coordinator: &Coordinator,
+        coordinator: &Venue,
         secret: &Secret,
         place: (Rank, usize),
         deadline: Instant,
@@ -67,8 +67,13 @@ impl Rendezvous {
                 // The last attempt gets some time too, since its failure is the one reported.
                 let now = Instant::now();
                 let patience = deadline.clamp(now + RETRY_MAX, now + ATTEMPT);
-                let mut client =
-                    Client::connect(addresses, secret, patience, deadline.max(patience))?;
+                let mut client = Client::connect(
+                    addresses,
+                    coordinator.store_name(),
+                    secret,
+                    patience,
+                    deadline.max(patience),
+                )?;
                 let (number, _) = client.get(FORMED)?;
                 client.watch(&format!("join/{number}/"));
                 Ok(Self { client, number, place, early: VecDeque::new() })

@@ -16,8 +16,8 @@ use ringfold_transport::tcp::STREAMS_MAX;
 use tracing::level_filters::LevelFilter;
 
 pub use self::coordinator::Coordinator;
-use self::launchers::Launch;
 pub(crate) use self::launchers::{JobId, Mpirun, Site};
+use self::launchers::{Launch, Meeting};
 pub use self::network::Network;
 pub use self::rdma::Rdma;
 pub(crate) use self::secret::personal_folder;
@@ -162,7 +162,7 @@ impl Settings {
     }
 
     /// Where a group of `size` meets if it has no coordinator.
-    pub(crate) fn meeting(&self, size: usize) -> Result<(JobId, Site)> {
+    pub(crate) fn meeting(&self, size: usize) -> Result<Meeting> {
         let needs = format!("a group of {size} needs RINGFOLD_COORDINATOR");
         match self.launch.clone()? {
             Some(launch) if launch.size == size => launch.meeting,

@@ -47,16 +47,17 @@ pub(crate) struct Client {
 }
 
 impl Client {
-    /// Keeps the first address that lets us in by `patience`.
+    /// Keeps the first address at which the store of this name lets us in by `patience`.
     pub(crate) fn connect(
         addresses: Vec<Address>,
+        name: u64,
         secret: &Secret,
         patience: Instant,
         deadline: Instant,
     ) -> Result<Self, Outage> {
         let mut switchboard = Switchboard::new(secret.clone())?;
         let connection =
-            switchboard.reach(Target { name: 0, addresses, deadline: patience, persistent: false });
+            switchboard.reach(Target { name, addresses, deadline: patience, persistent: false });
         loop {
             match switchboard.next(deadline)? {
                 None => {}

@@ -60,7 +60,12 @@ impl Server {
     }
 
     fn start(address: &Address, secret: Secret) -> io::Result<Self> {
-        let mut switchboard = Switchboard::new(secret.clone())?;
+        Self::named(address, 0, secret)
+    }
+
+    /// A store that answers only those who ask for `name`.
+    pub(crate) fn named(address: &Address, name: u64, secret: Secret) -> io::Result<Self> {
+        let mut switchboard = Switchboard::new(secret.clone())?.named(name);
         let address = switchboard.listen(address)?.to_string();
         let (stop, waker) = (Arc::new(AtomicBool::new(false)), switchboard.waker());
         let stopping = Arc::clone(&stop);

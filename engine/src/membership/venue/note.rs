@@ -102,7 +102,7 @@ fn path(folder: &Path, job: JobId) -> PathBuf {
     folder.join(format!("{PREFIX}{job}"))
 }
 
-fn host_name() -> String {
+pub(super) fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 

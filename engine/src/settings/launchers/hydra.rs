@@ -4,7 +4,7 @@
 //! the socket and not finalised it, and a finalised one is closed to `MPI_Init`. So it is left to
 //! the program.
 
-use super::{Ancestor, JobId, Launch, Launcher, Mpirun, Site, Variables, slurm};
+use super::{Ancestor, JobId, Launch, Launcher, Meeting, Mpirun, Site, Variables, slurm};
 use crate::{Error, Rank, Result};
 
 const NAME: &str = "mpiexec";
@@ -28,7 +28,11 @@ fn read(variables: &Variables, ancestors: &[Ancestor]) -> Result<Launch> {
     Ok(Launch { launcher: NAME, rank, size, meeting: meeting(variables, ancestors, (rank, size)) })
 }
 
-fn meeting(variables: &Variables, ancestors: &[Ancestor], (rank, size): (Rank, usize)) -> Result<(JobId, Site)> {
+fn meeting(
+    variables: &Variables,
+    ancestors: &[Ancestor],
+    (rank, size): (Rank, usize),
+) -> Result<Meeting> {
     let proxy = ancestors.iter().find(|it| LAUNCHER.daemons.contains(&it.name.as_str()));
     // Where MPICH's mpiexec listens for its proxies, as HOST:PORT.
     let control = proxy.and_then(|proxy| proxy.value_of("--control-port"));
@@ -44,7 +48,7 @@ fn meeting(variables: &Variables, ancestors: &[Ancestor], (rank, size): (Rank, u
     let group = proxy.and_then(|proxy| proxy.value_of("--pgid")).map(str::to_owned);
     let job = JobId::new(NAME, &[id, group, variables.get("HYDRA_BSTRAP_PGID")]);
     if variables.number("MPI_LOCALNRANKS", 1, size)? == size {
-        return Ok((job, Site::OnlyHost));
+        return Ok((job, None));
     }
     let mpirun = match control.and_then(|control| control.rsplit_once(':')) {
         Some((host, _)) => Mpirun::At(vec![host.into()]),
@@ -53,5 +57,5 @@ fn meeting(variables: &Variables, ancestors: &[Ancestor], (rank, size): (Rank, u
     let this_host = ["PMI_HOSTNAME", "MPIR_CVAR_CH3_INTERFACE_HOSTNAME", "HYDRA_BSTRAP_LOCALHOST"]
         .into_iter()
         .find_map(|name| variables.get(name));
-    Ok((job, Site::RankZero { mpirun, this_host, serves: rank == 0 }))
+    Ok((job, Some(Site::RankZero { mpirun, this_host, serves: rank == 0 })))
 }

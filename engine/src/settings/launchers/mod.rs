@@ -41,16 +41,19 @@ pub(super) struct Launch {
     pub(super) rank: Rank,
     pub(super) size: usize,
     /// An error here counts only if the user names no coordinator.
-    pub(super) meeting: Result<(JobId, Site)>,
+    pub(super) meeting: Result<Meeting>,
 }
 
-/// The host on which a job's store runs.
+/// A job on one host has no site.
+pub(crate) type Meeting = (JobId, Option<Site>);
+
+/// The host on which a job's store runs, and whether this process is to run it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Site {
-    /// The job has no other.
-    OnlyHost,
-    /// One that every rank can name, and whether this process is to run the store there.
-    Named { host: String, serves: bool },
+    /// The first node of a Slurm step.
+    Node { name: String, serves: bool },
+    /// PyTorch's `MASTER_ADDR`, which may come to resolve only as its host starts.
+    Master { name: String, serves: bool },
     /// Rank 0's, which mpirun names to no other rank. It is often mpirun's own. `this_host` is
     /// mpirun's name for our host.
     RankZero { mpirun: Mpirun, this_host: Option<String>, serves: bool },
@@ -66,7 +69,7 @@ pub(crate) enum Mpirun {
 
 /// The same on all ranks of a job, and on no other job that runs at the same time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct JobId(pub(crate) [u8; 16]);
+pub(crate) struct JobId(pub(crate) u128);
 
 impl JobId {
     fn new(launcher: &str, parts: &[Option<String>]) -> Self {
@@ -76,13 +79,13 @@ impl JobId {
             hash.update(part.as_deref().unwrap_or_default());
         }
         let digest = hash.finalize();
-        Self(std::array::from_fn(|index| digest[index]))
+        Self(u128::from_be_bytes(std::array::from_fn(|index| digest[index])))
     }
 }
 
 impl fmt::Display for JobId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:032x}", u128::from_be_bytes(self.0))
+        write!(f, "{:032x}", self.0)
     }
 }
 
@@ -96,7 +99,7 @@ pub(super) fn detect(
     let Some(&likeliest) = present.first() else { return Ok(None) };
     let ancestors = ancestors();
     let launcher = innermost(&present, &variables, &ancestors).unwrap_or(likeliest);
-    if launcher.name == slurm::LAUNCHER.name && slurm::is_batch_script(&ancestors) {
+    if launcher.name == slurm::LAUNCHER.name && slurm::is_lone(&variables, &ancestors) {
         return Ok(None);
     }
     let blame = |error: Error| error.prefixed(&format!("under {}: ", launcher.name));

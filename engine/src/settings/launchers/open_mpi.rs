@@ -3,7 +3,7 @@
 //! PMIx could name rank 0's host, but a process that has once used it must finalise it before it
 //! exits, and after that `MPI_Init` fails in many versions. So it is left to the program.
 
-use super::{Ancestor, JobId, Launch, Launcher, Mpirun, Site, Variables};
+use super::{Ancestor, JobId, Launch, Launcher, Meeting, Mpirun, Site, Variables};
 use crate::{Rank, Result};
 
 const NAME: &str = "Open MPI's mpirun";
@@ -23,16 +23,20 @@ fn read(variables: &Variables, ancestors: &[Ancestor]) -> Result<Launch> {
     Ok(Launch { launcher: NAME, rank, size, meeting: meeting(variables, ancestors, (rank, size)) })
 }
 
-fn meeting(variables: &Variables, ancestors: &[Ancestor], (rank, size): (Rank, usize)) -> Result<(JobId, Site)> {
+fn meeting(
+    variables: &Variables,
+    ancestors: &[Ancestor],
+    (rank, size): (Rank, usize),
+) -> Result<Meeting> {
     // Version 4's namespace has only 16 bits that vary, but its key for transports is random.
     let key = variables.get("OMPI_MCA_orte_precondition_transports");
     let job = JobId::new(NAME, &[Some(variables.text("PMIX_NAMESPACE")?), key]);
     if variables.number("OMPI_COMM_WORLD_LOCAL_SIZE", 1, size)? == size {
-        return Ok((job, Site::OnlyHost));
+        return Ok((job, None));
     }
     let mpirun = orte(variables).unwrap_or_else(|| prrte(variables, ancestors));
     let this_host = variables.get("PMIX_HOSTNAME");
-    Ok((job, Site::RankZero { mpirun, this_host, serves: rank == 0 }))
+    Ok((job, Some(Site::RankZero { mpirun, this_host, serves: rank == 0 })))
 }
 
 fn orte(variables: &Variables) -> Option<Mpirun> {

@@ -1,6 +1,7 @@
 //! `torchrun`, and whatever else sets the variables of PyTorch's `env://`.
 
-use super::{Ancestor, JobId, Launch, Launcher, Site, Variables};
+use super::{Ancestor, JobId, Launch, Launcher, Meeting, Site, Variables};
+use crate::settings::Coordinator;
 use crate::{Rank, Result};
 
 const NAME: &str = "torchrun";
@@ -25,26 +26,29 @@ fn read(variables: &Variables, _: &[Ancestor]) -> Result<Launch> {
 }
 
 /// `MASTER_PORT` belongs to PyTorch's own store. It only tells this job from others on that host.
-fn meeting(variables: &Variables, rank: Rank, size: usize) -> Result<(JobId, Site)> {
+fn meeting(variables: &Variables, rank: Rank, size: usize) -> Result<Meeting> {
     let port = variables.number("MASTER_PORT", 0, u16::MAX.into())?;
     let host = variables.parse("MASTER_ADDR", host)?;
     let mut parts = vec![Some(port.to_string()), variables.get("TORCHELASTIC_RUN_ID")];
     let is_local =
         variables.has("LOCAL_WORLD_SIZE") && variables.number("LOCAL_WORLD_SIZE", 1, size)? == size;
-    if !is_local {
+    if !is_local && !Coordinator::Tcp(host.clone(), 0).is_private() {
         // Each host has its own count of restarts, and may have its own name for the master. An
         // attempt starts only when every host has ended the workers of the last.
-        return Ok((JobId::new(NAME, &parts), Site::Named { host, serves: rank == 0 }));
+        return Ok((
+            JobId::new(NAME, &parts),
+            Some(Site::Master { name: host, serves: rank == 0 }),
+        ));
     }
     parts.extend([Some(host), variables.get("TORCHELASTIC_RESTART_COUNT")]);
-    Ok((JobId::new(NAME, &parts), Site::OnlyHost))
+    Ok((JobId::new(NAME, &parts), None))
 }
 
 fn host(text: &str) -> Result<String, String> {
     let text = text.trim();
     let bare = text.strip_prefix('[').and_then(|text| text.strip_suffix(']')).unwrap_or(text);
-    let is_name = !bare.is_empty()
-        && bare.chars().all(|it| it.is_ascii_alphanumeric() || "-_.".contains(it));
+    let is_name =
+        !bare.is_empty() && bare.chars().all(|it| it.is_ascii_alphanumeric() || "-_.".contains(it));
     let address = bare.split_once('%').map_or(bare, |(address, _zone)| address);
     match is_name || address.parse::<std::net::Ipv6Addr>().is_ok() {
         true => Ok(bare.into()),
