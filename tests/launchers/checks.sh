@@ -9,6 +9,14 @@ export HOME=$scratch/home RINGFOLD_TIMEOUT=90s
 mkdir "$HOME"
 cd "$scratch"
 
+# As on many real hosts, each one's own name leads to loopback, and all have the same docker0.
+for host in h1 h2 h3; do
+    sed "s/.* $host$/127.0.1.1 $host/" /etc/hosts >"names-$host"
+    on "$host" sh -ec "mount --bind names-$host /etc/hosts
+        ip link add docker0 up type veth peer name guest; ip link set guest up
+        ip address add 198.19.0.1/24 dev docker0"
+done
+
 fail() {
     echo "FAILED: $*" >&2
     exit 1
@@ -17,7 +25,7 @@ fail() {
 # expect TITLE "RANK/SIZE@HOST ..." COMMAND...
 expect() {
     local title=$1 wanted=$2 output
-    output=$(timeout 150 "${@:3}" 2>&1 </dev/null) || fail "$title: status $?"$'\n'"$output"
+    output=$(timeout -k 5 150 "${@:3}" 2>&1 </dev/null) || fail "$title: status $?"$'\n'"$output"
     [[ $(grep -oE '[0-9]+/[0-9]+@[a-z0-9]+' <<<"$output" | sort | xargs) == "$wanted" ]] ||
         fail "$title: wanted $wanted"$'\n'"$output"
     echo "ok: $title"
@@ -25,9 +33,9 @@ expect() {
 
 # refuse TITLE PATTERN COMMAND...: it fails with that message, and not by waiting out its timeout.
 refuse() {
-    local title=$1 pattern=$2 output status=0
-    output=$(timeout 80 "${@:3}" 2>&1 </dev/null) || status=$?
-    [[ $status != 0 && $status != 124 && $output == *$pattern* ]] ||
+    local title=$1 pattern=$2 output status=0 start=$SECONDS
+    output=$(timeout -k 5 80 "${@:3}" 2>&1 </dev/null) || status=$?
+    [[ $status != 0 && $((SECONDS - start)) -lt 80 && $output == *$pattern* ]] ||
         fail "$title: status $status"$'\n'"$output"
     echo "ok: $title"
 }
@@ -50,9 +58,9 @@ release() {
     wait "$holder" || fail "the held job failed: $(<held.log)"
 }
 
-# The TCP addresses on which a host's ranks listen.
+# The TCP addresses on which a host's ranks listen. Older Hydras leak their own socket to them.
 listening() {
-    on "$1" ss -Hltnp | awk '/"launched"/ { print $4 }'
+    on "$1" ss -Hltnp | awk '/"launched"/ && !/"mpiexec/ { print $4 }'
 }
 
 # The held job is all on this host.
