@@ -146,15 +146,7 @@ impl Joiner<'_> {
         if self.rank != 0 || server.is_some() {
             return Ok(());
         }
-        let translated = self.settings.network.advertise.is_some();
-        *server = Some(match (Server::host(coordinator, self.secret.clone()), coordinator) {
-            (Err(error), &Coordinator::Tcp(_, port))
-                if translated && error.kind() == io::ErrorKind::AddrNotAvailable =>
-            {
-                Server::behind(port, self.secret.clone())?
-            }
-            (hosted, _) => hosted?,
-        });
+        *server = Some(Server::host(coordinator, self.secret.clone())?);
         Ok(())
     }
 
