@@ -61,7 +61,10 @@ pub enum Refusal {
         ours: String,
     },
     /// One end does not know the other's secret.
-    #[error("it has a different secret; give every rank the same RINGFOLD_SECRET")]
+    #[error(
+        "it has a different secret; give every rank the same RINGFOLD_SECRET, or leave that unset \
+         and give every host the same ~/.config/ringfold/secret"
+    )]
     Secret,
     /// The address leads to another member, or another job.
     #[error("another ringfold process is listening there")]
