@@ -7,7 +7,8 @@ use ringfold_engine::settings::Settings;
 
 use crate::Result;
 
-/// Settings for [`init_with`](crate::init_with). Those not given come from the environment.
+/// Settings for [`init_with`](crate::init_with). Those not given come from the environment:
+/// from `RINGFOLD_` variables, and then from those of `srun`, `mpirun` or `torchrun`.
 ///
 /// Values are checked by `init_with`. Here two threads form a group with no launcher:
 ///
@@ -51,7 +52,7 @@ impl Options {
         self.set("rank", rank.to_string())
     }
 
-    /// The number of ranks.
+    /// The number of ranks. With 1, the process is alone whatever launcher started it.
     pub fn size(self, size: usize) -> Self {
         self.set("size", size.to_string())
     }

@@ -52,6 +52,54 @@ fn rank_and_size_come_together_or_not_at_all() {
 }
 
 #[test]
+fn our_settings_win_over_another_launchers() {
+    let mut env = vec![("RANK", "1"), ("WORLD_SIZE", "4"), ("MASTER_ADDR", "n1")];
+    assert_eq!(load(&[], &env).unwrap().place(), Ok((1, 4)));
+    assert_eq!(load(&[("size", "1")], &env).unwrap().place(), Ok((0, 1)));
+
+    let part = load(&[("rank", "0"), ("size", "2")], &env).unwrap();
+    assert_eq!(part.place(), Ok((0, 2)));
+    assert!(part.meeting(2).unwrap_err().to_string().contains("needs RINGFOLD_COORDINATOR"));
+
+    env[0].1 = "one";
+    assert!(load(&[], &env).is_err());
+    assert_eq!(load(&[("rank", "2"), ("size", "3")], &env).unwrap().place(), Ok((2, 3)));
+}
+
+#[test]
+fn a_secret_wins_over_a_file_and_code_over_both() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, "\u{feff}from a file\r\n").unwrap();
+    let path = file.path().to_str().unwrap();
+    let env = [("RINGFOLD_SECRET_FILE", path), ("RINGFOLD_SECRET", "from a variable")];
+    for (overrides, env, wanted) in [
+        (&[][..], &env[..1], "from a file"),
+        (&[], &env, "from a variable"),
+        (&[("secret_file", path)], &env, "from a file"),
+        (&[("secret", "from code")], &env, "from code"),
+    ] {
+        let settings = load(overrides, env).unwrap();
+        assert_eq!(settings.secret().unwrap().reveal(), wanted);
+        assert!(!format!("{settings:?}").contains("from "));
+    }
+}
+
+#[test]
+fn a_useless_secret_file_is_refused_and_not_shown() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let settings = load(&[("secret_file", file.path().to_str().unwrap())], &[]).unwrap();
+    for (bytes, hint) in
+        [(&b" \n"[..], "empty"), (b"hush\xff", "base64"), (&b"hush".repeat(2000), "longer than")]
+    {
+        std::fs::write(&file, bytes).unwrap();
+        let message = settings.secret().unwrap_err().to_string();
+        assert!(message.contains(hint) && !message.contains("hush"), "{message}");
+    }
+    drop(file);
+    assert!(settings.secret().unwrap_err().to_string().contains("RINGFOLD_SECRET_FILE"));
+}
+
+#[test]
 fn the_manual_lists_every_setting() {
     let page =
         |name| std::fs::read_to_string(format!("{}/../docs/{name}.md", env!("CARGO_MANIFEST_DIR")));
