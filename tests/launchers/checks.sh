@@ -31,12 +31,18 @@ expect() {
     echo "ok: $title"
 }
 
-# refuse TITLE PATTERN COMMAND...: it fails with that message, and not by waiting out its timeout.
+# A launcher that kills a failed job may drop its last output, so this rank's errors go to a file.
+readonly failing=$scratch/failing
+printf '#!/bin/sh\nexec "%s" 2>>"%s"\n' "$launched" "$scratch/errors" >"$failing"
+chmod +x "$failing"
+
+# refuse TITLE PATTERN COMMAND...: $failing gives that error, and not by waiting out its timeout.
 refuse() {
     local title=$1 pattern=$2 output status=0 start=$SECONDS
+    : >errors
     output=$(timeout -k 5 80 "${@:3}" 2>&1 </dev/null) || status=$?
-    [[ $status != 0 && $((SECONDS - start)) -lt 80 && $output == *$pattern* ]] ||
-        fail "$title: status $status"$'\n'"$output"
+    [[ $status != 0 && $((SECONDS - start)) -lt 80 && $(<errors) == *$pattern* ]] ||
+        fail "$title: status $status"$'\n'"$output"$'\n'"$(<errors)"
     echo "ok: $title"
 }
 

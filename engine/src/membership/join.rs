@@ -20,7 +20,7 @@ use super::view::Member;
 use super::{Agent, Alarm, Ledger, View};
 use crate::execute::Pace;
 use crate::plan::Topology;
-use crate::settings::{Coordinator, Settings};
+use crate::settings::Settings;
 use crate::store::{Outage, Server};
 use crate::{Error, ErrorKind, Rank, Result};
 
