@@ -63,7 +63,7 @@ fn containers_behind_published_ports_advertise_their_hosts() {
                 nft 'add table ip nat
                 add chain ip nat in { type nat hook prerouting priority -100; }
                 add chain ip nat out { type nat hook postrouting priority 100; }
-                add rule ip nat in iif eth0 tcp dport 29400 dnat to 172.17.0.2
+                add rule ip nat in iif eth0 tcp dport { 29400, 30000 } dnat to 172.17.0.2
                 add rule ip nat in iif eth0 tcp dport 7000 dnat to 172.17.0.2:30000
                 add rule ip nat out oif eth0 masquerade'",
             );
@@ -75,10 +75,13 @@ fn containers_behind_published_ports_advertise_their_hosts() {
         }
         let job = hosts.job(&[3, 4]).set("COORDINATOR", "h1:29400").set("PORTS", 30_000);
         let job = job.set_on(0, "COORDINATOR", "0.0.0.0:29400");
-        job.set_on(0, "ADVERTISE", "h1:7000").set_on(1, "ADVERTISE", "h2:7000").run(|rank| {
-            let _group = join_and_exercise(&[3, 4]);
-            assert!(sockets::peers().contains(["198.18.0.2", "198.18.0.1"][rank.index]));
-            rank.meet("checked", 2);
-        });
+        for port in ["", ":7000"] {
+            let job = job.clone().set_on(0, "ADVERTISE", format!("h1{port}"));
+            job.set_on(1, "ADVERTISE", format!("h2{port}")).run(|rank| {
+                let _group = join_and_exercise(&[3, 4]);
+                assert!(sockets::peers().contains(["198.18.0.2", "198.18.0.1"][rank.index]));
+                rank.meet("checked", 2);
+            });
+        }
     });
 }
