@@ -1,7 +1,7 @@
 //! The socket between the front and the keeper.
 //!
-//! The front sends one [`Assignment`] and then signal numbers. The keeper answers once, at the end,
-//! with a `Result<Outcome, Error>`. Both run the same executable, so there is no version to check.
+//! The front sends one [`Assignment`] and then [`Order`]s, and the keeper sends [`Report`]s. Both run
+//! the same executable, so there is no version to check.
 
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
@@ -12,41 +12,78 @@ use rustix::event::{PollFd, PollFlags, poll};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::Job;
+use super::{Error, Job, Outcome, Place};
+
+/// Far more than the arguments and environment that Linux lets a program have.
+const MESSAGE_BYTES_MAX: usize = 64 << 20;
 
 /// All that the keeper needs. It holds the secret, hence no `Debug`.
 #[derive(Deserialize, Serialize)]
 pub(super) struct Assignment {
     pub(super) job: Job,
-    pub(super) coordinator: String,
+    pub(super) place: Place,
     pub(super) secret: String,
     /// The user's soft limit, which ranks get back: programs that use `select` depend on it.
     pub(super) descriptors_max: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
+pub(super) enum Order {
+    Signal(i32),
+    /// The job has failed on another host.
+    Fail,
+    Kill,
+}
+
+#[derive(Deserialize, Serialize)]
+pub(super) enum Report {
+    /// A rank has failed, and the others are being ended.
+    Failing,
+    /// The last report.
+    Ended(Result<Outcome, Error>),
 }
 
 pub(super) struct Channel(pub(super) UnixStream);
 
 impl Channel {
     pub(super) fn send(&self, message: &impl Serialize) -> io::Result<()> {
-        let body = postcard::to_stdvec(message).map_err(io::Error::other)?;
-        (&self.0).write_all(&[&body.len().to_ne_bytes(), &body[..]].concat())
+        (&self.0).write_all(&encode(message)?)
     }
 
     /// Blocks for the next message. An error means that the other process is gone.
     pub(super) fn receive<T: DeserializeOwned>(&self) -> io::Result<T> {
-        let mut length = [0; size_of::<usize>()];
-        (&self.0).read_exact(&mut length)?;
-        let mut body = vec![0; usize::from_ne_bytes(length)];
-        (&self.0).read_exact(&mut body)?;
-        postcard::from_bytes(&body).map_err(io::Error::other)
+        decode(&self.0)
     }
 
-    /// Sleeps until the channel or `other` is readable, and says whether the channel is. It may
-    /// also return early, so callers loop.
+    /// Sleeps until the channel or `other` is readable, and says whether the channel is.
     pub(super) fn wait(&self, other: BorrowedFd<'_>, deadline: Option<Instant>) -> bool {
-        let mut fds = [self.0.as_fd(), other].map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
-        let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-        let timeout = left.and_then(|left| left.try_into().ok());
-        poll(&mut fds, timeout.as_ref()).is_ok() && !fds[0].revents().is_empty()
+        wait(&[self.0.as_fd(), other], deadline)
     }
+}
+
+/// Sleeps until one of `fds` is readable, and says whether the first is. It may also return early,
+/// so callers loop.
+pub(super) fn wait(fds: &[BorrowedFd<'_>], deadline: Option<Instant>) -> bool {
+    let mut fds: Vec<_> = fds.iter().map(|fd| PollFd::new(fd, PollFlags::IN)).collect();
+    let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+    let timeout = left.and_then(|left| left.try_into().ok());
+    poll(&mut fds, timeout.as_ref()).is_ok() && !fds[0].revents().is_empty()
+}
+
+pub(super) fn encode(message: &impl Serialize) -> io::Result<Vec<u8>> {
+    let body = postcard::to_stdvec(message).map_err(io::Error::other)?;
+    Ok([&(body.len() as u32).to_le_bytes(), &body[..]].concat())
+}
+
+/// Reads one message, and not a byte more.
+pub(super) fn decode<T: DeserializeOwned>(mut from: impl Read) -> io::Result<T> {
+    let mut length = [0; 4];
+    from.read_exact(&mut length)?;
+    let length = u32::from_le_bytes(length) as usize;
+    if length > MESSAGE_BYTES_MAX {
+        return Err(io::ErrorKind::InvalidData.into());
+    }
+    let mut body = vec![0; length];
+    from.read_exact(&mut body)?;
+    postcard::from_bytes(&body).map_err(io::Error::other)
 }

@@ -1,58 +1,100 @@
 //! The process that the user started: hands the job to a keeper and passes signals on to it.
 
 use std::io;
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
-use std::time::{Duration, Instant};
 
-use libc::{
-    SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGSTOP, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2,
-};
-use rustix::process::{self, Resource, Rlimit};
+use libc::{SIGCONT, SIGSTOP};
+use rustix::process::{self, Pid, Resource, Rlimit};
 
-use super::channel::{Assignment, Channel};
-use super::sys::{self, Caught, Signals};
-use super::{Error, Outcome, children, keeper};
+use super::channel::{Assignment, Channel, Order, Report};
+use super::signals::{Wish, Wishes};
+use super::{Error, Outcome, children, keeper, sys};
 
-/// Wrappers such as `timeout` repeat a signal that also reaches us through the process group. Such
-/// an echo follows at once, and sooner than anybody presses Ctrl-C again.
-const ECHO_WITHIN: Duration = Duration::from_millis(100);
-
+/// Runs a job that has no other host.
 pub(super) fn run(assignment: &Assignment) -> Result<Outcome, Error> {
-    // SIGCHLD is caught only because our parent may have left it ignored, which discards statuses.
-    let mut wanted = vec![SIGINT, SIGTERM, SIGQUIT, SIGUSR1, SIGUSR2, SIGTSTP, SIGCHLD];
-    if !sys::is_ignored(SIGHUP) {
-        wanted.push(SIGHUP); // Or `nohup` would do nothing.
-    }
-    let signals = Signals::catch(&wanted).map_err(Error::while_trying("catch signals"))?;
-    children::adopt_orphans()?;
-    let bystanders = children::list();
-    let (mut keeper, channel) = start_keeper().map_err(Error::while_trying("start the keeper"))?;
-
-    let answer = channel.send(assignment).and_then(|()| {
-        forward_until_answered(&signals, &channel);
-        channel.receive::<Result<Outcome, Error>>()
-    });
-    drop(channel);
-    let status = keeper.wait().map_err(Error::while_trying("wait for the keeper"))?.into();
-    let mut answer = answer.unwrap_or_else(|_| {
-        children::kill_all(&bystanders, |_, _| ());
-        Err(Error::KeeperLost { pid: keeper.id(), status })
-    });
-
+    let mut wishes = Wishes::catch()?;
+    let mut keeper = Keeper::start(assignment)?;
+    let mut answer = loop {
+        if keeper.channel.wait(wishes.as_fd(), None) {
+            match keeper.receive() {
+                Report::Failing => continue,
+                Report::Ended(answer) => break answer,
+            }
+        }
+        while let Some(wish) = wishes.take() {
+            keeper.grant(&wish);
+        }
+    };
     // A signal that came too late for this job must still keep the caller from starting another.
-    while let Some(Caught { signal, .. }) = signals.take() {
-        if let (Ok(outcome), SIGINT | SIGTERM | SIGHUP | SIGQUIT) = (&mut answer, signal) {
+    while let Some(wish) = wishes.take() {
+        if let (Ok(outcome), Wish::Stop(signal)) = (&mut answer, wish) {
             outcome.interrupt.get_or_insert(signal);
         }
     }
     answer
 }
 
+/// Our keeper. Readable when it has a report.
+pub(super) struct Keeper {
+    process: Child,
+    channel: Channel,
+    /// Our children from before the job.
+    bystanders: Vec<Pid>,
+}
+
+impl Keeper {
+    pub(super) fn start(assignment: &Assignment) -> Result<Self, Error> {
+        children::adopt_orphans()?;
+        let bystanders = children::list();
+        let (process, channel) = spawn().map_err(Error::while_trying("start the keeper"))?;
+        // A send fails only if the keeper is gone, which the next receive shows.
+        let _ = channel.send(assignment);
+        Ok(Self { process, channel, bystanders })
+    }
+
+    pub(super) fn order(&self, order: Order) {
+        let _ = self.channel.send(&order);
+    }
+
+    pub(super) fn grant(&self, wish: &Wish) {
+        match *wish {
+            Wish::Stop(signal) | Wish::Notify(signal) => self.order(Order::Signal(signal)),
+            Wish::Suspend => {
+                self.order(Order::Signal(SIGSTOP));
+                sys::suspend();
+                self.order(Order::Signal(SIGCONT));
+            }
+        }
+    }
+
+    /// Blocks for the next report. After the last one, the keeper and the ranks are gone.
+    pub(super) fn receive(&mut self) -> Report {
+        let report = self.channel.receive();
+        if let Ok(Report::Failing) = report {
+            return Report::Failing;
+        }
+        let status = match self.process.wait() {
+            Ok(status) => status.into(),
+            Err(why) => return Report::Ended(Err(Error::while_trying("wait for the keeper")(why))),
+        };
+        report.unwrap_or_else(|_| {
+            children::kill_all(&self.bystanders, |_, _| ());
+            Report::Ended(Err(Error::KeeperLost { pid: self.process.id(), status }))
+        })
+    }
+}
+
+impl AsFd for Keeper {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.channel.0.as_fd()
+    }
+}
+
 /// Executes ourselves afresh, since a bare `fork` is unsound once the caller has threads.
-fn start_keeper() -> io::Result<(Child, Channel)> {
+fn spawn() -> io::Result<(Child, Channel)> {
     let (ours, theirs) = UnixStream::pair()?;
     let mut command = Command::new("/proc/self/exe");
     command.arg0(&*keeper::NAME.to_string_lossy());
@@ -60,41 +102,12 @@ fn start_keeper() -> io::Result<(Child, Channel)> {
     Ok((sys::spawn_keeper(command, theirs.into())?, Channel(ours)))
 }
 
-fn forward_until_answered(signals: &Signals, channel: &Channel) {
-    // A send fails only if the keeper is gone, which the next wait shows.
-    let forward = |signal: i32| drop(channel.send(&signal));
-    let mut last = None;
-    while !channel.wait(signals.as_fd(), None) {
-        while let Some(caught) = signals.take() {
-            match caught.signal {
-                SIGCHLD => {}
-                SIGTSTP => {
-                    forward(SIGSTOP);
-                    sys::suspend();
-                    forward(SIGCONT);
-                }
-                signal @ (SIGUSR1 | SIGUSR2) => forward(signal),
-                _ if is_echo(&caught, last) => {}
-                signal => {
-                    last = Some((signal, Instant::now()));
-                    forward(signal);
-                }
-            }
-        }
-    }
-}
-
-fn is_echo(caught: &Caught, last: Option<(i32, Instant)>) -> bool {
-    last.is_some_and(|(signal, at)| signal == caught.signal && at.elapsed() < ECHO_WITHIN)
-        && caught.sender.is_some_and(|pid| process::getpgid(Some(pid)) == Ok(process::getpgrp()))
-}
-
 /// Holds the soft descriptor limit at the hard one: the store takes sockets for each rank, and the
 /// keeper, which inherits the limit, two pipes.
-pub(super) struct DescriptorLimit(Rlimit);
+pub(crate) struct DescriptorLimit(Rlimit);
 
 impl DescriptorLimit {
-    pub(super) fn raise() -> Self {
+    pub(crate) fn raise() -> Self {
         let limit = process::getrlimit(Resource::Nofile);
         // The old limit may well be enough. If it is not, starting a rank says so.
         let _ = process::setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });

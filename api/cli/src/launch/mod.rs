@@ -14,6 +14,9 @@
 //! The separate session keeps a signal sent to the front's process group away from the ranks, so
 //! they get it once, from us. It also lets rank 0 read the terminal: job control, and with it
 //! SIGTTIN, applies only within the terminal's own session.
+//!
+//! A job on many hosts has one such pair on each, and the fronts find each other in the store: see
+//! [`meeting`]. Users start them, or [`ssh`] does from one host.
 
 mod binding;
 mod channel;
@@ -21,9 +24,14 @@ mod children;
 mod environment;
 mod error;
 mod front;
+pub(crate) mod hosts;
 pub(crate) mod keeper;
+pub(crate) mod meeting;
 mod outcome;
 mod output;
+mod place;
+mod signals;
+pub(crate) mod ssh;
 #[allow(unsafe_code)]
 mod sys;
 mod topology;
@@ -35,7 +43,9 @@ use ringfold_engine::store::Server;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use error::Error;
+pub(crate) use front::DescriptorLimit;
 pub(crate) use outcome::Outcome;
+use place::Place;
 
 /// Whether ranks are tied to CPUs.
 #[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum, Deserialize, Serialize)]
@@ -52,6 +62,7 @@ pub(crate) enum Bind {
 pub(crate) struct Job {
     pub(crate) program: OsString,
     pub(crate) args: Vec<OsString>,
+    /// How many this launcher starts.
     pub(crate) ranks: usize,
     /// Set for every rank, as if the user had exported it.
     pub(crate) env: Vec<(OsString, OsString)>,
@@ -81,11 +92,11 @@ impl Job {
     /// Meanwhile this process's signals go to the job, so run one at a time, and start no other
     /// after an [`Outcome`] with an `interrupt`. The caller may have other threads.
     pub(crate) fn run(&self) -> Result<Outcome, Error> {
-        let descriptors = front::DescriptorLimit::raise();
+        let descriptors = DescriptorLimit::raise();
         let store = Server::private().map_err(Error::while_trying("start the store"))?;
         front::run(&channel::Assignment {
             job: self.clone(),
-            coordinator: store.address(),
+            place: Place::alone(self.ranks, store.address()),
             secret: store.secret(),
             descriptors_max: descriptors.original(),
         })

@@ -18,26 +18,30 @@ pub(crate) enum Status {
 }
 
 /// A rank that did not exit with 0.
-#[derive(Debug, Deserialize, Serialize)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub(crate) struct Ending {
     pub(crate) rank: usize,
+    pub(crate) host: String,
     pub(crate) pid: i32,
     pub(crate) status: Status,
     /// The kernel had counted an out-of-memory kill, during this job, by the time the rank ended.
     pub(crate) out_of_memory: bool,
+    /// The lower it is, the less the death looks like an answer to a lost peer.
+    pub(crate) precedence: u8,
 }
 
-#[derive(Debug, Deserialize, Serialize)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub(crate) struct Outcome {
-    pub(crate) host: String,
     /// The ranks that failed by themselves, the first of them first.
     pub(crate) failed: Vec<Ending>,
     /// The ranks that ended because we told them to.
     pub(crate) stopped: Vec<Ending>,
     /// The first signal that told the launcher to stop.
     pub(crate) interrupt: Option<i32>,
-    /// The pids of processes that outlasted SIGKILL.
-    pub(crate) survivors: Vec<i32>,
+    /// The host whose launcher got that signal, if it is another.
+    pub(crate) interrupted_on: Option<String>,
+    /// The hosts and pids of processes that outlasted SIGKILL.
+    pub(crate) survivors: Vec<(String, i32)>,
 }
 
 impl Outcome {
@@ -67,10 +71,11 @@ impl Outcome {
 impl Display for Outcome {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         if let Some(signal) = self.interrupt {
-            writeln!(f, "ringfold: received {}", signal_name(signal))?;
+            let who = self.interrupted_on.as_ref().map(|host| format!("the launcher on {host} "));
+            writeln!(f, "ringfold: {}received {}", who.unwrap_or_default(), signal_name(signal))?;
         }
-        if let [first @ Ending { rank, pid, status, .. }, later @ ..] = &self.failed[..] {
-            let (host, hint) = (&self.host, first.hint());
+        if let [first @ Ending { rank, host, pid, status, .. }, later @ ..] = &self.failed[..] {
+            let hint = first.hint();
             writeln!(
                 f,
                 "ringfold: rank {rank} ({host}, pid {pid}) failed first: it {status}{hint}"
@@ -78,8 +83,8 @@ impl Display for Outcome {
             list(f, "failed afterwards", later)?;
         }
         list(f, "stopped by the launcher", &self.stopped)?;
-        if !self.survivors.is_empty() {
-            writeln!(f, "ringfold: still there after SIGKILL: pids {:?}", self.survivors)?;
+        for (host, pid) in &self.survivors {
+            writeln!(f, "ringfold: still there after SIGKILL: pid {pid} on {host}")?;
         }
         Ok(())
     }
@@ -126,7 +131,7 @@ impl Status {
         self.exit_code() == Self::Killed(libc::SIGKILL).exit_code()
     }
 
-    fn exit_code(self) -> u8 {
+    pub(super) fn exit_code(self) -> u8 {
         match self {
             Self::Exited(code) => code as u8,
             Self::Killed(signal) => 128 + signal as u8,
@@ -150,7 +155,7 @@ impl Display for Status {
 }
 
 /// Names the signals that can end a process.
-fn signal_name(signal: i32) -> String {
+pub(super) fn signal_name(signal: i32) -> String {
     macro_rules! one_of {
         ($($name:ident)*) => {
             match signal {
@@ -171,14 +176,12 @@ mod tests {
 
     #[test]
     fn a_large_job_out_of_memory_is_reported_in_three_lines() {
-        let ending = |rank, status| Ending { rank, pid: 4411, status, out_of_memory: true };
+        let ending = |rank, status| Ending { rank, host: "gpu-7".to_owned(), pid: 4411, status, out_of_memory: true, precedence: 0 };
         let later = (2..12).rev().map(|rank| ending(rank, Status::Exited(1)));
         let outcome = Outcome {
-            host: "gpu-7".to_owned(),
             failed: [ending(1, Status::Killed(9))].into_iter().chain(later).collect(),
             stopped: vec![ending(0, Status::Killed(15))],
-            interrupt: None,
-            survivors: Vec::new(),
+            ..Outcome::default()
         };
         assert_eq!(outcome.exit_code(), 137);
         assert_eq!(

@@ -113,6 +113,19 @@ pub(super) fn inherit_channel(fd: RawFd) -> io::Result<OwnedFd> {
     }
 }
 
+/// Starts `command` as [`spawn_rank`] does, but in a new session: it has no terminal to prompt on
+/// or to get signals from.
+pub(super) fn spawn_detached(mut command: Command, descriptors: Rlimit) -> io::Result<Child> {
+    // SAFETY: `setsid` is a bare system call.
+    unsafe { command.pre_exec(|| Ok(process::setsid().map(drop)?)) };
+    spawn_rank(command, None, descriptors)
+}
+
+/// Makes this thread's reads of a terminal fail while we are in the background, and not stop us.
+pub(super) fn block_sigttin() {
+    change_mask(libc::SIG_BLOCK, [libc::SIGTTIN]);
+}
+
 /// Starts `command` with none of our signal state, to be killed when the calling thread ends.
 pub(super) fn spawn_rank(
     mut command: Command,

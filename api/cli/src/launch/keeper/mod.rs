@@ -12,7 +12,7 @@ use std::ffi::CStr;
 use std::os::fd::RawFd;
 use std::process::ExitCode;
 
-use super::channel::{Assignment, Channel};
+use super::channel::{Assignment, Channel, Report};
 use super::output::{Output, Pipes};
 use super::sys::{self, Signals};
 use super::{Error, Outcome, children};
@@ -29,7 +29,7 @@ pub(crate) fn main(channel: RawFd) -> ExitCode {
     let served = sys::inherit_channel(channel).and_then(|fd| {
         let channel = Channel(fd.into());
         let _ = rustix::thread::set_name(NAME);
-        channel.send(&keep(&channel.receive()?, &channel))
+        channel.send(&Report::Ended(keep(&channel.receive()?, &channel)))
     });
     // An error here means that there is no front to tell.
     if served.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
@@ -49,5 +49,5 @@ fn begin(assignment: &Assignment) -> Result<(Ranks, Output), Error> {
     let mut pipes = Pipes::default();
     let pids = start::ranks(assignment, &mut pipes)?;
     let output = pipes.relay().map_err(Error::while_trying("relay the ranks' output"))?;
-    Ok((Ranks::new(&pids, oom_kills), output))
+    Ok((Ranks::new(&pids, assignment.place.clone(), oom_kills), output))
 }

@@ -10,9 +10,9 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::evidence::{self, OomKills};
-use crate::launch::children;
 use crate::launch::outcome::{Ending, Status};
 use crate::launch::sys::Signals;
+use crate::launch::{Place, children};
 
 /// A SIGKILL seen this soon after the first failure is taken for its cause, even if the rank did not
 /// look to be dying: it may be a wrapper script, which ends only after the killed program has.
@@ -33,6 +33,7 @@ struct Rank {
 
 pub(super) struct Ranks {
     ranks: Vec<Rank>,
+    here: Place,
     unreaped: HashMap<Pid, usize>,
     deaths: usize,
     first_failure: Option<Instant>,
@@ -40,7 +41,7 @@ pub(super) struct Ranks {
 }
 
 impl Ranks {
-    pub(super) fn new(pids: &[Pid], oom_kills: OomKills) -> Self {
+    pub(super) fn new(pids: &[Pid], here: Place, oom_kills: OomKills) -> Self {
         let rank = |&pid| Rank {
             pid,
             place: None,
@@ -51,6 +52,7 @@ impl Ranks {
         };
         Self {
             ranks: pids.iter().map(rank).collect(),
+            here,
             unreaped: pids.iter().copied().zip(0..).collect(),
             deaths: 0,
             first_failure: None,
@@ -58,10 +60,15 @@ impl Ranks {
         }
     }
 
+    pub(super) fn host(&self) -> &str {
+        &self.here.host
+    }
+
     pub(super) fn all_ended(&self) -> bool {
         self.unreaped.is_empty()
     }
 
+    /// Whether a rank has failed, on any host.
     pub(super) fn any_failed(&self) -> bool {
         self.first_failure.is_some()
     }
@@ -100,6 +107,13 @@ impl Ranks {
         }
         if self.first_failure.is_none() && status != Status::Exited(0) && !rank.was_stopped() {
             rank.died_early = true;
+            self.note_failure();
+        }
+    }
+
+    /// Deaths that begin after the first call are taken for answers to that failure.
+    pub(super) fn note_failure(&mut self) {
+        if self.first_failure.is_none() {
             self.first_failure = Some(Instant::now());
             self.alive().for_each(|rank| rank.died_early = evidence::is_dying(rank.pid));
         }
@@ -136,9 +150,15 @@ impl Ranks {
         let (mut failed, mut stopped) = (Vec::new(), Vec::new());
         for (index, rank) in ranks {
             let Some(status) = rank.status.filter(|&it| it != Status::Exited(0)) else { continue };
-            let (pid, out_of_memory) = (rank.pid.as_raw_pid(), rank.out_of_memory);
             let list = if rank.was_stopped() { &mut stopped } else { &mut failed };
-            list.push(Ending { rank: index, pid, status, out_of_memory });
+            list.push(Ending {
+                rank: self.here.first_rank + index,
+                host: self.here.host.clone(),
+                pid: rank.pid.as_raw_pid(),
+                status,
+                out_of_memory: rank.out_of_memory,
+                precedence: rank.precedence(),
+            });
         }
         (failed, stopped)
     }

@@ -14,7 +14,7 @@ use crate::launch::{Bind, Error, Job, binding, sys, topology};
 
 /// Returns the pids in rank order. After an error, the ranks already started are still running.
 pub(super) fn ranks(assignment: &Assignment, pipes: &mut Pipes) -> Result<Vec<Pid>, Error> {
-    let job = &assignment.job;
+    let (job, first_rank) = (&assignment.job, assignment.place.first_rank);
     let cpus = topology::allowed_cpus();
     let shares = binding::shares(&cpus, job.ranks).filter(|_| job.bind == Bind::Auto);
     let cores_per_rank = topology::usable_cores(&cpus).checked_div(job.ranks).unwrap_or(0).max(1);
@@ -25,7 +25,7 @@ pub(super) fn ranks(assignment: &Assignment, pipes: &mut Pipes) -> Result<Vec<Pi
         let mut command = Command::new(&job.program);
         command.args(&job.args).process_group(0);
         environment.apply(rank, &mut command);
-        if rank > 0 {
+        if first_rank + rank > 0 {
             command.stdin(Stdio::null());
         }
         if job.label {
@@ -34,7 +34,7 @@ pub(super) fn ranks(assignment: &Assignment, pipes: &mut Pipes) -> Result<Vec<Pi
         let cpus = shares.as_ref().map(|shares| cpu_set(&shares[rank]));
         let mut child =
             sys::spawn_rank(command, cpus, descriptors).map_err(|it| explain(&it, job, rank))?;
-        pipes.take_from(rank, &mut child);
+        pipes.take_from(Some(first_rank + rank), &mut child);
         Ok(Pid::from_child(&child))
     };
     (0..job.ranks).map(start).collect()

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Signal, getpgid};
 
 use super::ranks::Ranks;
-use crate::launch::channel::Channel;
+use crate::launch::channel::{Channel, Order, Report};
 use crate::launch::output::Output;
 use crate::launch::sys::Signals;
 use crate::launch::{Outcome, children};
@@ -52,23 +52,25 @@ impl<'a> Supervisor<'a> {
         self.await_output(output);
 
         let (failed, stopped) = self.ranks.verdict();
+        let survivor = |pid: Pid| (self.ranks.host().to_owned(), pid.as_raw_pid());
         Outcome {
-            host: rustix::system::uname().nodename().to_string_lossy().into_owned(),
             failed,
             stopped,
             interrupt: self.interrupt,
-            survivors: survivors.into_iter().map(Pid::as_raw_pid).collect(),
+            interrupted_on: None,
+            survivors: survivors.into_iter().map(survivor).collect(),
         }
     }
 
     fn await_ranks(&mut self) {
         loop {
             self.ranks.reap(self.deaths);
+            if self.ranks.any_failed() && self.kill_at.is_none() {
+                let _ = self.front.map(|front| front.send(&Report::Failing));
+                self.begin_grace(SETTLE);
+            }
             if self.ranks.all_ended() || is_past(self.kill_at) {
                 return;
-            }
-            if self.ranks.any_failed() && self.kill_at.is_none() {
-                self.begin_grace(SETTLE);
             }
             if is_past(self.terminate_at) {
                 self.terminate_at = None;
@@ -128,7 +130,26 @@ impl<'a> Supervisor<'a> {
     /// Sleeps until `event` is readable or the deadline comes, or acts on one word from the front.
     fn wait(&mut self, event: BorrowedFd<'_>, deadline: Option<Instant>) {
         let Some(front) = self.front.filter(|front| front.wait(event, deadline)) else { return };
-        match front.receive().ok().and_then(Signal::from_named_raw) {
+        match front.receive() {
+            Ok(Order::Signal(signal)) => self.pass_on(signal),
+            Ok(Order::Fail) => {
+                self.ranks.reap(self.deaths);
+                self.ranks.note_failure();
+                if self.kill_at.is_none() {
+                    self.begin_grace(SETTLE);
+                }
+            }
+            Ok(Order::Kill) => self.kill_at = Some(Instant::now()),
+            // The front was killed. Whoever did that will not wait for a grace period.
+            Err(_) => {
+                self.front = None;
+                self.kill_at = Some(Instant::now());
+            }
+        }
+    }
+
+    fn pass_on(&mut self, signal: i32) {
+        match Signal::from_named_raw(signal) {
             Some(signal @ (Signal::USR1 | Signal::USR2)) => self.ranks.notify(signal),
             Some(signal @ (Signal::STOP | Signal::CONT)) => self.ranks.signal_groups(signal),
             Some(Signal::INT) if self.interrupt.is_some() => self.kill_at = Some(Instant::now()),
@@ -138,11 +159,7 @@ impl<'a> Supervisor<'a> {
                 self.kill_at.get_or_insert(Instant::now() + self.grace);
                 self.ranks.stop(signal);
             }
-            // The front was killed. Whoever did that will not wait for a grace period.
-            None => {
-                self.front = None;
-                self.kill_at = Some(Instant::now());
-            }
+            None => {}
         }
     }
 }

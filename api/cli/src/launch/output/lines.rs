@@ -38,8 +38,9 @@ pub(super) struct Writer {
 
 impl Writer {
     /// `id` tells this writer from every other, the same rank's other stream included.
-    pub(super) fn new(rank: usize, id: i32) -> Self {
-        Self { id, label: format!("[{rank}] "), held: Vec::new(), last: b'\n' }
+    pub(super) fn new(rank: Option<usize>, id: i32) -> Self {
+        let label = rank.map_or(String::new(), |rank| format!("[{rank}] "));
+        Self { id, label, held: Vec::new(), last: b'\n' }
     }
 
     pub(super) fn write(&mut self, bytes: &[u8], merged: &mut Merged) {
@@ -94,7 +95,7 @@ mod tests {
     /// An empty write stands for the pause after which a prompt is shown.
     fn merge(writes: &[(usize, &str)]) -> String {
         let mut merged = Merged::default();
-        let mut writers = [Writer::new(0, 0), Writer::new(1, 1)];
+        let mut writers = [Writer::new(Some(0), 0), Writer::new(Some(1), 1)];
         for &(rank, text) in writes {
             match text {
                 "" => writers[rank].flush(&mut merged),
@@ -128,7 +129,7 @@ mod tests {
 
     #[test]
     fn an_endless_line_is_not_held() {
-        let (mut writer, mut merged) = (Writer::new(0, 0), Merged::default());
+        let (mut writer, mut merged) = (Writer::new(Some(0), 0), Merged::default());
         for _ in 0..1000 {
             writer.write(&[b'a'; 5000], &mut merged);
             assert!(writer.held.len() <= HELD_BYTES_MAX);

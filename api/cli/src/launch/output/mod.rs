@@ -23,12 +23,13 @@ pub(super) struct Pipes {
 }
 
 impl Pipes {
-    pub(super) fn take_from(&mut self, rank: usize, child: &mut Child) {
+    /// A child with no rank is another host's launcher, whose lines have their labels already.
+    pub(super) fn take_from(&mut self, rank: Option<usize>, child: &mut Child) {
         let (Some(stdout), Some(stderr)) = (child.stdout.take(), child.stderr.take()) else {
             return;
         };
         // Somebody may be waiting for a prompt, even through `| tee`. A log prefers whole lines.
-        let prompts = rank == 0 && io::stdin().is_terminal();
+        let prompts = rank == Some(0) && io::stdin().is_terminal();
         self.stdout.push(Source::new(rank, stdout.into(), prompts || io::stdout().is_terminal()));
         self.stderr.push(Source::new(rank, stderr.into(), prompts || io::stderr().is_terminal()));
     }

@@ -28,7 +28,7 @@ pub(super) struct Source {
 }
 
 impl Source {
-    pub(super) fn new(rank: usize, pipe: OwnedFd, shows_prompts: bool) -> Self {
+    pub(super) fn new(rank: Option<usize>, pipe: OwnedFd, shows_prompts: bool) -> Self {
         Self { writer: Writer::new(rank, pipe.as_raw_fd()), pipe, shows_prompts, prompt_at: None }
     }
 
