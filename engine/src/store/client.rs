@@ -39,7 +39,7 @@ impl From<std::io::Error> for Outage {
 pub(crate) struct Client {
     switchboard: Switchboard,
     connection: ConnectionId,
-    deadline: Instant,
+    pub(super) deadline: Instant,
     /// The rest of the last frame.
     unread: VecDeque<Reply>,
     /// Changes that arrived while we waited for another reply.

@@ -6,6 +6,7 @@
 mod client;
 mod outbox;
 mod server;
+mod session;
 mod table;
 
 pub use ringfold_transport::control::Secret;
@@ -13,6 +14,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::client::{Client, Outage};
 pub use self::server::Server;
+pub use self::session::Session;
 
 /// Counts a store's writes. A key that does not exist has revision 0.
 pub(crate) type Revision = u64;
@@ -44,7 +46,9 @@ enum Reply {
 
 /// A watched key's new value, or its removal.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Change {
-    pub(crate) key: String,
-    pub(crate) value: Option<Vec<u8>>,
+pub struct Change {
+    /// In full.
+    pub key: String,
+    /// `None` if it was removed.
+    pub value: Option<Vec<u8>>,
 }

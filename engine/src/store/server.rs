@@ -55,7 +55,7 @@ impl Server {
     }
 
     /// For a host that others reach through address translation, so that `coordinator` is not its own.
-    pub(crate) fn behind(port: u16, secret: Secret) -> io::Result<Self> {
+    pub fn behind(port: u16, secret: Secret) -> io::Result<Self> {
         Self::start(&Address::everywhere(port), secret)
     }
 
