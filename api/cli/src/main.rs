@@ -1,6 +1,7 @@
 //! The `ringfold` command.
 
 mod bench;
+mod coordinator;
 mod launch;
 mod run;
 
@@ -18,18 +19,25 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Start the ranks of a job on this host, and watch over them
+    /// Start the ranks of a job, on this host or on many, and watch over them
     Run(run::Arguments),
+    /// Serve as the meeting point of jobs, and run no rank
+    Coordinator(coordinator::Arguments),
     /// Check and time a collective, in shared memory and over TCP
     Bench(bench::Arguments),
     /// The launcher's second process, which it starts by itself
     #[command(name = launch::keeper::SUBCOMMAND, hide = true)]
     Keeper { channel: i32 },
+    /// The launcher on each of --hosts, which the first one starts
+    #[command(name = launch::ssh::agent::SUBCOMMAND, hide = true)]
+    Agent { patience_ms: u64 },
 }
 
 fn main() -> ExitCode {
     match Cli::parse().command {
         Command::Run(arguments) => run::main(arguments),
+        Command::Coordinator(arguments) => coordinator::main(&arguments),
+        Command::Agent { patience_ms } => launch::ssh::agent::main(patience_ms),
         Command::Bench(arguments) => bench::main(arguments),
         Command::Keeper { channel } => launch::keeper::main(channel),
     }

@@ -1,20 +1,26 @@
 //! `ringfold run`: one job, from the command line.
 
+use std::env;
 use std::ffi::OsString;
-use std::io::Write;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use clap::ArgGroup;
 use ringfold_engine::RANKS_MAX;
-use ringfold_engine::settings::parse_duration;
+use ringfold_engine::settings::{Coordinator, Settings, parse_duration};
 
-use crate::launch::{Bind, Job};
+use crate::launch::hosts::HostList;
+use crate::launch::{self, Bind, Error, Job, Outcome, meeting, ssh};
 
 #[derive(clap::Args)]
+#[command(group = ArgGroup::new("listed").args(["hosts", "hostfile"]))]
 pub(crate) struct Arguments {
-    /// How many ranks to start
+    /// How many ranks this command starts; with a list of hosts, one for each slot by default
     #[arg(short = 'n', long, value_name = "N", value_parser = parse_ranks)]
-    ranks: usize,
+    #[arg(required_unless_present = "listed")]
+    ranks: Option<usize>,
 
     /// Whether each rank gets its own share of the CPUs
     #[arg(long, value_enum, default_value_t)]
@@ -28,25 +34,107 @@ pub(crate) struct Arguments {
     #[arg(long)]
     no_label: bool,
 
+    /// Set a variable for the ranks, or carry it from here to every host; may be repeated
+    #[arg(short = 'x', long, value_name = "NAME[=VALUE]")]
+    env: Vec<OsString>,
+
     /// The program that each rank runs, and its arguments
     #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
+
+    /// Where the launchers of all hosts meet; the one on that host listens, unless something does
+    #[arg(long, value_name = "HOST:PORT", help_heading = "One command on each host")]
+    coordinator: Option<Coordinator>,
+
+    /// How many ranks the job has, on all hosts together
+    #[arg(long, value_name = "TOTAL", value_parser = parse_ranks, conflicts_with = "listed")]
+    #[arg(help_heading = "One command on each host")]
+    size: Option<usize>,
+
+    /// Start ranks on these hosts, such as a:4,b:4
+    #[arg(long, value_name = "HOST:N,...", value_parser = HostList::parse)]
+    #[arg(help_heading = "One command for all hosts")]
+    hosts: Option<HostList>,
+
+    /// The same from a file, in the form of Open MPI or of MPICH
+    #[arg(long, value_name = "FILE", help_heading = "One command for all hosts")]
+    hostfile: Option<PathBuf>,
+
+    /// The shell command that reaches a host, such as "ssh -F cluster.conf" [default: ssh]
+    #[arg(long, value_name = "COMMAND", requires = "listed")]
+    #[arg(help_heading = "One command for all hosts")]
+    ssh: Option<String>,
 }
 
 pub(crate) fn main(arguments: Arguments) -> ExitCode {
-    let Arguments { ranks, bind, grace, no_label, mut command } = arguments;
-    let program = command.remove(0);
-    let job = Job { args: command, bind, grace, label: !no_label, ..Job::new(program, ranks) };
-    ExitCode::from(match job.run() {
-        Ok(outcome) => {
-            outcome.report();
-            outcome.exit_code()
+    launch::conclude(run(arguments))
+}
+
+fn run(mut arguments: Arguments) -> Result<Outcome, Error> {
+    let job = Job {
+        env: arguments.env.iter().map(variable).collect::<Result<_, _>>()?,
+        bind: arguments.bind,
+        grace: arguments.grace,
+        label: !arguments.no_label,
+        args: arguments.command.split_off(1),
+        ..Job::new(&arguments.command[0], arguments.ranks.unwrap_or(0))
+    };
+    let coordinator = or_setting(arguments.coordinator, "RINGFOLD_COORDINATOR", str::parse)?;
+    let settings = || Settings::load(&[]).map_err(Error::usage);
+    let file =
+        arguments.hostfile.as_deref().map(HostList::read).transpose().map_err(Error::Usage)?;
+
+    if let Some(list) = arguments.hosts.or(file) {
+        let hosts = list.deal(arguments.ranks).map_err(Error::Usage)?;
+        let ssh = arguments.ssh.as_deref().unwrap_or("ssh");
+        return ssh::run(&job, &hosts, ssh, coordinator, &settings()?);
+    }
+    let Some(coordinator) = coordinator else {
+        return match arguments.size {
+            Some(size) if size != job.ranks => Err(Error::usage(
+                "--size differs from -n, so give --coordinator HOST:PORT, where the launchers meet",
+            )),
+            _ => job.run(),
+        };
+    };
+    match or_setting(arguments.size, "RINGFOLD_SIZE", parse_ranks)? {
+        Some(size) if size >= job.ranks => meeting::run(&job, size, coordinator, &settings()?),
+        Some(size) => {
+            Err(Error::Usage(format!("-n is {}, but the whole job's size is {size}", job.ranks)))
         }
-        Err(error) => {
-            let _ = writeln!(std::io::stderr(), "ringfold: {error}");
-            error.exit_code()
+        None => Err(Error::Usage(format!(
+            "to meet at {coordinator}, give --size: the ranks of all hosts, where -n is this host's"
+        ))),
+    }
+}
+
+/// A flag's value, or else its variable's. In a rank, the variables describe the job around it.
+fn or_setting<T>(
+    flag: Option<T>,
+    name: &str,
+    parse: fn(&str) -> Result<T, String>,
+) -> Result<Option<T>, Error> {
+    let get = |name| env::var(name).ok().filter(|text| !text.is_empty());
+    match get(name) {
+        Some(text) if flag.is_none() && get("RINGFOLD_RANK").is_none() => {
+            parse(&text).map(Some).map_err(|why| Error::Usage(format!("{name} is {text:?}: {why}")))
         }
-    })
+        _ => Ok(flag),
+    }
+}
+
+/// Errors never show the value.
+fn variable(text: &OsString) -> Result<(OsString, OsString), Error> {
+    let mut parts =
+        text.as_bytes().splitn(2, |&byte| byte == b'=').map(std::ffi::OsStr::from_bytes);
+    let name = parts.next().filter(|name| !name.is_empty());
+    let name = name.ok_or_else(|| Error::usage("--env needs NAME or NAME=VALUE"))?;
+    let refuse = |why| Error::Usage(format!("--env {}: {why}", name.display()));
+    if name.as_bytes().starts_with(b"RINGFOLD_SECRET") {
+        return Err(refuse("export it instead; the launcher passes the secret on by itself"));
+    }
+    let value = parts.next().map(ToOwned::to_owned).or_else(|| env::var_os(name));
+    Ok((name.to_owned(), value.ok_or_else(|| refuse("it is not set here"))?))
 }
 
 pub(crate) fn parse_ranks(text: &str) -> Result<usize, String> {

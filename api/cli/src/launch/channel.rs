@@ -25,6 +25,8 @@ pub(super) struct Assignment {
     pub(super) secret: String,
     /// The user's soft limit, which ranks get back: programs that use `select` depend on it.
     pub(super) descriptors_max: Option<u64>,
+    /// Our streams lead to a terminal on another host, where somebody may be waiting for a prompt.
+    pub(super) watched: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
@@ -32,6 +34,7 @@ pub(super) enum Order {
     Signal(i32),
     /// The job has failed on another host.
     Fail,
+    /// Nobody is left to wait for the job, or to read its output.
     Kill,
 }
 

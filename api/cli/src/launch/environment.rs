@@ -17,8 +17,8 @@ impl Environment {
         let Assignment { job, place, secret, .. } = assignment;
         let size = place.size.to_string();
         let defaults = [
-            ("MASTER_ADDR", place.master.ip().to_string()),
-            ("MASTER_PORT", place.master.port().to_string()),
+            ("MASTER_ADDR", place.master.0.clone()),
+            ("MASTER_PORT", place.master.1.to_string()),
             ("OMP_NUM_THREADS", cores_per_rank.to_string()),
             // Python would otherwise hold back what it prints to a pipe, and lose it when killed.
             ("PYTHONUNBUFFERED", "1".to_owned()),

@@ -1,4 +1,4 @@
-//! Why a job could not be run. A job that ran and failed has an [`Outcome`](super::Outcome).
+//! What can go wrong in a launcher. A rank's failure is part of an [`Outcome`](super::Outcome).
 
 use std::fmt::Display;
 use std::io;
@@ -43,6 +43,14 @@ impl Error {
         move |reason| Self::System { action: action.to_owned(), reason: reason.to_string() }
     }
 
+    pub(super) fn on(self, host: &str) -> Self {
+        Self::Elsewhere { host: host.to_owned(), error: self.into() }
+    }
+
+    pub(super) fn host_lost(host: &str, fate: impl Display) -> Self {
+        Self::HostLost { host: host.to_owned(), fate: fate.to_string() }
+    }
+
     pub(crate) fn usage(why: impl Display) -> Self {
         Self::Usage(why.to_string())
     }
@@ -55,7 +63,10 @@ impl Error {
             Self::Elsewhere { error, .. } => error.exit_code(),
             Self::Interrupted(signal) => Status::Killed(*signal).exit_code(),
             Self::Usage(_) => 2,
-            Self::KeeperLost { .. } | Self::HostLost { .. } | Self::Meeting(_) | Self::System { .. } => 1,
+            Self::KeeperLost { .. }
+            | Self::HostLost { .. }
+            | Self::Meeting(_)
+            | Self::System { .. } => 1,
         }
     }
 }

@@ -25,18 +25,22 @@ mod environment;
 mod error;
 mod front;
 pub(crate) mod hosts;
+mod inbox;
 pub(crate) mod keeper;
 pub(crate) mod meeting;
 mod outcome;
 mod output;
 mod place;
-mod signals;
+pub(crate) mod signals;
 pub(crate) mod ssh;
 #[allow(unsafe_code)]
 mod sys;
 mod topology;
 
 use std::ffi::OsString;
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::process::ExitCode;
 use std::time::Duration;
 
 use ringfold_engine::store::Server;
@@ -99,6 +103,19 @@ impl Job {
             place: Place::alone(self.ranks, store.address()),
             secret: store.secret(),
             descriptors_max: descriptors.original(),
+            watched: false,
         })
     }
+}
+
+/// Reports on a job, and gives the status to exit with.
+pub(crate) fn conclude(answer: Result<Outcome, Error>) -> ExitCode {
+    let outcome = answer.unwrap_or_else(Outcome::from);
+    outcome.report();
+    outcome.exit_code().into()
+}
+
+/// Unlike `eprintln!`, this survives a closed stream, and writes the line in one piece.
+pub(crate) fn remark(text: impl Display) {
+    let _ = io::stderr().write_all(format!("ringfold: {text}\n").as_bytes());
 }

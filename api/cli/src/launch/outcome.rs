@@ -8,7 +8,9 @@ use std::process::ExitStatus;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde::{Deserialize, Serialize};
 
-/// How many ranks one line of the report names.
+use super::Error;
+
+/// How many ranks, or hosts, the report names in one place.
 const LISTED_MAX: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
@@ -32,6 +34,8 @@ pub(crate) struct Ending {
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub(crate) struct Outcome {
+    /// What befell launchers. It comes before any rank's failure, which it may well have caused.
+    pub(crate) errors: Vec<Error>,
     /// The ranks that failed by themselves, the first of them first.
     pub(crate) failed: Vec<Ending>,
     /// The ranks that ended because we told them to.
@@ -47,6 +51,9 @@ pub(crate) struct Outcome {
 impl Outcome {
     /// 0 if every rank exited with 0, and otherwise the status of whatever ended the job.
     pub(crate) fn exit_code(&self) -> u8 {
+        if let Some(error) = self.errors.first() {
+            return error.exit_code();
+        }
         let killed = self.stopped.iter().any(|ending| matches!(ending.status, Status::Killed(_)));
         match (self.failed.first(), self.interrupt, self.stopped.first()) {
             (Some(first), ..) => first.status.exit_code(),
@@ -68,13 +75,29 @@ impl Outcome {
     }
 }
 
+impl From<Error> for Outcome {
+    fn from(error: Error) -> Self {
+        Self { errors: vec![error], ..Self::default() }
+    }
+}
+
 impl Display for Outcome {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         if let Some(signal) = self.interrupt {
             let who = self.interrupted_on.as_ref().map(|host| format!("the launcher on {host} "));
             writeln!(f, "ringfold: {}received {}", who.unwrap_or_default(), signal_name(signal))?;
         }
-        if let [first @ Ending { rank, host, pid, status, .. }, later @ ..] = &self.failed[..] {
+        for error in self.errors.iter().take(LISTED_MAX) {
+            writeln!(f, "ringfold: {error}")?;
+        }
+        if self.errors.len() > LISTED_MAX {
+            writeln!(f, "ringfold: and errors on {} more hosts", self.errors.len() - LISTED_MAX)?;
+        }
+        if !self.errors.is_empty() {
+            list(f, "also failed", &self.failed)?;
+        } else if let [first @ Ending { rank, host, pid, status, .. }, later @ ..] =
+            &self.failed[..]
+        {
             let hint = first.hint();
             writeln!(
                 f,
@@ -176,7 +199,14 @@ mod tests {
 
     #[test]
     fn a_large_job_out_of_memory_is_reported_in_three_lines() {
-        let ending = |rank, status| Ending { rank, host: "gpu-7".to_owned(), pid: 4411, status, out_of_memory: true, precedence: 0 };
+        let ending = |rank, status| Ending {
+            rank,
+            host: "gpu-7".to_owned(),
+            pid: 4411,
+            status,
+            out_of_memory: true,
+            precedence: 0,
+        };
         let later = (2..12).rev().map(|rank| ending(rank, Status::Exited(1)));
         let outcome = Outcome {
             failed: [ending(1, Status::Killed(9))].into_iter().chain(later).collect(),

@@ -1,6 +1,6 @@
 //! Where one launcher's ranks stand in their job.
 
-use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::net::{Ipv4Addr, TcpListener};
 
 use serde::{Deserialize, Serialize};
 
@@ -19,13 +19,21 @@ pub(super) struct Place {
     /// The value for `RINGFOLD_COORDINATOR`.
     pub(super) coordinator: String,
     /// Where PyTorch's rank 0 can listen.
-    pub(super) master: SocketAddr,
+    pub(super) master: (String, u16),
 }
 
 impl Place {
     pub(super) fn alone(size: usize, coordinator: String) -> Self {
-        let master = (Ipv4Addr::LOCALHOST, free_port()).into();
-        Self { host: host_name(), host_index: 0, hosts: 1, first_rank: 0, size, coordinator, master }
+        let master = (Ipv4Addr::LOCALHOST.to_string(), free_port());
+        Self {
+            host: host_name(),
+            host_index: 0,
+            hosts: 1,
+            first_rank: 0,
+            size,
+            coordinator,
+            master,
+        }
     }
 }
 

@@ -6,14 +6,15 @@ use std::time::{Duration, Instant};
 use libc::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2};
 use rustix::process;
 
-use super::Error;
 use super::sys::{self, Caught, Signals};
+use super::{Error, channel};
 
 /// Wrappers such as `timeout` repeat a signal that also reaches us through the process group. Such
 /// an echo follows at once, and sooner than anybody presses Ctrl-C again.
 const ECHO_WITHIN: Duration = Duration::from_millis(100);
 
 /// What the sender of a signal wants.
+#[derive(Clone, Copy)]
 pub(super) enum Wish {
     Stop(i32),
     /// That the ranks get it, and carry on.
@@ -65,5 +66,19 @@ impl Wishes {
 impl AsFd for Wishes {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.signals.as_fd()
+    }
+}
+
+/// Runs `start`, and keeps what it returns until a signal says to stop.
+pub(crate) fn hold_until_stopped<T>(start: impl FnOnce() -> Result<T, Error>) -> Result<(), Error> {
+    let mut wishes = Wishes::catch()?;
+    let _held = start()?;
+    loop {
+        match wishes.take() {
+            Some(Wish::Stop(_)) => return Ok(()),
+            Some(Wish::Suspend) => sys::suspend(),
+            Some(Wish::Notify(_)) => {}
+            None => _ = channel::wait(&[wishes.as_fd()], None),
+        }
     }
 }

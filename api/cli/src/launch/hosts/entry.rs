@@ -52,7 +52,9 @@ pub(super) fn parse(text: &str) -> Result<Option<(Host, Option<usize>)>, String>
         }
     }
     match (slots, slots_max) {
-        (Some(slots), Some(max)) if slots > max => Err(format!("{slots} slots exceed max_slots={max}")),
+        (Some(slots), Some(max)) if slots > max => {
+            Err(format!("{slots} slots exceed max_slots={max}"))
+        }
         _ => Ok(Some((host, slots.or(slots_max)))),
     }
 }

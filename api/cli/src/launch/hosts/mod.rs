@@ -6,9 +6,12 @@ mod tests;
 
 use std::fs::File;
 use std::io::{self, Read};
+use std::net::IpAddr;
 use std::path::Path;
 
 use ringfold_engine::RANKS_MAX;
+
+use super::place::host_name;
 
 /// Room for a line of 256 bytes for each rank.
 const FILE_BYTES_MAX: u64 = 1 << 20;
@@ -19,6 +22,20 @@ pub(crate) struct Host {
     pub(super) name: String,
     pub(super) user: Option<String>,
     pub(super) port: Option<u16>,
+}
+
+impl Host {
+    /// Whether the name means this same host to whoever uses it.
+    pub(super) fn is_loopback(&self) -> bool {
+        self.name.eq_ignore_ascii_case("localhost")
+            || self.name.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+    }
+
+    /// Whether there is no need of ssh to get there.
+    pub(super) fn is_here(&self) -> bool {
+        (self.is_loopback() || self.name.eq_ignore_ascii_case(&host_name()))
+            && (&self.user, self.port) == (&None, None)
+    }
 }
 
 /// Each host once, in the order of first mention, with its slots.
@@ -41,8 +58,10 @@ impl HostList {
 
     pub(crate) fn read(path: &Path) -> Result<Self, String> {
         let mut bytes = Vec::new();
-        let read = File::open(path).and_then(|it| it.take(FILE_BYTES_MAX + 1).read_to_end(&mut bytes));
-        let list = read.map_err(|error: io::Error| error.to_string()).and_then(|_| Self::decode(&bytes));
+        let read =
+            File::open(path).and_then(|it| it.take(FILE_BYTES_MAX + 1).read_to_end(&mut bytes));
+        let list =
+            read.map_err(|error: io::Error| error.to_string()).and_then(|_| Self::decode(&bytes));
         list.map_err(|why| format!("host file {}: {why}", path.display()))
     }
 
@@ -73,7 +92,8 @@ impl HostList {
         let Some((host, count)) = entry::parse(text)? else { return Ok(()) };
         self.counted |= count.is_some();
         let is_same = |other: &Host| {
-            other.name.eq_ignore_ascii_case(&host.name) && (&other.user, other.port) == (&host.user, host.port)
+            other.name.eq_ignore_ascii_case(&host.name)
+                && (&other.user, other.port) == (&host.user, host.port)
         };
         match self.slots.iter_mut().find(|(other, _)| is_same(other)) {
             Some((_, slots)) => *slots += count.unwrap_or(1),
@@ -99,7 +119,9 @@ impl HostList {
         let (total, hosts) = (self.total(), self.slots.len());
         let mut left = ranks.unwrap_or(total);
         if left > RANKS_MAX {
-            return Err(format!("the hosts have {total} slots, but a job has at most {RANKS_MAX} ranks: give -n"));
+            return Err(format!(
+                "the hosts have {total} slots, but a job has at most {RANKS_MAX} ranks: give -n"
+            ));
         }
         let spread = left > total;
         if spread && (self.counted || total > hosts) {

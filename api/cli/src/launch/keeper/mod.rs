@@ -46,7 +46,7 @@ fn keep(assignment: &Assignment, front: &Channel) -> Result<Outcome, Error> {
 
 fn begin(assignment: &Assignment) -> Result<(Ranks, Output), Error> {
     let oom_kills = evidence::OomKills::from_now();
-    let mut pipes = Pipes::default();
+    let mut pipes = Pipes::new(assignment.watched);
     let pids = start::ranks(assignment, &mut pipes)?;
     let output = pipes.relay().map_err(Error::while_trying("relay the ranks' output"))?;
     Ok((Ranks::new(&pids, assignment.place.clone(), oom_kills), output))

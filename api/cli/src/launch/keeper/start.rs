@@ -34,7 +34,7 @@ pub(super) fn ranks(assignment: &Assignment, pipes: &mut Pipes) -> Result<Vec<Pi
         let cpus = shares.as_ref().map(|shares| cpu_set(&shares[rank]));
         let mut child =
             sys::spawn_rank(command, cpus, descriptors).map_err(|it| explain(&it, job, rank))?;
-        pipes.take_from(Some(first_rank + rank), &mut child);
+        pipes.take_from(first_rank + rank, &mut child);
         Ok(Pid::from_child(&child))
     };
     (0..job.ranks).map(start).collect()

@@ -22,7 +22,7 @@ const DRAIN: Duration = Duration::from_secs(2);
 pub(super) struct Supervisor<'a> {
     ranks: Ranks,
     grace: Duration,
-    /// `None` once the front is dead.
+    /// `None` once the front is dead, or has given the job up.
     front: Option<&'a Channel>,
     deaths: &'a Signals,
     interrupt: Option<i32>,
@@ -139,9 +139,8 @@ impl<'a> Supervisor<'a> {
                     self.begin_grace(SETTLE);
                 }
             }
-            Ok(Order::Kill) => self.kill_at = Some(Instant::now()),
-            // The front was killed. Whoever did that will not wait for a grace period.
-            Err(_) => {
+            // Whoever killed the front will not wait for a grace period.
+            Ok(Order::Kill) | Err(_) => {
                 self.front = None;
                 self.kill_at = Some(Instant::now());
             }

@@ -7,7 +7,7 @@ mod lines;
 mod relay;
 
 use std::io::{self, IsTerminal, PipeReader, PipeWriter};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::process::Child;
 use std::thread;
 
@@ -16,22 +16,30 @@ use rustix::fs::fstat;
 use relay::{Source, Stream};
 
 /// The reading ends of the ranks' standard output and error.
-#[derive(Default)]
 pub(super) struct Pipes {
     stdout: Vec<Source>,
     stderr: Vec<Source>,
+    /// Whether our streams end at a terminal, though they are none themselves.
+    watched: bool,
 }
 
 impl Pipes {
-    /// A child with no rank is another host's launcher, whose lines have their labels already.
-    pub(super) fn take_from(&mut self, rank: Option<usize>, child: &mut Child) {
-        let (Some(stdout), Some(stderr)) = (child.stdout.take(), child.stderr.take()) else {
-            return;
-        };
+    pub(super) fn new(watched: bool) -> Self {
+        Self { stdout: Vec::new(), stderr: Vec::new(), watched }
+    }
+
+    pub(super) fn take_from(&mut self, rank: usize, child: &mut Child) {
+        if let (Some(stdout), Some(stderr)) = (child.stdout.take(), child.stderr.take()) {
+            self.add(Some(rank), stdout.into(), stderr.into());
+        }
+    }
+
+    /// With no rank, the writer is another host's launcher, whose lines have their labels already.
+    pub(super) fn add(&mut self, rank: Option<usize>, stdout: OwnedFd, stderr: OwnedFd) {
         // Somebody may be waiting for a prompt, even through `| tee`. A log prefers whole lines.
-        let prompts = rank == Some(0) && io::stdin().is_terminal();
-        self.stdout.push(Source::new(rank, stdout.into(), prompts || io::stdout().is_terminal()));
-        self.stderr.push(Source::new(rank, stderr.into(), prompts || io::stderr().is_terminal()));
+        let prompts = self.watched || (rank == Some(0) && io::stdin().is_terminal());
+        self.stdout.push(Source::new(rank, stdout, prompts || io::stdout().is_terminal()));
+        self.stderr.push(Source::new(rank, stderr, prompts || io::stderr().is_terminal()));
     }
 
     pub(super) fn relay(mut self) -> io::Result<Output> {

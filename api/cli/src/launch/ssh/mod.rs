@@ -1,0 +1,110 @@
+//! One launcher that starts the others, over ssh.
+//!
+//! ```text
+//! ringfold run --hosts a:2,b:1      takes the signals, merges the output, prints the one report
+//! ├─ ssh a ── agent ── keeper ── ranks 0 and 1
+//! └─ ssh b ── agent ── keeper ── rank 2
+//! ```
+//!
+//! The agents then [`meet`](super::meeting) like any launchers. The store is in the first of them,
+//! so no host has to reach this one, which may be a laptop.
+
+pub(crate) mod agent;
+mod command;
+mod fleet;
+mod remote;
+mod wire;
+
+use std::env;
+use std::io::{self, IsTerminal};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use ringfold_engine::settings::{Coordinator, Settings};
+use ringfold_engine::store::Secret;
+use rustix::process::{Resource, Rlimit, getrlimit};
+
+use self::fleet::Fleet;
+use self::remote::{Patience, Remote};
+use self::wire::{Setup, Store};
+use super::hosts::Host;
+use super::inbox::inbox;
+use super::output::Pipes;
+use super::signals::Wishes;
+use super::{DescriptorLimit, Error, Job, Outcome, meeting};
+
+/// For logging in, and again for the agents to find a store that is known to be running.
+const START_WITHIN: Duration = Duration::from_secs(60);
+
+/// Runs so many ranks of `job` on each host, and returns once they are gone or out of reach.
+pub(crate) fn run(
+    job: &Job,
+    hosts: &[(Host, usize)],
+    ssh: &str,
+    coordinator: Option<Coordinator>,
+    settings: &Settings,
+) -> Result<Outcome, Error> {
+    let setups = setups(job, hosts, coordinator, settings)?;
+    let ringfold = env::current_exe().map_err(Error::while_trying("find our own program"))?;
+    let at_first = settings.timeout.min(START_WITHIN);
+    let patience = Patience { at_first, later: meeting::patience(settings) };
+    let raised = DescriptorLimit::raise();
+    let descriptors = Rlimit { current: raised.original(), ..getrlimit(Resource::Nofile) };
+
+    let wishes = Wishes::catch()?;
+    let (mailer, news) = inbox()?;
+    let mut pipes = Pipes::new(setups[0].watched);
+    let start = |(index, (host, _)): (usize, &(Host, usize))| {
+        let command = command::agent(host, ssh, &ringfold, patience.later);
+        Remote::start(command, descriptors, patience, &mut pipes, (index, mailer.clone()))
+    };
+    let remotes = hosts.iter().enumerate().map(start).collect::<Result<_, _>>()?;
+    let output = pipes.relay().map_err(Error::while_trying("relay the ranks' output"))?;
+    Ok(Fleet::new(remotes, setups, wishes).run(&news, output))
+}
+
+fn setups(
+    job: &Job,
+    hosts: &[(Host, usize)],
+    coordinator: Option<Coordinator>,
+    settings: &Settings,
+) -> Result<Vec<Setup>, Error> {
+    let first = &hosts[0].0;
+    let (secret, store, timeout) = match coordinator {
+        // It may be running already, with this user's own secret.
+        Some(it) => (settings.secret().map(Some), Store::Given(it.to_string()), settings.timeout),
+        None => {
+            let name = (!first.is_loopback()).then(|| first.name.clone());
+            let store = if hosts.len() == 1 { Store::Private } else { Store::Public(name) };
+            (settings.given_secret(), store, settings.timeout.min(START_WITHIN))
+        }
+    };
+    let secret = secret.map_err(Error::usage)?.map_or_else(Secret::random, Ok);
+    let secret = secret.map_err(Error::while_trying("get random bytes"))?;
+    let directory =
+        working_directory().map_err(Error::while_trying("find the working directory"))?;
+    let env: Vec<_> = wire::carried_variables().chain(job.env.iter().cloned()).collect();
+    let watched =
+        io::stdin().is_terminal() || io::stdout().is_terminal() || io::stderr().is_terminal();
+    let size = hosts.iter().map(|(_, ranks)| ranks).sum();
+    let setup = |(order, (host, ranks)): (usize, &(Host, usize))| Setup {
+        job: Job { ranks: *ranks, env: env.clone(), ..job.clone() },
+        directory: directory.clone(),
+        secret: secret.reveal().to_owned(),
+        store: store.clone(),
+        host: host.name.clone(),
+        order,
+        size,
+        timeout,
+        watched,
+    };
+    Ok(hosts.iter().enumerate().map(setup).collect())
+}
+
+/// As the user's shell has it. Where an automounted home really lies can differ from host to host.
+fn working_directory() -> io::Result<PathBuf> {
+    let identity = |path: &Path| path.metadata().ok().map(|it| (it.dev(), it.ino()));
+    let is_ours = |path: &PathBuf| path.is_absolute() && identity(path) == identity(Path::new("."));
+    env::var_os("PWD").map(PathBuf::from).filter(is_ours).map_or_else(env::current_dir, Ok)
+}
