@@ -44,6 +44,10 @@ pub(crate) fn run(options: &str, program: &[&str]) -> Launcher {
     Launcher(head.chain(program.iter().copied()).map(str::to_owned).collect())
 }
 
+pub(crate) fn coordinator(address: &str) -> Launcher {
+    Launcher([RINGFOLD, "coordinator", address].map(str::to_owned).into())
+}
+
 /// A command line.
 pub(crate) struct Launcher(Vec<String>);
 
@@ -81,6 +85,10 @@ pub(crate) struct Running {
 }
 
 impl Running {
+    pub(crate) fn path(&self) -> &Path {
+        self.directory.path()
+    }
+
     pub(crate) fn bytes(&self, name: &str) -> Vec<u8> {
         fs::read(self.directory.path().join(name)).unwrap_or_default()
     }
@@ -101,8 +109,20 @@ impl Running {
 
     /// Waits for each rank to call `ready`, and returns their pids.
     pub(crate) fn await_ready(&self, ranks: usize) -> Vec<Pid> {
-        let pid = |rank| Pid::from_raw(self.read(&format!("ready.{rank}")).trim().parse().ok()?);
-        (0..ranks).map(|rank| eventually("a rank to be ready", || pid(rank))).collect()
+        (0..ranks).map(|rank| self.await_rank(rank)).collect()
+    }
+
+    pub(crate) fn await_rank(&self, rank: usize) -> Pid {
+        let pid = || Pid::from_raw(self.read(&format!("ready.{rank}")).trim().parse().ok()?);
+        eventually("a rank to be ready", pid)
+    }
+
+    pub(crate) fn await_stderr(&self, text: &str) {
+        eventually(text, || self.read("stderr").contains(text).then_some(()));
+    }
+
+    pub(crate) fn await_no_processes(&self) {
+        eventually("the job's processes to go", || self.processes().is_empty().then_some(()));
     }
 
     pub(crate) fn await_stdout(&self, text: &str, times: usize) {
@@ -131,13 +151,15 @@ impl Running {
         self
     }
 
-    /// The `/proc` directories of this job's live processes, known by a variable that all inherit.
+    /// The `/proc` directories of this job's live processes, known by a variable that all inherit
+    /// or, beyond ssh, by their working directory.
     pub(crate) fn processes(&self) -> Vec<PathBuf> {
         let mark = format!("SCRATCH={}\0", self.directory.path().display());
         let all = fs::read_dir("/proc").unwrap().flatten().map(|entry| entry.path());
         let environment = |path: &Path| fs::read(path.join("environ"));
         all.filter(|it| {
             environment(it).is_ok_and(|it| String::from_utf8_lossy(&it).contains(&mark))
+                || fs::read_link(it.join("cwd")).is_ok_and(|it| it == self.path())
         })
         .collect()
     }

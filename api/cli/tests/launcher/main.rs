@@ -2,8 +2,11 @@
 
 mod failures;
 mod harness;
+mod meeting;
+mod options;
 mod orphans;
 mod output;
 mod signals;
+mod ssh;
 mod start;
 mod terminal;

@@ -54,6 +54,7 @@ impl<'a> Supervisor<'a> {
         let (failed, stopped) = self.ranks.verdict();
         let survivor = |pid: Pid| (self.ranks.host().to_owned(), pid.as_raw_pid());
         Outcome {
+            errors: Vec::new(),
             failed,
             stopped,
             interrupt: self.interrupt,
