@@ -29,6 +29,10 @@ pub(crate) enum Error {
     #[error("received {} before the job had started", signal_name(*.0))]
     Interrupted(i32),
 
+    /// A reader that has stalled holds up the report too.
+    #[error("the launcher on {host} had not reported after the grace period, so it was cut off")]
+    Unreported { host: String, signal: i32 },
+
     /// A bad option, setting or host file.
     #[error("{0}")]
     Usage(String),
@@ -61,7 +65,9 @@ impl Error {
             Self::Program { errno: libc::ENOENT, .. } => 127,
             Self::Program { .. } => 126,
             Self::Elsewhere { error, .. } => error.exit_code(),
-            Self::Interrupted(signal) => Status::Killed(*signal).exit_code(),
+            Self::Interrupted(signal) | Self::Unreported { signal, .. } => {
+                Status::Killed(*signal).exit_code()
+            }
             Self::Usage(_) => 2,
             Self::KeeperLost { .. }
             | Self::HostLost { .. }

@@ -157,9 +157,10 @@ impl Running {
         let mark = format!("SCRATCH={}\0", self.directory.path().display());
         let all = fs::read_dir("/proc").unwrap().flatten().map(|entry| entry.path());
         let environment = |path: &Path| fs::read(path.join("environ"));
+        let over_ssh = std::env::var_os("TEST_SSH").is_some();
         all.filter(|it| {
             environment(it).is_ok_and(|it| String::from_utf8_lossy(&it).contains(&mark))
-                || fs::read_link(it.join("cwd")).is_ok_and(|it| it == self.path())
+                || (over_ssh && fs::read_link(it.join("cwd")).is_ok_and(|it| it == self.path()))
         })
         .collect()
     }

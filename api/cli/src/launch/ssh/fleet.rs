@@ -48,9 +48,10 @@ impl Fleet {
 
     pub(super) fn run(mut self, news: &Inbox<(usize, News)>, mut output: Output) -> Outcome {
         while let Some(host) = self.awaited() {
-            if self.give_up_at.is_some_and(|at| at <= Instant::now()) {
-                let error = Error::host_lost(&self.setups[host].host, "did not report in time");
-                self.judge(error.into());
+            let is_late = self.give_up_at.is_some_and(|at| at <= Instant::now());
+            if let Some(signal) = self.interrupt.filter(|_| is_late) {
+                let host = self.setups[host].host.clone();
+                self.judge(Error::Unreported { host, signal }.into());
                 break;
             }
             channel::wait(&[news.as_fd(), self.wishes.as_fd()], self.give_up_at);
