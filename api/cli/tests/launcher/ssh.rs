@@ -151,15 +151,18 @@ fn a_killed_rank_is_reported_once_and_before_the_peers_that_lost_it() {
 #[test]
 #[ignore = "tier ssh"]
 fn signals_reach_every_rank_once_and_a_suspended_job_is_not_taken_for_lost() {
-    let script = "trap 'echo usr1' USR1; trap 'echo int' INT; ready; await never";
-    let launcher =
-        shell("--hosts h1,h2:2 --grace 30m", script).after("export RINGFOLD_LIVENESS=3s");
-    let mut job = launcher.start();
+    let script = r#"
+signal.signal(signal.SIGUSR1, lambda *_: os.write(1, b"usr1\n"))
+signal.signal(signal.SIGINT, lambda *_: os.write(1, b"int\n"))
+ready()
+wait_for("never")"#;
+    let launcher = harness::python("--hosts h1,h2:2 --grace 30m", script);
+    let mut job = launcher.under(&[checked("env"), "RINGFOLD_LIVENESS=3s"]).start();
     let ranks = job.await_ready(3);
     job.signal(Signal::TSTP);
     await_state(Pid::from_child(&job.child), "stopped");
     std::thread::sleep(std::time::Duration::from_secs(5));
-    assert!(ranks.iter().all(|&rank| harness::status_field(rank, "State").is_some()));
+    ranks.iter().for_each(|&rank| await_state(rank, "stopped"));
     job.signal(Signal::CONT);
     job.signal(Signal::USR1);
     job.await_stdout("usr1", 3);
