@@ -1,1 +1,1 @@
-"""The code behind `benchmarks/race`."""
+"""The code behind `benchmarks/race` and `benchmarks/saturate`."""

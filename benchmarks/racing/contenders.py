@@ -36,10 +36,12 @@ class Contender:
     def is_peer(self) -> bool:
         return self.library != "ringfold"
 
-    def excuse(self, transport: str) -> str | None:
+    def excuse(self, operation: str, transport: str) -> str | None:
         """Why it cannot take part, if so."""
         if self.shm_only and transport != "shm":
             return "races in shared memory only"
+        if self.buffers != "private" and operation == "barrier":
+            return "differs only in its buffers, and a barrier has none"
         if self.library == "intel-mpi" and platform.machine() != "x86_64":
             return "exists for x86-64 only"
         return None

@@ -28,6 +28,9 @@ class Host:
             system=f"{platform.system()} {platform.release()} {platform.machine()}",
         )
 
+    def __str__(self) -> str:
+        return f"{self.processor}, {self.cores} cores, {self.threads} threads; {self.system}"
+
     def binding(self, ranks: int) -> str:
         """What each rank is tied to, in the word that Open MPI and MPICH both use."""
         if ranks <= self.cores:

@@ -8,7 +8,7 @@ import os
 import shlex
 import shutil
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -54,11 +54,15 @@ def build_ringfold() -> Path:
 
 
 def compile_driver(output: Path, library: str, include: Path, lib: Path) -> None:
-    compiler = shlex.split(os.environ.get("CC") or "cc")
     sources = [DRIVER / "driver.c", DRIVER / f"with_{library}.c"]
     # An old-style rpath wins over LD_LIBRARY_PATH, where a cluster keeps another MPI.
     link = [f"-L{lib}", f"-Wl,--disable-new-dtags,-rpath,{lib}", f"-l{library}"]
-    run([*compiler, "-std=c11", "-O2", f"-I{include}", *sources, *link, "-o", output])
+    compile_c(output, [f"-I{include}", *sources, *link])
+
+
+def compile_c(output: Path, arguments: Sequence[str | Path]) -> None:
+    compiler = shlex.split(os.environ.get("CC") or "cc")
+    run([*compiler, "-std=c11", "-O2", *arguments, "-o", output])
 
 
 def cached(name: str, install: Callable[[Path], None]) -> Path:

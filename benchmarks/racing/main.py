@@ -32,7 +32,9 @@ def main() -> int:
 
 def hold(options: Options, scratch: Path) -> Report:
     chosen = [it for it in CONTENDERS if options.only is None or it.name in options.only]
-    absent = {it.name: why for it in chosen if (why := it.excuse(options.transport))}
+    absent = {
+        it.name: why for it in chosen if (why := it.excuse(options.operation, options.transport))
+    }
     entries = [Entry(it) for it in chosen if it.name not in absent]
 
     libraries: dict[str, Library] = {}

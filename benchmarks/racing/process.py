@@ -19,7 +19,7 @@ class RaceError(Exception):
 
 
 def say(message: str) -> None:
-    print(f"race: {message}", file=sys.stderr, flush=True)
+    print(f"{Path(sys.argv[0]).name}: {message}", file=sys.stderr, flush=True)
 
 
 def run(

@@ -71,8 +71,9 @@ class Report:
     def as_markdown(self) -> str:
         options = self.options
         title = (
-            f"{options.operation} over {options.transport}, {options.ranks} ranks: µs a call, "
-            f"median of {options.rounds} rounds. A ratio is the fastest peer's time over ours."
+            f"{options.operation} over {options.transport}, {counted(options.ranks, 'rank')}: "
+            f"µs a call, median of {counted(options.rounds, 'round')}. "
+            "A ratio is the fastest peer's time over ours."
         )
         return "\n".join([title, "", *table(self.columns()), "", *self.notes()])
 
@@ -102,7 +103,7 @@ class Report:
                 notes.append(f"**{entry.contender.name} failed**: {entry.failure.splitlines()[0]}")
         notes += [f"{name} is absent: it {why}" for name, why in self.absent.items()]
         host = self.host
-        notes.append(f"{host.processor}, {host.cores} cores, {host.threads} threads; {host.system}")
+        notes.append(str(host))
         notes.append(f"Binding: {host.binding(self.options.ranks)}")
         if self.versions:
             notes.append("; ".join(self.versions))
@@ -115,6 +116,10 @@ def table(columns: list[list[str]]) -> list[str]:
         width = max(map(len, [heading, *cells]))
         padded.append([cell.rjust(width) for cell in [heading, "-" * (width - 1) + ":", *cells]])
     return [f"| {' | '.join(row)} |" for row in zip(*padded)]
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
 def human_size(size: int) -> str:

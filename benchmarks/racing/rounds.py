@@ -52,8 +52,12 @@ def lap(contender: Contender, library: Library, options: Options, course: Course
     ranks, sizes = str(options.ranks), [str(size) for size in options.sizes]
     driver = [str(library.driver), options.operation, contender.buffers, ranks, *sizes]
     command = [str(library.launcher), *arguments, "-n", ranks, *driver]
-    output = run(command, env, timeout_s=options.timeout_s)
-    results = re.findall(r"^result (\d+) ([\d.]+)\s*$", output, re.MULTILINE)
-    if [size for size, _ in results] != sizes:
+    return results(run(command, env, timeout_s=options.timeout_s), options.sizes)
+
+
+def results(output: str, sizes: list[int]) -> list[float]:
+    """The microseconds that the driver printed for each size."""
+    found = re.findall(r"^result (\d+) ([\d.]+)\s*$", output, re.MULTILINE)
+    if [int(size) for size, _ in found] != sizes:
         raise RaceError(f"the driver did not report every size:\n{output}")
-    return [float(time) for _, time in results]
+    return [float(time) for _, time in found]
