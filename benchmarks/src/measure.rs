@@ -8,7 +8,7 @@ use ringfold::{Group, Op, Result, bf16, f16};
 
 use crate::report::{Row, Run};
 use crate::size;
-use crate::trial::Trial;
+use crate::trial::{Sample, Trial};
 use crate::values::Value;
 use crate::workload::{Operation, Type, Workload};
 
@@ -49,7 +49,7 @@ fn transports(group: &Group) -> String {
 
 fn sweep<T: Value>(group: &mut Group, workload: &Workload) -> Result<Vec<Row>> {
     let counts = workload.counts::<T>();
-    let progress = progress(group, counts.len());
+    let progress = progress(group, transports(group), counts.len());
     let mut trial = Trial::<T>::new(group, workload, counts[counts.len() - 1])?;
     let rows = counts.into_iter().enumerate().map(|(done, count)| {
         progress.set_position(done as u64);
@@ -59,15 +59,15 @@ fn sweep<T: Value>(group: &mut Group, workload: &Workload) -> Result<Vec<Row>> {
     rows.collect()
 }
 
-/// It is drawn between sizes only: a thread that ticked would disturb the ranks.
-fn progress(group: &Group, sizes: usize) -> ProgressBar {
+/// It is drawn between steps only: a thread that ticked would disturb the ranks.
+pub(crate) fn progress(group: &Group, title: String, steps: usize) -> ProgressBar {
     if group.rank() != 0 {
         return ProgressBar::hidden();
     }
     let style = ProgressStyle::with_template("{prefix} {bar:40} {msg}");
-    ProgressBar::new(sizes as u64)
+    ProgressBar::new(steps as u64)
         .with_style(style.expect("the template is valid"))
-        .with_prefix(transports(group))
+        .with_prefix(title)
         .with_finish(ProgressFinish::AndClear)
 }
 
@@ -77,9 +77,43 @@ fn row<T: Value>(
     trial: &mut Trial<T>,
     count: usize,
 ) -> Result<Row> {
+    let Series { mut seconds, wrong } =
+        series(group, workload, |group| trial.sample(group, count))?;
+    let (bytes, ranks) = (count * size_of::<T>(), group.size() as f64);
+    let bandwidth = bytes as f64 / percentile(&mut seconds, 50) / 1e9;
+    let bus_factor = match workload.operation {
+        Operation::Allreduce => 2.0 * (ranks - 1.0) / ranks,
+        Operation::Broadcast | Operation::Barrier => 1.0,
+    };
+    Ok(Row {
+        bytes,
+        count,
+        samples: seconds.len(),
+        calls_per_sample: Trial::<T>::calls_per_sample(count),
+        p50_us: percentile(&mut seconds, 50) * 1e6,
+        p99_us: percentile(&mut seconds, 99) * 1e6,
+        algorithm_gb_per_s: bandwidth,
+        bus_gb_per_s: bandwidth * bus_factor,
+        wrong,
+    })
+}
+
+/// The samples of one figure, the same on every rank.
+pub(crate) struct Series {
+    /// Of the slowest rank in each.
+    pub(crate) seconds: Vec<f64>,
+    /// Over all ranks, warm-up included.
+    pub(crate) wrong: u64,
+}
+
+pub(crate) fn series(
+    group: &mut Group,
+    workload: &Workload,
+    mut sample: impl FnMut(&mut Group) -> Result<Sample>,
+) -> Result<Series> {
     let mut wrong = [0];
     let mut take = |group: &mut Group, samples: usize| -> Result<Vec<f64>> {
-        let samples = (0..samples).map(|_| trial.sample(group, count));
+        let samples = (0..samples).map(|_| sample(group));
         samples
             .map(|sample| sample.inspect(|it| wrong[0] += it.wrong).map(|it| it.seconds))
             .collect()
@@ -94,25 +128,7 @@ fn row<T: Value>(
     let mut seconds = take(group, samples)?;
     group.allreduce(&mut seconds, Op::Max)?;
     group.allreduce(&mut wrong, Op::Sum)?;
-    seconds.sort_by(f64::total_cmp);
-
-    let (bytes, ranks) = (count * size_of::<T>(), group.size() as f64);
-    let bandwidth = bytes as f64 / percentile(&seconds, 50) / 1e9;
-    let bus_factor = match workload.operation {
-        Operation::Allreduce => 2.0 * (ranks - 1.0) / ranks,
-        Operation::Broadcast | Operation::Barrier => 1.0,
-    };
-    Ok(Row {
-        bytes,
-        count,
-        samples,
-        calls_per_sample: Trial::<T>::calls_per_sample(count),
-        p50_us: percentile(&seconds, 50) * 1e6,
-        p99_us: percentile(&seconds, 99) * 1e6,
-        algorithm_gb_per_s: bandwidth,
-        bus_gb_per_s: bandwidth * bus_factor,
-        wrong: wrong[0],
-    })
+    Ok(Series { seconds, wrong: wrong[0] })
 }
 
 /// Warms up, and says how many samples fit in the time. All ranks go by the slowest clock.
@@ -135,6 +151,6 @@ fn affordable(
 }
 
 /// By nearest rank, so it is always a time that was seen.
-fn percentile(sorted: &[f64], percent: usize) -> f64 {
-    sorted[(sorted.len() * percent).div_ceil(100) - 1]
+pub(crate) fn percentile(values: &mut [f64], percent: usize) -> f64 {
+    *values.select_nth_unstable_by((values.len() * percent).div_ceil(100) - 1, f64::total_cmp).1
 }

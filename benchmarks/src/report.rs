@@ -5,6 +5,7 @@ use std::fmt::{self, Display, Formatter};
 use serde::{Deserialize, Serialize};
 
 use crate::size;
+use crate::survey::Survey;
 use crate::trial::{BATCH_CALLS, SINGLY_FROM_BYTES};
 use crate::workload::{Buffers, Operation, Reduction, Type, Workload};
 
@@ -24,6 +25,8 @@ pub struct Report {
     in_place: bool,
     ranks: usize,
     runs: Vec<Run>,
+    #[serde(flatten)]
+    survey: Option<Survey>,
 }
 
 /// The figures of one group.
@@ -51,7 +54,7 @@ impl Report {
     /// Sets `runs`, which all measured `workload`, side by side.
     pub fn new(workload: &Workload, ranks: usize, runs: Vec<Run>) -> Self {
         Self {
-            title: format!("{workload}, {ranks} {}", if ranks == 1 { "rank" } else { "ranks" }),
+            title: format!("{workload}, {}", counted(ranks, "rank")),
             operation: workload.operation,
             dtype: (workload.operation != Operation::Barrier).then_some(workload.dtype),
             reduction: workload.reduction(),
@@ -59,12 +62,19 @@ impl Report {
             in_place: !workload.out_of_place,
             ranks,
             runs,
+            survey: None,
         }
+    }
+
+    /// Adds the survey of the group that made the run.
+    pub fn with(self, survey: Survey) -> Self {
+        Self { survey: Some(survey), ..self }
     }
 
     /// How many elements were wrong.
     pub fn wrong(&self) -> u64 {
-        self.rows().map(|row| row.wrong).sum()
+        self.rows().map(|row| row.wrong).sum::<u64>()
+            + self.survey.as_ref().map_or(0, Survey::wrong)
     }
 
     fn rows(&self) -> impl Iterator<Item = &Row> {
@@ -97,8 +107,11 @@ impl Report {
         if self.rows().any(|row| row.samples < SAMPLES_FOR_P99) {
             writeln!(f, "* The slowest of fewer than {SAMPLES_FOR_P99} samples.")?;
         }
+        if let Some(survey) = &self.survey {
+            writeln!(f, "\n{survey}")?;
+        }
         match self.wrong() {
-            0 if self.operation == Operation::Barrier => Ok(()),
+            0 if self.operation == Operation::Barrier && self.survey.is_none() => Ok(()),
             0 => writeln!(f, "Every result was checked, and none was wrong."),
             wrong => writeln!(f, "FAILED: {wrong} elements were wrong."),
         }
@@ -139,9 +152,13 @@ impl Row {
 }
 
 /// Drops the decimals that are only noise.
-fn figure(value: f64) -> String {
-    let decimals = usize::from(value < 10.0) + usize::from(value < 100.0);
+pub(crate) fn figure(value: f64) -> String {
+    let decimals = [0.1, 10.0, 100.0].into_iter().filter(|&bound| value < bound).count();
     format!("{value:.decimals$}")
+}
+
+pub(crate) fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 #[cfg(test)]

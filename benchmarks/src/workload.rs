@@ -29,7 +29,7 @@ pub struct Workload {
 
     /// The largest size
     #[arg(long, value_name = "SIZE", default_value = "64M", value_parser = size::parse)]
-    max_bytes: usize,
+    pub(crate) max_bytes: usize,
 
     /// The sizes between those two are the powers of this
     #[arg(long, value_name = "N", default_value = "4", value_parser = value_parser!(u32).range(2..))]
@@ -130,6 +130,11 @@ impl Workload {
         (self.operation == Operation::Allreduce).then(|| self.reduction.unwrap_or(default))
     }
 
+    /// The same, with as few sizes between the smallest and the largest as can be.
+    pub(crate) fn ends(&self) -> Self {
+        Self { factor: u32::MAX, ..self.clone() }
+    }
+
     /// The element counts to measure, ascending.
     pub(crate) fn counts<T>(&self) -> Vec<usize> {
         if self.operation == Operation::Barrier {
@@ -184,6 +189,6 @@ impl From<Reduction> for Op {
 }
 
 /// As the command line spells it.
-fn name(value: &impl ValueEnum) -> String {
+pub(crate) fn name(value: &impl ValueEnum) -> String {
     value.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
 }

@@ -8,7 +8,8 @@ use std::os::fd::AsRawFd;
 use std::path::PathBuf;
 use std::process::{self, ExitCode};
 
-use ringfold_benchmarks::{Report, Run, Workload, measure};
+use ringfold_benchmarks::{Report, Run, Workload, measure, survey};
+use ringfold_engine::settings::Settings;
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use crate::launch::Job;
@@ -22,12 +23,12 @@ const BAD_OPTIONS: u8 = 2;
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
-    /// How many ranks to start [default: 2]
+    /// How many ranks to start, unless a launcher has started them [default: 2]
     #[arg(short = 'n', long, value_name = "N", value_parser = parse_ranks)]
     ranks: Option<usize>,
 
-    /// Transports to set side by side, each in a job of its own [default: shm,tcp]
-    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = ["auto", "shm", "tcp"])]
+    /// Transports to set side by side, each in a job of its own; one only under a launcher [default: shm,tcp]
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = ["auto", "shm", "tcp", "rdma"])]
     transport: Vec<String>,
 
     #[command(flatten)]
@@ -46,8 +47,11 @@ pub(crate) struct Arguments {
 struct Failed(u8);
 
 pub(crate) fn main(arguments: Arguments) -> ExitCode {
-    let in_a_job = ["RINGFOLD_RANK", "RINGFOLD_SIZE"].into_iter().any(|name| set(name).is_some());
-    match if in_a_job { join(&arguments) } else { lead(&arguments) } {
+    let outcome = Settings::load(&[]).map_err(refuse).and_then(|settings| {
+        let in_a_job = settings.rank.is_some() || settings.size.is_some();
+        if in_a_job { join(&arguments, &settings) } else { lead(&arguments) }
+    });
+    match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(Failed(code)) => ExitCode::from(code),
     }
@@ -89,27 +93,41 @@ fn start(ranks: usize, transport: &str) -> Result<Run, Failed> {
     }
 }
 
-fn join(arguments: &Arguments) -> Result<(), Failed> {
+fn join(arguments: &Arguments, settings: &Settings) -> Result<(), Failed> {
     let Arguments { ranks, transport, workload, json, report_to } = arguments;
+    // What can be refused is refused at once, without waiting for the other ranks.
+    if let Some((ranks, size)) = ranks.zip(settings.size).filter(|(ranks, size)| ranks != size) {
+        return Err(refuse(format!(
+            "-n is {ranks}, but the launcher started {size}; under a launcher, leave it out"
+        )));
+    }
     let options = ringfold::Options::new();
     let options = match &transport[..] {
         _ if report_to.is_some() => options,
         [] => options,
         [only] => options.set("transport", only),
-        _ => return Err(refuse("under a launcher, --transport takes one transport")),
+        _ => {
+            return Err(refuse(format!(
+                "under a launcher, --transport takes one transport; to allow several, set {TRANSPORT_VARIABLE}"
+            )));
+        }
     };
+    workload.validate(1).map_err(refuse)?;
+
     let mut group = ringfold::init_with(&options).map_err(fail)?;
     let (rank, size) = (group.rank(), group.size());
-    if let Some(ranks) = ranks.filter(|&ranks| ranks != size) {
-        return Err(refuse(format!("-n is {ranks}, but the launcher started {size}")));
-    }
+    let broken = |error: ringfold::Error| fail(format!("rank {rank}: {error}"));
     workload.validate(group.local_size()).map_err(refuse)?;
     // No rank may take its buffers while another is still asking how much memory is free.
-    let run = group.barrier().and_then(|()| measure(&mut group, workload));
-    let run = run.map_err(|error| fail(format!("rank {rank}: {error}")))?;
+    group.barrier().map_err(broken)?;
+    let run = measure(&mut group, workload).map_err(broken)?;
     match report_to {
-        _ if rank != 0 => Ok(()),
-        None => print(&Report::new(workload, size, vec![run]), *json),
+        None => {
+            let survey = survey(&mut group, &options, workload, &run).map_err(broken)?;
+            let report = Report::new(workload, size, vec![run]).with(survey);
+            if rank == 0 { print(&report, *json) } else { Ok(()) }
+        }
+        Some(_) if rank != 0 => Ok(()),
         Some(path) => fs::write(path, serde_json::to_vec(&run).map_err(fail)?)
             .map_err(|error| fail(format!("cannot write {}: {error}", path.display()))),
     }

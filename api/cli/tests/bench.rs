@@ -122,6 +122,67 @@ fn under_a_launcher_it_joins_the_job_and_prints_once() {
 }
 
 #[test]
+fn a_job_on_one_host_has_no_inter_host_figures_whatever_its_transport() {
+    for transport in ["shm", "tcp"] {
+        let options = format!("--max-bytes 64K --factor 4096 --transport {transport}");
+        let report = report(&mut launched(&options));
+        assert_eq!(column(&report["hosts"], "ranks"), json!([[0, 1, 2]]));
+        assert_eq!(report["summary"].get("inter_host"), Some(&Value::Null));
+        for (row, ranks) in [("one_pair", 2), ("all_pairs", 2), ("collective", 3)] {
+            let figures = &report["summary"]["intra_host"][row];
+            assert_eq!(figures["transport"], transport);
+            assert_eq!(figures["ranks"], json!(Vec::from_iter(0..ranks)));
+            assert_eq!([&figures["latency_bytes"], &figures["bandwidth_bytes"]], [8, 65536]);
+            assert!(figures["latency_us"].as_f64() > Some(0.0), "{figures}");
+            assert!(figures["gb_per_s"].as_f64() > Some(0.0), "{figures}");
+        }
+        let links = &report["matrix"]["links"];
+        assert_eq!(report["matrix"]["complete"], true);
+        assert_eq!(column(links, "ranks"), json!([[0, 1], [0, 2], [1, 2]]));
+        assert_eq!(column(links, "scope"), json!(vec!["intra_host"; 3]));
+        assert_eq!(column(links, "transport"), json!(vec![transport; 3]));
+
+        let table = text(&mut launched(&options));
+        assert!(table.contains("- intra-host -") && !table.contains("- inter-host -"), "{table}");
+        assert!(table.contains("on one host, so there are no inter-host figures"), "{table}");
+        assert!(table.contains("Bandwidth of each pair") && table.ends_with("none was wrong.\n"));
+    }
+}
+
+#[test]
+fn each_link_is_named_for_its_own_transport() {
+    let script = r#"[ "$RINGFOLD_RANK" = 1 ] && export RINGFOLD_TRANSPORT=tcp; exec "$0" "$@""#;
+    let launcher = ["run", "-n4", "--no-label", "--", "/bin/sh", "-c", script, RINGFOLD];
+    let report = report(&mut ringfold(&launcher, "--max-bytes 4K --buffers allocated"));
+    let transports = column(&report["matrix"]["links"], "transport");
+    assert_eq!(transports, json!(["tcp", "shm", "shm", "tcp", "tcp", "shm"]));
+    let side = &report["summary"]["intra_host"];
+    assert_eq!(side["one_pair"]["transport"], "tcp");
+    assert_eq!([&side["all_pairs"]["transport"], &side["collective"]["transport"]], ["shm+tcp"; 2]);
+    assert!(report["summary"]["inter_host"].is_null());
+}
+
+#[test]
+fn a_job_of_one_rank_says_that_it_has_no_links() {
+    let mut alone = bench("--op barrier");
+    let table = text(alone.envs([("RINGFOLD_RANK", "0"), ("RINGFOLD_SIZE", "1")]));
+    assert!(table.contains("one rank has no intra-host or inter-host figures"), "{table}");
+}
+
+#[test]
+fn a_rank_refuses_bad_options_without_waiting_for_the_others() {
+    for (options, reason) in [
+        ("-n8", "-n is 8, but the launcher started 2"),
+        ("--transport shm,tcp", "set RINGFOLD_TRANSPORT"),
+        ("--type bool --reduction sum", "bool has no sum"),
+    ] {
+        let mut rank = bench(options);
+        rank.envs([("RINGFOLD_RANK", "1"), ("RINGFOLD_SIZE", "2")]);
+        assert_refused(rank, reason);
+    }
+}
+
+#[test]
 fn bad_options_are_refused_with_a_reason() {
     for (options, reason) in [
         ("--type i32 --reduction avg", "i32 has no avg"),
