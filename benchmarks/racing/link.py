@@ -40,6 +40,8 @@ def allreduce(driver: Path, size: int) -> float:
         "RINGFOLD_SIZE": str(ranks),
         "RINGFOLD_COORDINATOR": f"{FIRST_ADDRESS}:7000",
         "RINGFOLD_SECRET": secrets.token_hex(),
+        # RDMA would go round the limit.
+        "RINGFOLD_TRANSPORT": "shm,tcp",
     }
     command = [str(driver), "allreduce", "private", str(ranks), str(size)]
     processes = [

@@ -3,6 +3,7 @@
 
 mod measure;
 mod memory;
+mod names;
 mod pattern;
 mod report;
 mod size;

@@ -1,11 +1,11 @@
 //! The sweep over sizes, and the statistics of each.
 
-use std::collections::BTreeSet;
 use std::time::Instant;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use ringfold::{Group, Op, Result, bf16, f16};
 
+use crate::names::{self, TRANSPORT_BYTES};
 use crate::report::{Row, Run};
 use crate::size;
 use crate::trial::{Sample, Trial};
@@ -17,6 +17,8 @@ const WARM_UP_SECONDS: f64 = 0.02;
 const TIMED_SECONDS: f64 = 0.4;
 const SAMPLES_MIN: usize = 10;
 const SAMPLES_MAX: usize = 10_000;
+/// More than the library has.
+const TRANSPORTS_MAX: usize = 8;
 
 /// Every rank calls this with the same valid workload, and gets the same figures.
 ///
@@ -37,19 +39,21 @@ pub fn measure(group: &mut Group, workload: &Workload) -> Result<Run> {
         Type::U64 => sweep::<u64>,
         Type::Bool => sweep::<bool>,
     };
-    Ok(Run { transport: transports(group), rows: sweep(group, workload)? })
+    let rows = sweep(group, workload)?;
+    Ok(Run { transport: transports(group)?, rows })
 }
 
-/// What this rank's links really use, whatever was asked for.
-fn transports(group: &Group) -> String {
-    let links = (0..group.size()).filter_map(|peer| group.transport(peer));
-    let names: BTreeSet<_> = links.map(|transport| transport.to_string()).collect();
-    if names.is_empty() { "none".into() } else { Vec::from_iter(names).join("+") }
+/// What the group's links really use, whatever was asked for. No one rank need have them all.
+fn transports(group: &mut Group) -> Result<String> {
+    let ours = (0..group.size()).filter_map(|peer| group.transport(peer));
+    let ours = ours.map(|transport| (transport as usize, transport.to_string())).collect();
+    Ok(names::joined(names::share::<TRANSPORT_BYTES>(group, TRANSPORTS_MAX, ours)?.iter()))
 }
 
 fn sweep<T: Value>(group: &mut Group, workload: &Workload) -> Result<Vec<Row>> {
     let counts = workload.counts::<T>();
-    let progress = progress(group, transports(group), counts.len());
+    let title = transports(group)?;
+    let progress = progress(group, title, counts.len());
     let mut trial = Trial::<T>::new(group, workload, counts[counts.len() - 1])?;
     let rows = counts.into_iter().enumerate().map(|(done, count)| {
         progress.set_position(done as u64);

@@ -83,6 +83,13 @@ fn loopback_is_intra_host_even_between_containers() {
 
 #[test]
 #[ignore = "needs hosts: tests/run extended bench-hosts"]
+fn the_job_is_named_for_transports_that_rank_zero_lacks() {
+    let report = report(&["h1", "h2", "h2"], "--op barrier");
+    assert_eq!(report["runs"][0]["transport"], "shm+tcp");
+}
+
+#[test]
+#[ignore = "needs hosts: tests/run extended bench-hosts"]
 fn hosts_of_one_rank_have_no_intra_host_figures() {
     let table = bench(&["h1", "h2"], "--op broadcast --max-bytes 4K");
     assert!(table.contains("- inter-host -") && !table.contains("- intra-host -"), "{table}");

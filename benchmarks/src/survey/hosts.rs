@@ -9,6 +9,7 @@ use ringfold::{Group, Op, Result, Transport};
 use serde::Serialize;
 
 use super::Pair;
+use crate::names;
 
 /// Linux allows no more.
 const NAME_BYTES: usize = 64;
@@ -48,15 +49,10 @@ impl Hosts {
         group.allreduce(seats.as_flattened_mut(), Op::Or)?;
         let mut hosts = Self::from_seats(&seats);
 
-        let mut names = vec![[0; NAME_BYTES]; hosts.all.len()];
-        if hosts.of(rank).ranks[0] == rank {
-            let name = fs::read("/proc/sys/kernel/hostname").unwrap_or_default();
-            names[hosts.index_of(rank)].iter_mut().zip(name).for_each(|(to, byte)| *to = byte);
-        }
-        group.allreduce(names.as_flattened_mut(), Op::Or)?;
+        let ours = (hosts.of(rank).ranks[0] == rank).then(|| (hosts.index_of(rank), hostname()));
+        let names = names::share::<NAME_BYTES>(group, hosts.all.len(), Vec::from_iter(ours))?;
         for (host, name) in hosts.all.iter_mut().zip(names) {
-            let name = String::from_utf8_lossy(&name);
-            host.name = name.trim_end_matches(['\0', '\n']).escape_debug().to_string();
+            host.name = name.escape_debug().to_string();
         }
         Ok(hosts)
     }
@@ -111,6 +107,11 @@ impl Hosts {
     pub(super) fn scope(&self, [one, other]: Pair) -> Scope {
         if self.host_of[one] == self.host_of[other] { Scope::IntraHost } else { Scope::InterHost }
     }
+}
+
+fn hostname() -> String {
+    let name = fs::read("/proc/sys/kernel/hostname").unwrap_or_default();
+    String::from_utf8_lossy(name.trim_ascii_end()).into_owned()
 }
 
 /// The same for all processes in one network namespace of one kernel. Their packets to each other

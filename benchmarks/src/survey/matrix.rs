@@ -1,6 +1,6 @@
 //! Each pair of ranks by itself, and which of them are slow.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 
 use ringfold::{Group, Op, Result};
 use serde::Serialize;
@@ -9,6 +9,7 @@ use super::hosts::{Hosts, Scope};
 use super::swap::{LATENCY_BYTES, Swapper};
 use super::{Pair, schedule};
 use crate::measure::{percentile, progress};
+use crate::names::{self, TRANSPORT_BYTES, joined};
 use crate::workload::Workload;
 
 const BYTES_MAX: usize = 1 << 20;
@@ -54,15 +55,19 @@ impl Matrix {
         let mut rounds = schedule::rounds(hosts);
         let mut pairs = rounds.concat();
         pairs.sort_unstable();
-        let links = pairs.iter().zip(transports(group, &pairs)?);
         let mut matrix = Self {
             latency_bytes: LATENCY_BYTES,
             bandwidth_bytes: swapper.bytes_max.min(BYTES_MAX),
             samples: workload.samples.map_or(SAMPLES_MAX, |given| SAMPLES_MAX.min(given as usize)),
             complete: 2 * pairs.len() == group.size() * (group.size() - 1),
-            links: links.map(|(&pair, name)| Link::new(pair, hosts.scope(pair), name)).collect(),
+            links: pairs.iter().map(|&pair| Link::new(pair, hosts.scope(pair))).collect(),
         };
         matrix.pass(group, swapper, &rounds)?;
+        // Only a link that has been opened knows which transport works.
+        for (link, transport) in matrix.links.iter_mut().zip(transports(group, &pairs)?) {
+            link.transport = transport;
+        }
+        matrix.judge();
 
         // A link that was slow only once met a busy moment.
         for round in &mut rounds {
@@ -70,6 +75,7 @@ impl Matrix {
         }
         rounds.retain(|round| !round.is_empty());
         matrix.pass(group, swapper, &rounds)?;
+        matrix.judge();
         Ok(matrix)
     }
 
@@ -121,7 +127,6 @@ impl Matrix {
             link.gb_per_s = link.gb_per_s.max(self.bandwidth_bytes as f64 / long / 1e9);
             link.wrong += wrong;
         }
-        self.judge();
         Ok(())
     }
 
@@ -154,11 +159,11 @@ impl Matrix {
 }
 
 impl Link {
-    pub(super) fn new(ranks: Pair, scope: Scope, transport: String) -> Self {
+    pub(super) fn new(ranks: Pair, scope: Scope) -> Self {
         Self {
             ranks,
             scope,
-            transport,
+            transport: String::new(),
             latency_us: f64::INFINITY,
             gb_per_s: 0.0,
             usual_latency_us: 0.0,
@@ -181,15 +186,8 @@ impl Link {
 
 /// The transport of each pair, which only its own ranks know.
 pub(super) fn transports(group: &mut Group, pairs: &[Pair]) -> Result<Vec<String>> {
-    let mut names = vec![[0u8; 8]; pairs.len()];
-    for (name, pair) in names.iter_mut().zip(pairs).filter(|(_, pair)| pair[0] == group.rank()) {
-        let text = group.transport(pair[1]).map(|it| it.to_string()).unwrap_or_default();
-        name.iter_mut().zip(text.bytes()).for_each(|(to, byte)| *to = byte);
-    }
-    group.allreduce(names.as_flattened_mut(), Op::Or)?;
-    Ok(names.iter().map(|name| String::from_utf8_lossy(name).replace('\0', "")).collect())
-}
-
-pub(super) fn joined<'a>(transports: impl Iterator<Item = &'a String>) -> String {
-    Vec::from_iter(BTreeSet::from_iter(transports.map(String::as_str))).join("+")
+    let ours = pairs.iter().enumerate().filter(|(_, pair)| pair[0] == group.rank());
+    let ours = ours.filter_map(|(at, pair)| Some((at, group.transport(pair[1])?.to_string())));
+    let ours = ours.collect();
+    names::share::<TRANSPORT_BYTES>(group, pairs.len(), ours)
 }

@@ -11,6 +11,7 @@ use super::matrix::{self, Matrix};
 use super::swap::{LATENCY_BYTES, Swapper};
 use super::{Pair, schedule};
 use crate::measure::{self, measure, percentile};
+use crate::names::joined;
 use crate::report::Run;
 use crate::workload::{Operation, Workload};
 
@@ -104,7 +105,7 @@ impl Surveyor<'_> {
         let mut ranks = pairs.concat();
         ranks.sort_unstable();
         Ok(Figures {
-            transport: matrix::joined(matrix::transports(self.group, pairs)?.iter()),
+            transport: joined(matrix::transports(self.group, pairs)?.iter()),
             ranks,
             latency_bytes: LATENCY_BYTES,
             latency_us: short * 1e6,

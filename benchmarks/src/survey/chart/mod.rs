@@ -172,7 +172,7 @@ fn slow_links(f: &mut Formatter<'_>, matrix: &Matrix, hosts: &Hosts) -> Result {
     suspects(f, &slow, hosts)
 }
 
-/// Names the rank, or else the host, that is in most of the slow links.
+/// Names the rank, or else the host or two hosts, that most of the slow links have in common.
 fn suspects(f: &mut Formatter<'_>, slow: &[&Link], hosts: &Hosts) -> Result {
     let commonest = |owner: &dyn Fn(usize) -> usize| {
         let mut counts = BTreeMap::new();
@@ -181,18 +181,20 @@ fn suspects(f: &mut Formatter<'_>, slow: &[&Link], hosts: &Hosts) -> Result {
             *counts.entry(other).or_insert(0) += usize::from(one != other);
         }
         let most = counts.values().copied().max().unwrap_or(0);
-        counts.retain(|_, count| *count == most);
-        let stands_out = counts.len() == 1 && 2 * most > slow.len();
-        counts.pop_first().filter(|_| stands_out)
+        counts.retain(|_, count| *count == most && most > 1 && 2 * most > slow.len());
+        (Vec::from_iter(counts.into_keys()), most)
     };
-    if let Some((rank, count)) = commonest(&|rank| rank) {
-        writeln!(f, "Rank {rank} ({}) is in {count} of them.", hosts.of(rank).name)
-    } else if let Some((host, count)) =
-        commonest(&|rank| hosts.index_of(rank)).filter(|_| hosts.all.len() > 1)
-    {
-        writeln!(f, "Host {} is in {count} of them.", hosts.all[host].name)
-    } else {
-        Ok(())
+    let (ranks, count) = commonest(&|rank| rank);
+    if let [rank] = ranks[..] {
+        return writeln!(f, "Rank {rank} ({}) is in {count} of them.", hosts.of(rank).name);
+    }
+    let (suspects, count) = commonest(&|rank| hosts.index_of(rank));
+    match Vec::from_iter(suspects.into_iter().map(|at| &hosts.all[at].name))[..] {
+        [host] if hosts.all.len() > 1 => writeln!(f, "Host {host} is in {count} of them."),
+        [one, other] if hosts.all.len() > 2 => {
+            writeln!(f, "Hosts {one} and {other} are each in {count} of them.")
+        }
+        _ => Ok(()),
     }
 }
 

@@ -23,7 +23,7 @@ fn draw(hosts: usize, each: usize, flaw: impl Fn(Pair) -> [f64; 2]) -> String {
         let (scope, [slower, narrower]) = (hosts.scope(pair), flaw(pair));
         let (name, latency, rate) =
             if scope == Scope::IntraHost { ("shm", 0.2, 20.0) } else { ("tcp", 10.0, 3.0) };
-        let link = Link::new(pair, scope, name.into());
+        let link = Link { transport: name.into(), ..Link::new(pair, scope) };
         Link { latency_us: latency * slower, gb_per_s: rate * narrower, ..link }
     });
     let links = links.collect();
@@ -57,6 +57,12 @@ fn a_host_at_half_speed_is_named_though_most_links_are_its() {
         text.contains("! 8 slow links") && text.ends_with("Host h2 is in 8 of them.\n"),
         "{text}"
     );
+}
+
+#[test]
+fn a_slow_path_between_two_hosts_blames_neither_alone() {
+    let text = draw(3, 2, |pair| [1.0, if pair.map(|it| it / 2) == [1, 2] { 0.1 } else { 1.0 }]);
+    assert!(text.ends_with("Hosts h1 and h2 are each in 4 of them.\n"), "{text}");
 }
 
 #[test]
