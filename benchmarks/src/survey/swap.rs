@@ -82,3 +82,35 @@ impl Swapper {
 fn pattern(group: &Group, rank: usize) -> Pattern<u8> {
     Pattern::input(Reduction::Xor, group.size(), rank)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::{process, thread};
+
+    use clap::{Args, Command, FromArgMatches};
+
+    use super::*;
+
+    #[test]
+    fn a_partner_that_sends_stale_data_is_caught() {
+        let rank = |rank| {
+            let options =
+                ringfold::Options::new().rank(rank).size(2).set("secret", "for the tests");
+            let options = options.coordinator(format!("unix:bench-swap-{}", process::id()));
+            let mut group = ringfold::init_with(&options).unwrap();
+            let matches = Workload::augment_args(Command::new("")).get_matches_from([""]);
+            let workload = Workload::from_arg_matches(&matches).unwrap();
+            let mut swapper = Swapper::new(&group, &workload).unwrap();
+            swapper.pair_up(&group, &[[0, 1]]);
+            for bytes in [LATENCY_BYTES, 1000] {
+                assert_eq!(swapper.sample(&mut group, bytes).unwrap().wrong, 0);
+            }
+            swapper.samples -= rank;
+            assert!(swapper.sample(&mut group, 1000).unwrap().wrong > 900);
+        };
+        thread::scope(|scope| {
+            scope.spawn(|| rank(1));
+            rank(0);
+        });
+    }
+}
