@@ -8,11 +8,14 @@ mod agent;
 mod alarm;
 mod card;
 mod cores;
+mod door;
+mod endpoint;
 mod fault;
 mod join;
 mod ledger;
 mod rendezvous;
 mod switch;
+mod venue;
 mod view;
 mod watch;
 
