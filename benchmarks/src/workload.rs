@@ -3,10 +3,13 @@
 use std::fmt::{self, Display, Formatter};
 
 use clap::{ValueEnum, value_parser};
-use ringfold::Op;
+use ringfold::{Group, Op};
 use serde::Serialize;
 
-use crate::{memory, size};
+use crate::{memory, names, size};
+
+/// Twice the longest that a workload's `Debug` form can be.
+const DESCRIPTION_BYTES: usize = 512;
 
 /// The call to measure, and at which sizes.
 #[derive(Clone, Debug, clap::Args)]
@@ -128,6 +131,16 @@ impl Workload {
     pub(crate) fn reduction(&self) -> Option<Reduction> {
         let default = if self.dtype == Type::Bool { Reduction::Or } else { Reduction::Sum };
         (self.operation == Operation::Allreduce).then(|| self.reduction.unwrap_or(default))
+    }
+
+    /// The first rank whose workload is not rank 0's. Every rank calls this, and gets one answer.
+    pub fn dissenter(&self, group: &mut Group) -> ringfold::Result<Option<usize>> {
+        let ours = format!("{self:?}");
+        let first = Vec::from_iter((group.rank() == 0).then(|| (0, ours.clone())));
+        let agrees = names::share::<DESCRIPTION_BYTES>(group, 1, first)? == [ours];
+        let mut rank = [if agrees { group.size() } else { group.rank() } as u64];
+        group.allreduce(&mut rank, Op::Min)?;
+        Ok(Some(rank[0] as usize).filter(|&rank| rank < group.size()))
     }
 
     /// The same, with as few sizes between the smallest and the largest as can be.

@@ -117,6 +117,11 @@ fn join(arguments: &Arguments, settings: &Settings) -> Result<(), Failed> {
     let mut group = ringfold::init_with(&options).map_err(fail)?;
     let (rank, size) = (group.rank(), group.size());
     let broken = |error: ringfold::Error| fail(format!("rank {rank}: {error}"));
+    if let Some(other) = workload.dissenter(&mut group).map_err(broken)? {
+        return Err(refuse(format!(
+            "ranks 0 and {other} have different options; give all the same"
+        )));
+    }
     workload.validate(group.local_size()).map_err(refuse)?;
     // No rank may take its buffers while another is still asking how much memory is free.
     group.barrier().map_err(broken)?;

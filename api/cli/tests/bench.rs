@@ -163,6 +163,13 @@ fn each_link_is_named_for_its_own_transport() {
 }
 
 #[test]
+fn ranks_with_different_options_are_refused() {
+    let script = r#"[ "$RINGFOLD_RANK" = 2 ] && set -- "$@" --type=i8; exec "$0" "$@""#;
+    let launcher = ["run", "-n3", "--no-label", "--", "/bin/sh", "-c", script, RINGFOLD];
+    assert_refused(ringfold(&launcher, ""), "ranks 0 and 2 have different options");
+}
+
+#[test]
 fn a_job_of_one_rank_says_that_it_has_no_links() {
     let mut alone = bench("--op barrier");
     let table = text(alone.envs([("RINGFOLD_RANK", "0"), ("RINGFOLD_SIZE", "1")]));

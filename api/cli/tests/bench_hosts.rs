@@ -1,4 +1,5 @@
-//! `ringfold bench` on the three hosts that tests/tiers/bench-hosts makes, one test at a time.
+//! `ringfold bench` on the three hosts and the Slurm cluster of tests/tiers/bench-hosts, one
+//! test at a time.
 
 use std::process::{Command, Stdio};
 
@@ -39,9 +40,55 @@ fn side(report: &Value, scope: &str) -> Value {
     rows.iter().map(|row| json!([row["transport"], row["ranks"]])).collect()
 }
 
+/// `launcher` starts two ranks on h1 and two on h2, and they have no setting of ours.
+fn assert_joins(launcher: &mut Command) {
+    launcher.args([RINGFOLD, "bench", "--samples=3", "--max-bytes=4K", "--json"]);
+    // The hosts share /run, so the secret is made there.
+    launcher.env("HOME", "/run/hosts").env_remove("XDG_CONFIG_HOME").stdin(Stdio::null());
+    let output = launcher.output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    // A second document would be an error.
+    let report: Value = serde_json::from_slice(&output.stdout).unwrap();
+    let hosts = json!([{"name": "h1", "ranks": [0, 1]}, {"name": "h2", "ranks": [2, 3]}]);
+    assert_eq!(report["hosts"], hosts);
+    assert_eq!(side(&report, "intra_host")[2], json!(["shm", [0, 1]]));
+    assert_eq!(side(&report, "inter_host")[0], json!(["tcp", [0, 2]]));
+}
+
+/// With a deadline, since we cannot give the ranks one.
+fn launcher(words: &str) -> Command {
+    let mut command = Command::new("timeout");
+    command.arg("150").args(words.split(' '));
+    command
+}
+
 fn tc(host: &str, arguments: &str) {
     let status = Command::new("on").args([host, "tc"]).args(arguments.split(' ')).status();
     assert!(status.unwrap().success(), "tc {arguments}");
+}
+
+#[test]
+#[ignore = "needs hosts: tests/run extended bench-hosts"]
+fn it_joins_the_job_of_srun() {
+    assert_joins(&mut launcher("srun -w h1,h2 --ntasks-per-node 2"));
+}
+
+#[test]
+#[ignore = "needs hosts: tests/run extended bench-hosts"]
+fn it_joins_the_job_of_mpirun() {
+    let shell = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/launchers/remote-shell");
+    let mut mpirun = launcher("on h1 mpirun.openmpi --allow-run-as-root --bind-to none");
+    mpirun.args(["--host", "h1:2,h2:2", "--mca", "plm_rsh_agent", shell]);
+    assert_joins(mpirun.env("TMPDIR", "/dev/shm"));
+}
+
+/// It is the innermost launcher, and so the one that counts.
+#[test]
+#[ignore = "needs hosts: tests/run extended bench-hosts"]
+fn it_joins_the_job_of_torchrun_under_srun() {
+    let script = r#"exec "$TEST_TORCHRUN" --nnodes 2 --nproc-per-node 2 --master-addr h1 \
+        --node-rank "$SLURM_NODEID" --no-python "$0" "$@""#;
+    assert_joins(launcher("srun -w h1,h2 -n2 sh -c").arg(script));
 }
 
 #[test]
