@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use crate::{memory, names, size};
 
-/// Twice the longest that a workload's `Debug` form can be.
+/// Over twice the longest that a workload's `Debug` form can be.
 const DESCRIPTION_BYTES: usize = 512;
 
 /// The call to measure, and at which sizes.
