@@ -8,6 +8,9 @@ use crate::{Call, Collective, Error, ErrorKind, Motion, Rank, Result};
 /// Stands for any number that is too large to matter.
 const HUGE: u32 = u32::MAX;
 
+/// A rank, and what it says.
+type Claim = (Rank, u32);
+
 impl Group {
     /// Makes allreduce follow the tree in which these are the ranks' parents. No parents, no tree.
     /// A tree that is refused is refused on every rank, and changes nothing.
@@ -38,7 +41,7 @@ impl Group {
         &mut self,
         motion: Motion,
         claims: &[usize],
-    ) -> Result<Option<(usize, [(Rank, u32); 2])>> {
+    ) -> Result<Option<(usize, [Claim; 2])>> {
         // The greatest of the complements gives the least claim. Each is signed by its rank.
         let signed = |value: u32| u64::from(value) << 32 | self.rank() as u64;
         let values = claims.iter().map(|&claim| u32::try_from(claim).unwrap_or(HUGE));
