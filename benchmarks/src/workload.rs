@@ -3,10 +3,13 @@
 use std::fmt::{self, Display, Formatter};
 
 use clap::{ValueEnum, value_parser};
-use ringfold::Op;
+use ringfold::{Group, Op};
 use serde::Serialize;
 
-use crate::{memory, size};
+use crate::{memory, names, size};
+
+/// Over twice the longest that a workload's `Debug` form can be.
+const DESCRIPTION_BYTES: usize = 512;
 
 /// The call to measure, and at which sizes.
 #[derive(Clone, Debug, clap::Args)]
@@ -29,7 +32,7 @@ pub struct Workload {
 
     /// The largest size
     #[arg(long, value_name = "SIZE", default_value = "64M", value_parser = size::parse)]
-    max_bytes: usize,
+    pub(crate) max_bytes: usize,
 
     /// The sizes between those two are the powers of this
     #[arg(long, value_name = "N", default_value = "4", value_parser = value_parser!(u32).range(2..))]
@@ -130,6 +133,21 @@ impl Workload {
         (self.operation == Operation::Allreduce).then(|| self.reduction.unwrap_or(default))
     }
 
+    /// The first rank whose workload is not rank 0's. Every rank calls this, and gets one answer.
+    pub fn dissenter(&self, group: &mut Group) -> ringfold::Result<Option<usize>> {
+        let ours = format!("{self:?}");
+        let first = Vec::from_iter((group.rank() == 0).then(|| (0, ours.clone())));
+        let agrees = names::share::<DESCRIPTION_BYTES>(group, 1, first)? == [ours];
+        let mut rank = [if agrees { group.size() } else { group.rank() } as u64];
+        group.allreduce(&mut rank, Op::Min)?;
+        Ok(Some(rank[0] as usize).filter(|&rank| rank < group.size()))
+    }
+
+    /// The same, with as few sizes between the smallest and the largest as can be.
+    pub(crate) fn ends(&self) -> Self {
+        Self { factor: u32::MAX, ..self.clone() }
+    }
+
     /// The element counts to measure, ascending.
     pub(crate) fn counts<T>(&self) -> Vec<usize> {
         if self.operation == Operation::Barrier {
@@ -184,6 +202,6 @@ impl From<Reduction> for Op {
 }
 
 /// As the command line spells it.
-fn name(value: &impl ValueEnum) -> String {
+pub(crate) fn name(value: &impl ValueEnum) -> String {
     value.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
 }

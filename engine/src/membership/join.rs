@@ -17,11 +17,12 @@ use super::door::Doors;
 use super::endpoint::Endpoint;
 use super::path::Means;
 use super::rendezvous::{Failure, Rendezvous};
+use super::venue::Venue;
 use super::view::Member;
 use super::{Agent, Alarm, Ledger, View};
 use crate::execute::Pace;
 use crate::plan::Topology;
-use crate::settings::{Coordinator, Settings};
+use crate::settings::Settings;
 use crate::store::{Outage, Server};
 use crate::{Error, ErrorKind, Rank, Result};
 
@@ -56,23 +57,15 @@ pub(crate) fn join(settings: &Settings) -> Result<Joined> {
             server: None,
         });
     }
-    let coordinator = settings.coordinator.as_ref().ok_or_else(|| {
-        Error::invalid(format!("a group of {size} needs RINGFOLD_COORDINATOR: set it, or start the program with `ringfold run`"))
-    })?;
-    let joiner = Joiner {
-        settings,
-        coordinator,
-        secret: settings.secret()?,
-        rank,
-        size,
-        deadline: Instant::now() + settings.timeout,
-    };
+    let deadline = Instant::now() + settings.timeout;
+    let coordinator = &Venue::new(settings, size, deadline)?;
+    let joiner = Joiner { settings, coordinator, secret: settings.secret()?, rank, size, deadline };
     joiner.join(member)
 }
 
 struct Joiner<'a> {
     settings: &'a Settings,
-    coordinator: &'a Coordinator,
+    coordinator: &'a Venue,
     secret: Secret,
     rank: Rank,
     size: usize,
@@ -81,7 +74,7 @@ struct Joiner<'a> {
 
 impl Joiner<'_> {
     fn join(&self, member: Member) -> Result<Joined> {
-        let mut server = None;
+        let mut server = self.coordinator.serve(&self.secret)?;
         let (names, values): (Vec<_>, Vec<_>) = self.settings.shared().into_iter().unzip();
         let (rdma, means) = self.survey();
         let (mut rendezvous, agent, cards) = loop {
@@ -117,6 +110,7 @@ impl Joiner<'_> {
                 }
             }
         };
+        self.coordinator.all_arrived();
         card::compare_settings(&names, &cards)?;
         let proofs = self.prove(&mut rendezvous, &agent, &cards);
         let topology =
@@ -162,10 +156,11 @@ impl Joiner<'_> {
 
     /// Rank 0 runs the store, unless the address is taken or is another host's.
     fn host(&self, server: &mut Option<Server>) -> io::Result<()> {
+        let Venue::At(coordinator) = self.coordinator else { return Ok(()) };
         if self.rank != 0 || server.is_some() {
             return Ok(());
         }
-        *server = Some(Server::host(self.coordinator, self.secret.clone())?);
+        *server = Some(Server::host(coordinator, self.secret.clone())?);
         Ok(())
     }
 

@@ -16,6 +16,7 @@ mod ledger;
 mod path;
 mod rendezvous;
 mod switch;
+mod venue;
 mod view;
 mod watch;
 
