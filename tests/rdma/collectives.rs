@@ -6,6 +6,7 @@ use ringfold::{Group, Op, Transport, bf16};
 use ringfold_engine::plan::Algorithm;
 use ringfold_tests::oracle;
 
+use crate::network::{self, Change};
 use crate::{assert_path, job};
 
 /// Small calls, and one of several messages, in private and in allocated memory.
@@ -57,6 +58,10 @@ fn one_job_mixes_all_three_transports() {
         group.set_tree(&[2, 0, 2, 2, 3]).unwrap();
         let mut buffer = group.alloc::<f32>(70_001).unwrap();
         oracle::allreduce(&mut group, &mut buffer, Op::Sum);
+        // Every pair meets in one round, and so is linked.
+        for round in 0..5 {
+            group.exchange(Some((round + 5 - rank.index) % 5), &[1], &mut [0]).unwrap();
+        }
         for peer in (0..5).filter(|&peer| peer != rank.index) {
             match rank.index.max(peer) {
                 1 => assert_path(&group, peer, Transport::Shm, &[]),
@@ -70,10 +75,13 @@ fn one_job_mixes_all_three_transports() {
 #[test]
 #[ignore = "needs RDMA devices; tests/rdma/run runs it"]
 fn allocated_buffers_are_never_copied_and_several_writes_are_in_flight() {
-    const BYTES: u64 = 4 << 20;
+    const BYTES: u64 = 2 << 20;
     job(2).set("ALLREDUCE_ALGORITHM", "ring").run(|rank| {
         let mut group = rank.init();
         let counters = |group: &Group| group.path(1 - rank.index).unwrap().counters().unwrap();
+        // An emulated NIC is no faster than the processor, which could never get ahead of it.
+        let _slow =
+            (rank.index == 0 && network::is_emulated()).then(|| Change::delay("port0", "300ms"));
         let mut buffer = group.alloc::<u32>(BYTES as usize / 4).unwrap();
         oracle::allreduce(&mut group, &mut buffer, Op::Sum);
         let after = counters(&group);
@@ -87,6 +95,7 @@ fn allocated_buffers_are_never_copied_and_several_writes_are_in_flight() {
         // The counter of copies does count.
         oracle::broadcast(&mut group, &mut buffer.to_vec(), 0);
         assert_eq!(counters(&group).copied_bytes, BYTES);
+        rank.meet("done", 2);
     });
 }
 

@@ -55,9 +55,10 @@ fn no_nic_writes_to_a_buffer_once_its_call_has_failed() {
         });
         // A fast NIC may finish first.
         let _ = group.broadcast(&mut buffer, 0);
-        let at_return = buffer.partition_point(|&value| value == 7);
+        let written = || buffer.iter().filter(|&&value| value == 7).count();
+        let at_return = written();
         rank.wait_for("gone");
-        assert_eq!(buffer.iter().filter(|&&value| value == 7).count(), at_return);
+        assert_eq!(written(), at_return);
     });
 }
 

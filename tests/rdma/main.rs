@@ -2,6 +2,7 @@
 
 mod collectives;
 mod faults;
+mod network;
 mod soft_roce;
 
 use ringfold::{Group, Transport};

@@ -1,6 +1,5 @@
 //! Tests that need the cables of `tests/with-soft-roce`, or that pull them.
 
-use std::process::Command;
 use std::time::{Duration, Instant};
 
 use ringfold::{ErrorKind, Op, Transport};
@@ -9,10 +8,11 @@ use rustix::process::{Resource, Rlimit, setrlimit};
 use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
 
 use crate::assert_path;
+use crate::network::{self, Change};
 
 /// A rank for each list of devices.
 fn job(transports: &str, devices: &[&str]) -> Job {
-    assert!(std::env::var_os("TEST_SOFT_ROCE").is_some(), "this test is only for the guest");
+    assert!(network::is_emulated(), "this test is only for the guest");
     let job = Job::new(devices.len()).set("TRANSPORT", transports).set("LOG", "warn");
     devices.iter().enumerate().fold(job, |job, (rank, list)| job.set_on(rank, "RDMA_DEVICES", list))
 }
@@ -43,24 +43,6 @@ fn limit_locked_memory(bytes: u64) {
     let mut sets = capabilities(None).unwrap();
     sets.effective.remove(CapabilitySet::IPC_LOCK);
     set_capabilities(None, sets).unwrap();
-}
-
-/// Plugs the cable back in when it is dropped.
-struct Unplugged(&'static str);
-
-impl Unplugged {
-    fn new(interface: &'static str) -> Self {
-        assert!(
-            Command::new("ip").args(["link", "set", interface, "down"]).status().unwrap().success()
-        );
-        Self(interface)
-    }
-}
-
-impl Drop for Unplugged {
-    fn drop(&mut self) {
-        let _ = Command::new("ip").args(["link", "set", self.0, "up"]).status();
-    }
 }
 
 #[test]
@@ -157,7 +139,7 @@ fn a_link_that_is_down_for_two_seconds_ends_nothing() {
         |rank| call_while_unplugged(&rank).unwrap(),
         |running| {
             running.wait_for("ready");
-            let _cable = Unplugged::new("veth0");
+            let _cable = Change::unplug("port0");
             running.post("unplugged");
             std::thread::sleep(Duration::from_secs(2));
         },
@@ -171,12 +153,12 @@ fn a_link_that_stays_down_fails_both_ends_though_heartbeats_still_pass() {
         |rank| {
             let began = Instant::now();
             let error = call_while_unplugged(&rank).unwrap_err().to_string();
-            assert!(error.contains("RDMA port rxe") && error.contains("down for 4s"), "{error}");
+            assert!(error.contains("RDMA port rxe0:1") && error.contains("down for 4s"), "{error}");
             assert!(began.elapsed() >= Duration::from_secs(4));
         },
         |running| {
             running.wait_for("ready");
-            let _cable = Unplugged::new("veth0");
+            let _cable = Change::unplug("port0");
             running.post("unplugged");
             (0..2).for_each(|rank| _ = running.wait_for_exit(rank));
         },
