@@ -18,7 +18,7 @@ impl Session {
     pub fn open(coordinator: &Coordinator, secret: &Secret, patience: Duration) -> Result<Self> {
         let deadline = Instant::now() + patience;
         let addresses = coordinator.resolve().map_err(|error| explain(error.into()))?;
-        let client = Client::connect(addresses, secret, deadline, deadline).map_err(explain)?;
+        let client = Client::connect(addresses, 0, secret, deadline, deadline).map_err(explain)?;
         Ok(Self { client, patience })
     }
 
