@@ -1,5 +1,6 @@
 //! Jobs over RDMA. `tests/rdma/run` runs them, on real NICs or in the Soft-RoCE guest.
 
+mod absent;
 mod collectives;
 mod faults;
 mod network;
