@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use ringfold::{ErrorKind, Op, Transport};
+use ringfold::{ErrorKind, Op, Options, Transport};
 use ringfold_tests::{Job, Rank, assert_error, oracle};
 use rustix::process::{Resource, Rlimit, setrlimit};
 use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
@@ -116,6 +116,32 @@ fn low_locked_memory_on_one_rank_means_tcp_or_copies_and_the_log_says_how_to_fix
         assert_agreed(&rank, Transport::Rdma, &[]);
     };
     run_and_expect_warning(job, no_buffer, &[1], "raise `ulimit -l`");
+}
+
+#[test]
+#[ignore = "needs the Soft-RoCE guest; tests/tiers/rdma runs it"]
+#[allow(unsafe_code)]
+fn hosts_of_several_ranks_reduce_in_two_levels_and_copy_nothing_for_rdma() {
+    const ALGORITHMS: [&str; 3] = ["ring", "halving-doubling", "tree"];
+    let job = job("shm,rdma", &["rxe0,rxe1"; 6]);
+    job.set("COORDINATOR", "127.0.0.1:29400").run(|rank| {
+        // Users share no memory, so each stands for a host.
+        // SAFETY: it takes only a number.
+        assert_eq!(unsafe { libc::setuid(1000 + rank.index as u32 / 2) }, 0);
+        for algorithm in ALGORITHMS {
+            let options = Options::new().set("allreduce_algorithm", algorithm);
+            let mut group = ringfold::init_with(&options).unwrap();
+            let mut buffer = group.alloc::<f32>(900_001).unwrap();
+            oracle::allreduce(&mut group, &mut buffer, Op::Sum);
+            assert_path(&group, rank.index ^ 1, Transport::Shm, &[]);
+            let rail = format!("from rxe{}", rank.index % 2);
+            assert_path(&group, (rank.index + 2) % 6, Transport::Rdma, &[&rail]);
+            let links = (0..6).filter_map(|peer| group.path(peer)?.counters());
+            let (direct, copied) = links
+                .fold((0, 0), |sum, link| (sum.0 + link.direct_bytes, sum.1 + link.copied_bytes));
+            assert!(direct > 0 && copied == 0, "{algorithm}: {direct} direct, {copied} copied");
+        }
+    });
 }
 
 /// Two ranks make a call that begins just after rank 0's cable is pulled.
