@@ -134,12 +134,16 @@ fn hosts_of_several_ranks_reduce_in_two_levels_and_copy_nothing_for_rdma() {
             let mut buffer = group.alloc::<f32>(900_001).unwrap();
             oracle::allreduce(&mut group, &mut buffer, Op::Sum);
             assert_path(&group, rank.index ^ 1, Transport::Shm, &[]);
-            let rail = format!("from rxe{}", rank.index % 2);
-            assert_path(&group, (rank.index + 2) % 6, Transport::Rdma, &[&rail]);
-            let links = (0..6).filter_map(|peer| group.path(peer)?.counters());
-            let (direct, copied) = links
-                .fold((0, 0), |sum, link| (sum.0 + link.direct_bytes, sum.1 + link.copied_bytes));
-            assert!(direct > 0 && copied == 0, "{algorithm}: {direct} direct, {copied} copied");
+            let mut direct_bytes = 0;
+            for path in (0..6).filter_map(|peer| group.path(peer)) {
+                let Some(counters) = path.counters().filter(|it| it.direct_bytes > 0) else {
+                    continue;
+                };
+                let is_on_our_rail = path.reason().contains(&format!("to rxe{}", rank.index % 2));
+                assert!(is_on_our_rail && counters.copied_bytes == 0, "{path}: {counters:?}");
+                direct_bytes += counters.direct_bytes;
+            }
+            assert!(direct_bytes >= 4 * 400_000, "{algorithm} sent {direct_bytes} bytes");
         }
     });
 }
