@@ -11,6 +11,7 @@ use rustix::process::{Pid, Signal, WaitOptions, waitpid};
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::job;
+use crate::network::{self, Change};
 
 const COUNT: usize = 1 << 18;
 
@@ -77,13 +78,21 @@ fn calls_that_differ_are_an_error_and_write_nothing() {
 
 #[test]
 #[ignore = "needs RDMA devices; tests/rdma/run runs it"]
-fn the_last_broadcast_arrives_though_its_root_exits_without_finalizing() {
-    job(2).run(|rank| {
-        let mut group = rank.init();
-        let mut buffer = vec![0u32; 15_000];
-        (0..16).for_each(|_| oracle::broadcast(&mut group, &mut buffer, 0));
-        std::mem::forget(group);
-    });
+fn the_last_broadcasts_arrive_though_their_root_finalizes_or_exits_at_once() {
+    for finalizes in [true, false] {
+        job(2).run(|rank| {
+            let mut group = rank.init();
+            // With its acknowledgements late, the root's NIC still holds data when the root is done.
+            let _slow = (rank.index == 1 && network::is_emulated())
+                .then(|| Change::delay("port0", "200ms"));
+            rank.meet("slowed", 2);
+            let mut buffer = vec![0u32; 15_000];
+            (0..16).for_each(|_| oracle::broadcast(&mut group, &mut buffer, 0));
+            if !finalizes {
+                std::mem::forget(group);
+            }
+        });
+    }
 }
 
 #[test]
