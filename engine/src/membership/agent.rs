@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use ringfold_transport::control::{Address, Secret, Switchboard};
 use ringfold_transport::fork::{ForkLock, Generation};
-use ringfold_transport::rdma::Host;
+use ringfold_transport::rdma::{self, Host};
 use ringfold_transport::shm::Pool;
 use ringfold_transport::{Channel, Transport, Waker};
 
@@ -195,5 +195,5 @@ extern "C" fn leave_all() {
     ours.filter_map(|(_, inbox)| inbox.upgrade())
         .for_each(|inbox| inbox.post(Request::Exit(done.clone())));
     drop(done);
-    let _ = all_done.recv_timeout(2 * LINGER);
+    let _ = all_done.recv_timeout(2 * LINGER + rdma::LINGER);
 }

@@ -32,6 +32,9 @@ impl Bells {
     }
 }
 
+/// How long a link that is closing waits for its last frames to arrive.
+pub const LINGER: Duration = Duration::from_secs(5);
+
 enum Breakage {
     Closed,
     Violation(&'static str),
@@ -46,6 +49,8 @@ pub(super) struct Link {
     pub(super) bells: Arc<Bells>,
     pub(super) device: Arc<Device>,
     pub(super) port: u8,
+    /// The longest that `drain` waits.
+    pub(super) linger: Duration,
     /// The registered parts of the current call's input and output.
     exposed: [Option<(Range<usize>, Keys)>; 2],
     /// Frames that came before it can still be read.
@@ -68,6 +73,7 @@ impl Link {
             bells,
             device,
             port,
+            linger: LINGER,
             exposed,
             breakage: None,
             news: false,
@@ -166,7 +172,7 @@ impl Link {
 
     /// Waits until the peer has every frame, or has gone, or the time is up.
     pub(super) fn drain(&mut self, timeout: Duration) {
-        let deadline = Instant::now() + timeout;
+        let deadline = Instant::now() + timeout.min(self.linger);
         self.poll();
         if !self.outbound.is_delivered() {
             self.send_credits(true);

@@ -25,5 +25,6 @@ pub(crate) use self::buffers::Pins;
 pub use self::config::{Config, DeviceList};
 pub use self::handshake::{Outcome, Party, negotiate};
 pub use self::host::{Host, Lack};
+pub use self::link::LINGER;
 pub use self::outbound::Counters;
 pub use self::wire::{Monitor, RdmaLink};

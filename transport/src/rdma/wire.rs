@@ -14,9 +14,7 @@ use super::link::{Bells, Link};
 use super::verbs::Device;
 use crate::{CallMemory, LinkError, Tag, Wire};
 
-/// How long a link that is dropped waits for its last frames to arrive.
-const LINGER: Duration = Duration::from_secs(5);
-/// The same after a failed call, when the network may be what failed.
+/// [`super::LINGER`] after a failed call, when the network may be what failed.
 const LINGER_AFTER_FAILURE: Duration = Duration::from_millis(100);
 const EVERYTHING: Range<usize> = 0..usize::MAX;
 const MISPLACED: LinkError = LinkError::Violation("a result to the wrong place");
@@ -29,7 +27,6 @@ pub struct RdmaLink {
     /// Another thread takes the lock only as the process exits.
     link: Arc<Mutex<Link>>,
     bells: Arc<Bells>,
-    linger: Duration,
 }
 
 fn lock(link: &Mutex<Link>) -> MutexGuard<'_, Link> {
@@ -38,7 +35,7 @@ fn lock(link: &Mutex<Link>) -> MutexGuard<'_, Link> {
 
 impl RdmaLink {
     pub(super) fn new(link: Link) -> Self {
-        Self { bells: Arc::clone(&link.bells), link: Arc::new(Mutex::new(link)), linger: LINGER }
+        Self { bells: Arc::clone(&link.bells), link: Arc::new(Mutex::new(link)) }
     }
 
     /// A handle that does not keep the link open.
@@ -77,10 +74,10 @@ impl Wire for RdmaLink {
 
     fn cancel(&mut self) {
         let mut link = lock(&self.link);
-        self.linger = LINGER_AFTER_FAILURE;
+        link.linger = LINGER_AFTER_FAILURE;
         if link.conceal() {
             // The peer may need our last frames to finish an earlier call.
-            link.drain(LINGER_AFTER_FAILURE);
+            link.drain(Duration::MAX);
             link.sever(std::io::Error::other("a call was cancelled").into());
         }
     }
@@ -155,7 +152,7 @@ impl Wire for RdmaLink {
 impl Drop for RdmaLink {
     fn drop(&mut self) {
         let mut link = lock(&self.link);
-        link.drain(self.linger);
+        link.drain(Duration::MAX);
         link.sever(LinkError::Closed);
     }
 }

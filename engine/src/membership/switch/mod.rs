@@ -158,7 +158,7 @@ impl Switch {
             }
             Request::Exit(done) => {
                 self.leave(false);
-                self.wires.drain(now + 2 * LINGER);
+                self.wires.drain();
                 drop(done);
             }
             Request::Finalize => {

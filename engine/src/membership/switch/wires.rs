@@ -78,7 +78,8 @@ impl Wires {
     }
 
     /// A NIC, unlike the kernel, drops what it has not yet sent when the process ends.
-    pub(super) fn drain(&self, deadline: Instant) {
+    pub(super) fn drain(&self) {
+        let deadline = Instant::now() + rdma::LINGER;
         self.monitors.iter().for_each(|monitor| monitor.drain(deadline));
     }
 }
