@@ -14,6 +14,7 @@ mod fault;
 mod join;
 mod ledger;
 mod rendezvous;
+mod roster;
 mod switch;
 mod view;
 mod watch;

@@ -72,15 +72,14 @@ impl View {
         self.topology.are_local(self.rank, rank)
     }
 
-    /// The ranks that watch this one and pass on its news: those a power of two away. They are few
-    /// enough for thousands of ranks, and news still gets round when many have died.
     pub(super) fn neighbours(&self) -> BTreeSet<Rank> {
-        let size = self.members.len();
-        let distances = (0..).map(|bit| 1 << bit).take_while(|&distance| distance < size);
-        distances
-            .flat_map(|distance| {
-                [(self.rank + distance) % size, (self.rank + size - distance) % size]
-            })
-            .collect()
+        neighbours(self.rank, self.members.len()).collect()
     }
+}
+
+/// The ranks that watch one and pass on its news: those a power of two away. They are few enough for
+/// thousands of ranks, and news still gets round when many have died.
+pub(super) fn neighbours(rank: Rank, size: usize) -> impl Iterator<Item = Rank> {
+    let distances = (0..).map(|bit| 1 << bit).take_while(move |&distance| distance < size);
+    distances.flat_map(move |distance| [(rank + distance) % size, (rank + size - distance) % size])
 }
