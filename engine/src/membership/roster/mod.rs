@@ -214,15 +214,16 @@ impl Roster {
         if self.record.as_ref().is_some_and(|known| known.epoch >= record.epoch) {
             return;
         }
-        let (has_place, planned) = (record.rank_of(self.me).is_some(), record.planned);
+        let has_place = record.rank_of(self.me).is_some();
+        // A planned view that reaches us in a recovery comes from an `update` that failed here.
+        let is_stillborn = record.planned || record.places.len() < record.terms.size_min;
         let exit = if record.detached.contains(&self.me) { Exit::Detached } else { Exit::Evicted };
         self.record = Some(record);
         match (self.stage, has_place) {
             (Stage::Outside | Stage::Out(_), _) | (Stage::Inside(_) | Stage::Admitted, true) => {}
             (Stage::Waiting, false) => self.announce(Stance::Waiting),
             (_, false) => self.stage = Stage::Out(exit),
-            // Rank 0 committed it in an `update` that failed here, so it is broken too.
-            (Stage::Recovering, true) if planned => self.announce(Stance::Recovering),
+            (Stage::Recovering, true) if is_stillborn => self.announce(Stance::Recovering),
             (Stage::Waiting | Stage::Recovering, true) => self.stage = Stage::Admitted,
         }
     }

@@ -73,10 +73,14 @@ impl Succession<'_> {
         } else if !ids().any(|id| self.statuses[&id].veteran) {
             return Err(Holdup::NoVeteran);
         }
-        let places = self.fill(places);
-        match places.len() >= self.record.terms.size_min {
-            true => Ok(self.with(places)),
-            false => Err(Holdup::TooFew(places.len())),
+        let filled = self.fill(places.clone());
+        if filled.len() >= self.record.terms.size_min {
+            Ok(self.with(filled))
+        } else if places.len() < self.record.places.len() {
+            // Nobody enters this view, but the evicted must hear of it, or none will replace them.
+            Ok(self.with(places))
+        } else {
+            Err(Holdup::TooFew(filled.len()))
         }
     }
 

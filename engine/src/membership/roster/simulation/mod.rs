@@ -133,7 +133,7 @@ fn check_history(world: &World, terms: Terms) {
     for pair in views.windows(2) {
         let (old, new) = (pair[0], pair[1]);
         assert_eq!(new.epoch, old.epoch + 1);
-        assert_eq!(terms.allow(new.places.len()), Ok(()));
+        assert!(new.places.len() <= terms.size_max);
         let survivors = old.places.iter().filter(|place| new.rank_of(place.id).is_some());
         assert!(survivors.clone().count() > 0 && survivors.zip(&new.places).all(|(a, b)| a == b));
     }

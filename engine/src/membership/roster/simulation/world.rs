@@ -265,7 +265,7 @@ impl World {
         let node = &mut self.nodes[index];
         let record = Arc::clone(node.roster.record().unwrap());
         assert_eq!(record, self.store.history[&record.epoch], "two views have one epoch");
-        assert!(node.epoch < Some(record.epoch));
+        assert!(node.epoch < Some(record.epoch) && record.places.len() >= record.terms.size_min);
         node.roster.enter(record.epoch);
         (node.epoch, node.program) = (Some(record.epoch), Program::Entering);
         self.fate(record.epoch).entered += 1;
