@@ -16,6 +16,7 @@ mod ledger;
 mod rendezvous;
 mod roster;
 mod switch;
+mod venue;
 mod view;
 mod watch;
 
