@@ -14,6 +14,9 @@
 //! The separate session keeps a signal sent to the front's process group away from the ranks, so
 //! they get it once, from us. It also lets rank 0 read the terminal: job control, and with it
 //! SIGTTIN, applies only within the terminal's own session.
+//!
+//! A job on many hosts has one such pair on each, and the fronts find each other in the store: see
+//! [`meeting`]. Users start them, or [`ssh`] does from one host.
 
 mod binding;
 mod channel;
@@ -21,21 +24,32 @@ mod children;
 mod environment;
 mod error;
 mod front;
+pub(crate) mod hosts;
+mod inbox;
 pub(crate) mod keeper;
+pub(crate) mod meeting;
 mod outcome;
 mod output;
+mod place;
+pub(crate) mod signals;
+pub(crate) mod ssh;
 #[allow(unsafe_code)]
 mod sys;
 mod topology;
 
 use std::ffi::OsString;
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::process::ExitCode;
 use std::time::Duration;
 
 use ringfold_engine::store::Server;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use error::Error;
+pub(crate) use front::DescriptorLimit;
 pub(crate) use outcome::Outcome;
+use place::Place;
 
 /// Whether ranks are tied to CPUs.
 #[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum, Deserialize, Serialize)]
@@ -52,6 +66,7 @@ pub(crate) enum Bind {
 pub(crate) struct Job {
     pub(crate) program: OsString,
     pub(crate) args: Vec<OsString>,
+    /// How many this launcher starts.
     pub(crate) ranks: usize,
     /// Set for every rank, as if the user had exported it.
     pub(crate) env: Vec<(OsString, OsString)>,
@@ -81,13 +96,26 @@ impl Job {
     /// Meanwhile this process's signals go to the job, so run one at a time, and start no other
     /// after an [`Outcome`] with an `interrupt`. The caller may have other threads.
     pub(crate) fn run(&self) -> Result<Outcome, Error> {
-        let descriptors = front::DescriptorLimit::raise();
+        let descriptors = DescriptorLimit::raise();
         let store = Server::private().map_err(Error::while_trying("start the store"))?;
         front::run(&channel::Assignment {
             job: self.clone(),
-            coordinator: store.address(),
+            place: Place::alone(self.ranks, store.address()),
             secret: store.secret(),
             descriptors_max: descriptors.original(),
+            watched: false,
         })
     }
+}
+
+/// Reports on a job, and gives the status to exit with.
+pub(crate) fn conclude(answer: Result<Outcome, Error>) -> ExitCode {
+    let outcome = answer.unwrap_or_else(Outcome::from);
+    outcome.report();
+    outcome.exit_code().into()
+}
+
+/// Unlike `eprintln!`, this survives a closed stream, and writes the line in one piece.
+pub(crate) fn remark(text: impl Display) {
+    let _ = io::stderr().write_all(format!("ringfold: {text}\n").as_bytes());
 }
