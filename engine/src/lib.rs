@@ -18,7 +18,7 @@ mod thread;
 pub use call::{Call, Collective, Motion};
 pub use error::{Error, ErrorKind, Result};
 pub use group::{AbortHandle, Group};
-pub use membership::Path;
+pub use membership::{Attendee, Observer, Path, Roll};
 pub use ringfold_transport::Transport;
 pub use ringfold_transport::shm::arena;
 

@@ -20,6 +20,8 @@ pub(super) struct Card {
     pub(super) seat: Seat,
     /// Whether local peers can offer it shared memory.
     pub(super) shares: bool,
+    /// What its launcher calls it.
+    pub(super) worker: Option<String>,
 }
 
 /// A rank's second word: the lower ranks that it has proved to share memory with, in order.

@@ -79,10 +79,9 @@ impl Joiner<'_> {
         let (rdma, means) = self.survey();
         let (mut rendezvous, agent, cards) = loop {
             let place = (self.rank, self.size);
-            let mut rendezvous =
-                Rendezvous::open(self.coordinator, &self.secret, place, self.deadline, || {
-                    self.host(&mut server)
-                })?;
+            let (lease, host) = (self.settings.liveness, || self.host(&mut server));
+            let reached = self.coordinator.reach(&self.secret, lease, self.deadline, host)?;
+            let mut rendezvous = Rendezvous::open(reached, place, self.deadline);
             let (network, route) = (&self.settings.network, rendezvous.local_ip());
             let (agent, shares, tcp) =
                 Agent::start(member.id, &self.secret, self.settings, rdma.clone(), |board| {
@@ -95,6 +94,7 @@ impl Joiner<'_> {
                 settings: values.clone(),
                 seat: Seat::current(),
                 shares,
+                worker: self.settings.worker.clone(),
             };
             match rendezvous.round("card", &ours, |rank, card| self.compare_size(rank, card, &ours))
             {
@@ -115,7 +115,7 @@ impl Joiner<'_> {
         let proofs = self.prove(&mut rendezvous, &agent, &cards);
         let topology =
             card::topology(&cards, &proofs.map_err(|failure| self.explain(failure, &cards))?)?;
-        rendezvous.close();
+        rendezvous.close(&super::keys::Keys(cards[0].member.id));
         // A job on one host is not to be reached from the network.
         server.take_if(|_| topology.hosts().len() == 1 && !self.coordinator.is_private());
 

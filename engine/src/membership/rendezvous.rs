@@ -5,24 +5,15 @@
 //! goes up when a group has formed, so one store serves any number of groups, one after another.
 
 use std::collections::VecDeque;
-use std::io;
 use std::net::IpAddr;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use ringfold_transport::control::Secret;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::venue::Venue;
-use crate::store::{Change, Client, Outage, Revision};
-use crate::{Error, ErrorKind, Rank};
-
-/// Its revision is the number of the group now forming.
-const FORMED: &str = "formed";
-const RETRY_MIN: Duration = Duration::from_millis(1);
-const RETRY_MAX: Duration = Duration::from_millis(500);
-/// A connection is made afresh after so long, in case the name now leads somewhere else.
-const ATTEMPT: Duration = Duration::from_secs(5);
+use super::keys::{Formed, Keys};
+use crate::store::{Change, Event, Outage, Store, Write};
+use crate::{Error, Rank};
 
 /// Why a round did not end.
 pub(super) enum Failure {
@@ -44,69 +35,27 @@ impl From<Outage> for Failure {
 }
 
 pub(super) struct Rendezvous {
-    client: Client,
-    number: Revision,
+    store: Box<dyn Store>,
+    formed: Formed,
     place: (Rank, usize),
+    deadline: Instant,
     /// Changes that belong to the next round.
     early: VecDeque<Change>,
 }
 
 impl Rendezvous {
-    /// Retries until the deadline. `host` starts the store, on a rank that may run it.
     pub(super) fn open(
-        coordinator: &Venue,
-        secret: &Secret,
+        (mut store, formed): (Box<dyn Store>, Formed),
         place: (Rank, usize),
         deadline: Instant,
-        mut host: impl FnMut() -> io::Result<()>,
-    ) -> Result<Self, Error> {
-        let mut pause = RETRY_MIN;
-        loop {
-            let hosted = host();
-            let attempt = coordinator.resolve().map_err(Outage::from).and_then(|addresses| {
-                // The last attempt gets some time too, since its failure is the one reported.
-                let now = Instant::now();
-                let patience = deadline.clamp(now + RETRY_MAX, now + ATTEMPT);
-                let mut client = Client::connect(
-                    addresses,
-                    coordinator.store_name(),
-                    secret,
-                    patience,
-                    deadline.max(patience),
-                )?;
-                let (number, _) = client.get(FORMED)?;
-                client.watch(&format!("join/{number}/"));
-                Ok(Self { client, number, place, early: VecDeque::new() })
-            });
-            let (kind, cause) = match attempt {
-                Ok(rendezvous) => return Ok(rendezvous),
-                Err(outage) if outage.is_final() => (ErrorKind::Mismatch, outage.to_string()),
-                Err(outage) if Instant::now() + pause >= deadline => {
-                    let remark =
-                        hosted.err().map(|why| format!("rank 0 cannot listen there: {why}; "));
-                    let remark = remark.unwrap_or_default();
-                    (
-                        ErrorKind::Timeout,
-                        format!("{outage}; {remark}gave up after RINGFOLD_TIMEOUT"),
-                    )
-                }
-                Err(outage) => {
-                    tracing::debug!("waiting for the coordinator at {coordinator}: {outage}");
-                    std::thread::sleep(pause);
-                    pause = RETRY_MAX.min(pause * 2);
-                    continue;
-                }
-            };
-            return Err(Error::new(
-                kind,
-                format!("cannot join the coordinator at {coordinator}: {cause}"),
-            ));
-        }
+    ) -> Self {
+        store.watch(&format!("join/{}/", formed.revision));
+        Self { store, formed, place, deadline, early: VecDeque::new() }
     }
 
     /// An address of ours that the coordinator can reach.
     pub(super) fn local_ip(&self) -> Option<IpAddr> {
-        self.client.local_address().map(|address| address.ip().to_canonical())
+        self.store.local_ip()
     }
 
     /// Posts our value and returns all of them, by rank. `vet` sees each as it arrives.
@@ -117,15 +66,13 @@ impl Rendezvous {
         vet: impl Fn(Rank, &T) -> Result<(), Error>,
     ) -> Result<Vec<T>, Failure> {
         let (rank, size) = self.place;
-        let prefix = format!("join/{}/{name}/", self.number);
-        let value = postcard::to_stdvec(ours).expect("our messages can be serialised");
-        if !self.client.swap(&format!("{prefix}{rank}"), 0, value, true)? {
-            return Err(Failure::Taken);
-        }
+        let prefix = format!("join/{}/{name}/", self.formed.revision);
+        let write = Write::new(format!("{prefix}{rank}"), ours).expecting(0).leased();
+        self.store.write(write, self.deadline)?.ok_or(Failure::Taken)?;
         let mut values: Vec<Option<T>> = (0..size).map(|_| None).collect();
         let (mut backlog, mut count) = (std::mem::take(&mut self.early), 0);
         while count < size {
-            let change = match backlog.pop_front().map_or_else(|| self.client.next_change(), Ok) {
+            let change = match backlog.pop_front().map_or_else(|| self.next_change(), Ok) {
                 Err(Outage::Deadline) => {
                     return Err(Failure::Missing(
                         (0..size).filter(|&rank| values[rank].is_none()).collect(),
@@ -151,8 +98,18 @@ impl Rendezvous {
         Ok(values.into_iter().flatten().collect())
     }
 
-    /// Makes way for the next group. Every rank tries, and the first succeeds.
-    pub(super) fn close(mut self) {
-        let _ = self.client.swap(FORMED, self.number, Vec::new(), false);
+    fn next_change(&mut self) -> Result<Change, Outage> {
+        loop {
+            match self.store.next_event(self.deadline)? {
+                Some(Event::Change(change)) => return Ok(change),
+                None if Instant::now() >= self.deadline => return Err(Outage::Deadline),
+                _ => {}
+            }
+        }
+    }
+
+    /// Names the new group, and so makes way for the next. Every rank tries, and the first succeeds.
+    pub(super) fn close(mut self, group: &Keys) {
+        let _ = self.store.write(self.formed.successor(group), self.deadline);
     }
 }

@@ -37,6 +37,11 @@ pub struct Settings {
     pub size: Option<usize>,
     /// Only one that the user or our own launcher named.
     pub coordinator: Option<Coordinator>,
+    /// Whether this process is to join a group that is already running.
+    pub join: bool,
+    pub size_min: Option<usize>,
+    pub size_max: Option<usize>,
+    pub worker: Option<String>,
     /// What another launcher says. An error here counts only once the answer is needed.
     launch: Result<Option<Launch>>,
     secret: Option<Secret>,
@@ -57,6 +62,10 @@ impl Default for Settings {
             rank: None,
             size: None,
             coordinator: None,
+            join: false,
+            size_min: None,
+            size_max: None,
+            worker: None,
             launch: Ok(None),
             secret: None,
             secret_file: None,
@@ -79,6 +88,10 @@ const SETTINGS: &[(&str, Setter)] = &[
     ("rank", |to, text| put(&mut to.rank, number(text, 0, RANKS_MAX - 1))),
     ("size", |to, text| put(&mut to.size, number(text, 1, RANKS_MAX))),
     ("coordinator", |to, text| put(&mut to.coordinator, text.parse())),
+    ("join", |to, text| switch(text).map(|value| to.join = value)),
+    ("min_size", |to, text| put(&mut to.size_min, number(text, 1, RANKS_MAX))),
+    ("max_size", |to, text| put(&mut to.size_max, number(text, 1, RANKS_MAX))),
+    ("worker", |to, text| put(&mut to.worker, label(text))),
     ("secret", |to, text| put(&mut to.secret, secret::parse(text))),
     ("secret_file", |to, text| put(&mut to.secret_file, Ok(PathBuf::from(text)))),
     ("transport", |to, text| text.parse().map(|value| to.transports = value)),
@@ -145,7 +158,7 @@ impl Settings {
     /// Takes from another launcher what our own settings leave open.
     fn consult_launcher(&mut self, env: &dyn Fn(&str) -> Option<String>) -> Result<()> {
         let is_placed = self.rank.is_some() && self.size.is_some();
-        if self.size == Some(1) || (is_placed && self.coordinator.is_some()) {
+        if self.join || self.size == Some(1) || (is_placed && self.coordinator.is_some()) {
             return Ok(());
         }
         self.launch = launchers::detect(env, launchers::ancestors);
@@ -238,6 +251,11 @@ fn put<T>(field: &mut Option<T>, value: Result<T, String>) -> Result<(), String>
 fn number(text: &str, min: usize, max: usize) -> Result<usize, String> {
     let value = text.trim().parse().ok().filter(|value| (min..=max).contains(value));
     value.ok_or_else(|| format!("expected a whole number from {min} to {max}"))
+}
+
+fn label(text: &str) -> Result<String, String> {
+    let fits = text.len() <= 100 && !text.contains(char::is_control);
+    fits.then(|| text.into()).ok_or_else(|| "expected at most 100 bytes of printable text".into())
 }
 
 fn switch(text: &str) -> Result<bool, String> {

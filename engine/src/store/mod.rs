@@ -1,54 +1,134 @@
-//! The small key-value store through which members find each other. No data passes through it.
-//!
-//! It offers get, compare-and-swap and watch. A *leased* key lasts as long as the connection that
-//! wrote it. All clients see all changes in one order.
+//! The small key-value store through which members find each other and agree on views. No data
+//! passes through it.
 
-mod client;
-mod outbox;
-mod server;
+mod embedded;
 mod session;
-mod table;
 
+use std::net::IpAddr;
+use std::time::{Duration, Instant};
+
+pub use ringfold_transport::Waker;
 pub use ringfold_transport::control::Secret;
+use ringfold_transport::control::{Closed, Refusal};
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::client::{Client, Outage};
-pub use self::server::Server;
+pub(crate) use self::embedded::Client;
+pub use self::embedded::Server;
 pub use self::session::Session;
+use crate::settings::Coordinator;
 
 /// Counts a store's writes. A key that does not exist has revision 0.
-pub(crate) type Revision = u64;
+pub type Revision = u64;
 
+/// One session with a store. After an [`Outage`] it is of no more use.
+///
+/// Writes happen in one order, and a watch reports those under its prefix in that order, with none
+/// left out. Two watches are not ordered with each other. A *leased* key is removed when the session
+/// that wrote it last is dropped, or its process dies or falls silent.
+pub trait Store: Send {
+    /// A key's revision and value. A key that does not exist has an empty one.
+    fn get(&mut self, key: &str, deadline: Instant) -> Result<(Revision, Vec<u8>), Outage>;
+
+    /// Returns the key's new revision, or `None` if it did not have the expected one.
+    fn write(&mut self, write: Write, deadline: Instant) -> Result<Option<Revision>, Outage>;
+
+    /// Reports the keys that exist under the prefix, then [`Event::Synced`], and then each change.
+    fn watch(&mut self, prefix: &str);
+
+    /// `None` at the deadline, after a wake, or earlier for no reason.
+    fn next_event(&mut self, deadline: Instant) -> Result<Option<Event>, Outage>;
+
+    /// Promises to be in one of these methods nearly all the time from now on. In return, each end
+    /// gives the other up after the session's lease of silence, and may do so sooner for a death.
+    fn attend(&mut self);
+
+    /// Makes `next_event` return, from another thread.
+    fn waker(&self) -> Waker;
+
+    /// An address of ours that the store's host can reach.
+    fn local_ip(&self) -> Option<IpAddr>;
+}
+
+/// Makes one attempt to open a session. `lease` is the silence that ends it.
+pub fn connect(
+    coordinator: &Coordinator,
+    secret: &Secret,
+    lease: Duration,
+    deadline: Instant,
+) -> Result<Box<dyn Store>, Outage> {
+    Ok(Box::new(Client::connect(coordinator.resolve()?, 0, secret, lease, deadline)?))
+}
+
+/// A new value for a key.
 #[derive(Debug, Serialize, Deserialize)]
-enum Request {
-    Get {
-        key: String,
-    },
-    Swap {
-        key: String,
-        expected: Revision,
-        value: Vec<u8>,
-        leased: bool,
-    },
-    /// Reports the keys that exist under the prefix, and then each change.
-    Watch {
-        prefix: String,
-    },
-}
-
-/// A frame holds any number of these.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-enum Reply {
-    Value(Revision, Vec<u8>),
-    Swapped(bool),
-    Change(Change),
-}
-
-/// A watched key's new value, or its removal.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Change {
-    /// In full.
+#[allow(missing_docs)]
+pub struct Write {
     pub key: String,
-    /// `None` if it was removed.
+    pub value: Vec<u8>,
+    /// With none, the key is written whatever its revision.
+    pub expected: Option<Revision>,
+    pub leased: bool,
+}
+
+impl Write {
+    /// An unconditional write of a key that outlasts the session.
+    pub fn new(key: impl Into<String>, value: &impl Serialize) -> Self {
+        let value = postcard::to_stdvec(value).expect("our messages can be serialised");
+        Self { key: key.into(), value, expected: None, leased: false }
+    }
+
+    /// Makes it a compare-and-swap.
+    pub fn expecting(self, revision: Revision) -> Self {
+        Self { expected: Some(revision), ..self }
+    }
+
+    /// Ties the key to the session.
+    pub fn leased(self) -> Self {
+        Self { leased: true, ..self }
+    }
+}
+
+/// What a watch reports.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Event {
+    /// A key exists, has been written, or has gone.
+    Change(Change),
+    /// All the keys that existed under this prefix have been reported.
+    Synced(String),
+}
+
+/// A key's new value. One that has gone has none, and revision 0.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[allow(missing_docs)]
+pub struct Change {
+    pub key: String,
+    pub revision: Revision,
     pub value: Option<Vec<u8>>,
+}
+
+/// Why the store did not answer.
+#[derive(Debug, thiserror::Error)]
+#[allow(missing_docs)]
+pub enum Outage {
+    #[error("it did not answer")]
+    Deadline,
+    #[error(transparent)]
+    Closed(#[from] Closed),
+}
+
+impl Outage {
+    /// Whether we reached a store that will never let us in.
+    pub fn is_final(&self) -> bool {
+        let Self::Closed(Closed::Unreached(failures)) = self else { return false };
+        failures.iter().any(|(_, reason)| match reason {
+            Closed::Refused(refusal) => !matches!(refusal, Refusal::Stranger | Refusal::Misdialled),
+            _ => false,
+        })
+    }
+}
+
+impl From<std::io::Error> for Outage {
+    fn from(error: std::io::Error) -> Self {
+        Self::Closed(error.into())
+    }
 }

@@ -3,13 +3,13 @@
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
-use super::{Change, Client, Outage, Secret};
+use super::{Change, Event, Outage, Secret, Store, Write};
 use crate::settings::Coordinator;
 use crate::{Error, ErrorKind, Result};
 
 /// One connection to the store. After an error it is of no more use.
 pub struct Session {
-    client: Client,
+    store: Box<dyn Store>,
     patience: Duration,
 }
 
@@ -17,58 +17,54 @@ impl Session {
     /// One attempt. An error of the kind `Mismatch` means that another would fare no better.
     pub fn open(coordinator: &Coordinator, secret: &Secret, patience: Duration) -> Result<Self> {
         let deadline = Instant::now() + patience;
-        let addresses = coordinator.resolve().map_err(|error| explain(error.into()))?;
-        let client = Client::connect(addresses, secret, deadline, deadline).map_err(explain)?;
-        Ok(Self { client, patience })
+        let store = super::connect(coordinator, secret, patience, deadline).map_err(explain)?;
+        Ok(Self { store, patience })
     }
 
     /// An address of ours that the store's host can reach.
     pub fn local_ip(&self) -> Option<IpAddr> {
-        self.client.local_address().map(|address| address.ip().to_canonical())
+        self.store.local_ip()
     }
 
     /// Empty if there is no such key.
     pub fn get(&mut self, key: &str) -> Result<Vec<u8>> {
-        Ok(self.renewed().get(key).map_err(explain)?.1)
+        Ok(self.store.get(key, self.deadline()).map_err(explain)?.1)
     }
 
     /// Writes a key that lasts as long as this session, or until another writes it.
     pub fn lease(&mut self, key: &str, value: &[u8]) -> Result<()> {
-        loop {
-            let (revision, _) = self.renewed().get(key).map_err(explain)?;
-            if self.renewed().swap(key, revision, value.to_vec(), true).map_err(explain)? {
-                return Ok(());
-            }
-        }
+        let write = Write { key: key.into(), value: value.into(), expected: None, leased: true };
+        self.store.write(write, self.deadline()).map(drop).map_err(explain)
     }
 
     /// Writes a lasting key, unless its value is no longer `old`.
     pub fn replace(&mut self, key: &str, old: &[u8], new: Vec<u8>) -> Result<()> {
-        let (revision, value) = self.renewed().get(key).map_err(explain)?;
+        let (revision, value) = self.store.get(key, self.deadline()).map_err(explain)?;
         if value == old {
-            self.renewed().swap(key, revision, new, false).map_err(explain)?;
+            let write =
+                Write { key: key.into(), value: new, expected: Some(revision), leased: false };
+            self.store.write(write, self.deadline()).map_err(explain)?;
         }
         Ok(())
     }
 
     /// The keys that exist under the prefix on return, and then each change, however long it takes.
     pub fn watch(mut self, prefix: &str) -> Result<impl Iterator<Item = Result<Change>> + use<>> {
-        self.client.watch(prefix);
+        self.store.watch(prefix);
         // The store answers in order.
         self.get(prefix)?;
         Ok(std::iter::repeat_with(move || {
             loop {
-                match self.renewed().next_change() {
-                    Err(Outage::Deadline) => {}
-                    change => return change.map_err(explain),
+                let event = self.store.next_event(self.deadline()).map_err(explain)?;
+                if let Some(Event::Change(change)) = event {
+                    return Ok(change);
                 }
             }
         }))
     }
 
-    fn renewed(&mut self) -> &mut Client {
-        self.client.deadline = Instant::now() + self.patience;
-        &mut self.client
+    fn deadline(&self) -> Instant {
+        Instant::now() + self.patience
     }
 }
 

@@ -77,6 +77,14 @@ pub(crate) struct Lead {
 }
 
 impl Record {
+    /// What comes out of a store is checked before anything indexes or clamps by it.
+    pub(crate) fn is_sound(&self) -> bool {
+        let Terms { size_min, size_max, .. } = self.terms;
+        (1..=size_max).contains(&self.places.len())
+            && (1..=size_max).contains(&size_min)
+            && size_max <= crate::RANKS_MAX
+    }
+
     pub(crate) fn rank_of(&self, member: MemberId) -> Option<usize> {
         self.places.iter().position(|place| place.id == member)
     }

@@ -195,7 +195,8 @@ mod tests {
 
     #[test]
     fn of_two_halves_the_smaller_goes() {
-        let across = (0..2).flat_map(|one| (2..5).flat_map(move |other| [(one, other), (other, one)]));
+        let across =
+            (0..2).flat_map(|one| (2..5).flat_map(move |other| [(one, other), (other, one)]));
         assert_eq!(lost(&across.collect::<Vec<_>>()), [0, 1]);
     }
 }

@@ -3,15 +3,21 @@
 mod note;
 mod search;
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 use std::{fmt, io};
 
-use ringfold_transport::control::{Address, Secret};
+use ringfold_transport::control::Secret;
 
 use self::search::Search;
-use crate::Result;
+use super::keys::Formed;
 use crate::settings::{Coordinator, Settings};
-use crate::store::Server;
+use crate::store::{self, Client, Outage, Server, Store};
+use crate::{Error, ErrorKind, Result};
+
+pub(super) const RETRY_MIN: Duration = Duration::from_millis(1);
+pub(super) const RETRY_MAX: Duration = Duration::from_millis(500);
+/// A connection is made afresh after so long, in case the name now leads somewhere else.
+pub(super) const ATTEMPT: Duration = Duration::from_secs(5);
 
 pub(super) enum Venue {
     At(Coordinator),
@@ -41,19 +47,62 @@ impl Venue {
         }
     }
 
-    /// Where the store may be, best first.
-    pub(super) fn resolve(&self) -> io::Result<Vec<Address>> {
+    /// Makes one attempt to open a session with the store.
+    pub(super) fn connect(
+        &self,
+        secret: &Secret,
+        lease: Duration,
+        deadline: Instant,
+    ) -> Result<Box<dyn Store>, Outage> {
         match self {
-            Self::At(coordinator) => coordinator.resolve(),
-            Self::Sought(search) => search.addresses(),
+            Self::At(coordinator) => store::connect(coordinator, secret, lease, deadline),
+            Self::Sought(search) => {
+                let (addresses, name) = (search.addresses()?, search.store_name());
+                Ok(Box::new(Client::connect(addresses, name, secret, lease, deadline)?))
+            }
         }
     }
 
-    /// What the store answers to.
-    pub(super) fn store_name(&self) -> u64 {
-        match self {
-            Self::At(_) => 0,
-            Self::Sought(search) => search.store_name(),
+    /// Retries until the deadline. `host` starts the store, on a rank that may run it.
+    pub(super) fn reach(
+        &self,
+        secret: &Secret,
+        lease: Duration,
+        deadline: Instant,
+        mut host: impl FnMut() -> io::Result<()>,
+    ) -> Result<(Box<dyn Store>, Formed)> {
+        let mut pause = RETRY_MIN;
+        loop {
+            let hosted = host();
+            // The last attempt gets some time too, since its failure is the one reported.
+            let now = Instant::now();
+            let patience = deadline.clamp(now + RETRY_MAX, now + ATTEMPT);
+            let attempt = self.connect(secret, lease, patience).and_then(|mut store| {
+                Formed::read(store.as_mut(), deadline.max(patience)).map(|formed| (store, formed))
+            });
+            let (kind, cause) = match attempt {
+                Ok(reached) => return Ok(reached),
+                Err(outage) if outage.is_final() => (ErrorKind::Mismatch, outage.to_string()),
+                Err(outage) if Instant::now() + pause >= deadline => {
+                    let remark =
+                        hosted.err().map(|why| format!("rank 0 cannot listen there: {why}; "));
+                    let remark = remark.unwrap_or_default();
+                    (
+                        ErrorKind::Timeout,
+                        format!("{outage}; {remark}gave up after RINGFOLD_TIMEOUT"),
+                    )
+                }
+                Err(outage) => {
+                    tracing::debug!("waiting for the coordinator at {self}: {outage}");
+                    std::thread::sleep(pause);
+                    pause = RETRY_MAX.min(pause * 2);
+                    continue;
+                }
+            };
+            return Err(Error::new(
+                kind,
+                format!("cannot join the coordinator at {self}: {cause}"),
+            ));
         }
     }
 

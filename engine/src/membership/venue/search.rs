@@ -73,7 +73,7 @@ impl Search {
             let here = self.ports.iter().map(|&port| (Ipv4Addr::LOCALHOST, port).into());
             let (addresses, patience) =
                 (here.map(Address::Tcp).collect(), Instant::now() + PATIENCE);
-            Client::connect(addresses, self.store_name(), secret, patience, patience).is_ok()
+            Client::connect(addresses, self.store_name(), secret, Duration::MAX, patience).is_ok()
         };
         if !serves || has_store() {
             return Ok(None);

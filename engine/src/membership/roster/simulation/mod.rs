@@ -60,7 +60,8 @@ fn simulate(seed: u64) -> (u64, bool) {
 fn strike(world: &mut World, wanted: &mut usize, terms: Terms) {
     let (index, size) = (world.random.usize(..world.nodes.len()), world.nodes.len());
     // Mostly one member, but sometimes a host or more.
-    let count = if world.random.u8(..6) == 0 { world.random.usize(1..=size.div_ceil(3)) } else { 1 };
+    let count =
+        if world.random.u8(..6) == 0 { world.random.usize(1..=size.div_ceil(3)) } else { 1 };
     let victims = index..size.min(index + count);
     let until = world.tick + world.random.u32(..3 * LIVENESS);
     match world.random.u8(..9) {
@@ -119,9 +120,14 @@ fn heal(world: &mut World, wanted: usize) -> bool {
         if world.tick > healed + HEALING_TICKS_MAX {
             let states: Vec<_> = (world.nodes.iter().enumerate())
                 .filter(|(_, node)| node.program != Program::Ended)
-                .map(|(index, node)| (index, node.program, node.roster.stage(), &node.roster.status))
+                .map(|(index, node)| {
+                    (index, node.program, node.roster.stage(), &node.roster.status)
+                })
                 .collect();
-            panic!("no progress towards {wanted}: {:?}\n{states:?}", world.store.history.values().last());
+            panic!(
+                "no progress towards {wanted}: {:?}\n{states:?}",
+                world.store.history.values().last()
+            );
         }
     }
     true

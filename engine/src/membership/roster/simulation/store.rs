@@ -81,7 +81,8 @@ impl Store {
             Output::Lead(..) | Output::Commit(..) => {}
             Output::WatchStatuses => {
                 let connection = self.connections.get_mut(&member).unwrap();
-                let present = self.statuses.iter().map(|(&id, it)| News::Status(id, Some(it.clone())));
+                let present =
+                    self.statuses.iter().map(|(&id, it)| News::Status(id, Some(it.clone())));
                 connection.watches[1].extend(present.chain([News::StatusesSynced]));
                 connection.sees_statuses = true;
             }

@@ -80,7 +80,16 @@ impl World {
         let (nodes, store, fates, last_step) = Default::default();
         let (tick, split_since, start) = (0, 0, Instant::now());
         let mut world = Self {
-            random, tick, nodes, store, split_since, last_step, leases_linger, floods, fates, start,
+            random,
+            tick,
+            nodes,
+            store,
+            split_since,
+            last_step,
+            leases_linger,
+            floods,
+            fates,
+            start,
         };
         world.store.history.insert(FIRST_EPOCH, Arc::clone(&first));
         // `init` returns only once every founder's status is in the store.
@@ -103,7 +112,15 @@ impl World {
         let (last_ran, last_saw_store) = (self.tick, self.tick);
         let (paused_until, cut_from_store_until, side, suspect) = Default::default();
         self.nodes.push(Node {
-            roster, program, epoch, paused_until, cut_from_store_until, side, suspect, last_ran, last_saw_store,
+            roster,
+            program,
+            epoch,
+            paused_until,
+            cut_from_store_until,
+            side,
+            suspect,
+            last_ran,
+            last_saw_store,
         });
     }
 
@@ -206,7 +223,8 @@ impl World {
             let id = record.places[neighbour].id;
             let other = &self.nodes[id.0 as usize];
             let said_goodbye = other.epoch > Some(epoch)
-                || other.roster.stage() == Stage::Out(Exit::Detached) && other.program == Program::Ended;
+                || other.roster.stage() == Stage::Out(Exit::Detached)
+                    && other.program == Program::Ended;
             let silent_since = if other.side == side { other.last_ran } else { self.split_since };
             let charge = if said_goodbye {
                 continue;
@@ -230,12 +248,14 @@ impl World {
         }
         let node = &mut self.nodes[index];
         let fate = self.fates.entry(node.epoch.unwrap_or(0)).or_default();
-        let flooded = fate.broken[usize::from(node.side)] && (self.floods || self.random.u8(..64) == 0);
+        let flooded =
+            fate.broken[usize::from(node.side)] && (self.floods || self.random.u8(..64) == 0);
         let fails = flooded || node.roster.is_broken() || !node.roster.status.accuses.is_empty();
         let newest = node.roster.record().cloned();
         let size = node.epoch.map_or(0, |epoch| self.store.history[&epoch].places.len());
         node.program = match (node.program, node.roster.stage()) {
-            (_, Stage::Out(Exit::Evicted)) | (Program::Waiting | Program::Moving, Stage::Out(_)) => {
+            (_, Stage::Out(Exit::Evicted))
+            | (Program::Waiting | Program::Moving, Stage::Out(_)) => {
                 let evicted = node.roster.stage() == Stage::Out(Exit::Evicted);
                 assert!(node.suspect || !evicted, "member {index} was evicted for nothing");
                 return self.end(index);
@@ -245,9 +265,13 @@ impl World {
                 Program::Waiting
             }
             (Program::Waiting, Stage::Admitted) => return self.enter(index),
-            (Program::Moving, _) if newest.map(|it| it.epoch) > node.epoch => return self.enter(index),
+            (Program::Moving, _) if newest.map(|it| it.epoch) > node.epoch => {
+                return self.enter(index);
+            }
             // A call can finish on one rank and fail on another.
-            (Program::Entering | Program::Training, _) if fails && self.random.bool() => Program::Failed,
+            (Program::Entering | Program::Training, _) if fails && self.random.bool() => {
+                Program::Failed
+            }
             (Program::Entering, _) if fate.entered == size => {
                 node.roster.settle();
                 Program::Training
@@ -273,13 +297,15 @@ impl World {
 
     /// A group whose members can all work takes a step, which ends with an `update`.
     fn step(&mut self) {
-        let members = |record: &Record| record.places.iter().map(|place| place.id.0 as usize).collect();
+        let members =
+            |record: &Record| record.places.iter().map(|place| place.id.0 as usize).collect();
         let is_in = |index: &usize, epoch| {
             let Node { program, epoch: entered, .. } = self.nodes[*index];
             entered == Some(epoch) && matches!(program, Program::Entering | Program::Training)
         };
-        let mut live = (self.store.history.iter())
-            .filter(|&(&epoch, record)| record.places.iter().all(|it| is_in(&(it.id.0 as usize), epoch)));
+        let mut live = (self.store.history.iter()).filter(|&(&epoch, record)| {
+            record.places.iter().all(|it| is_in(&(it.id.0 as usize), epoch))
+        });
         let Some((&epoch, record)) = live.next() else { return };
         assert_eq!(live.next(), None, "a second group is live beside that of epoch {epoch}");
         let members: Vec<usize> = members(record);
@@ -295,7 +321,8 @@ impl World {
         assert!(epoch >= self.last_step.0, "epoch {epoch} ran after {}", self.last_step.0);
         self.last_step = (epoch, members.len(), self.tick);
         // Rank 0 does not wait for its commit here, which is the case of a store that is slow.
-        let superseded = nodes().any(|node| node.roster.record().is_some_and(|it| it.epoch > epoch));
+        let superseded =
+            nodes().any(|node| node.roster.record().is_some_and(|it| it.epoch > epoch));
         self.fate(epoch).superseded = superseded;
         let commit = self.nodes[members[0]].roster.commit();
         let connection = self.store.connections.get_mut(&MemberId(members[0] as u64));

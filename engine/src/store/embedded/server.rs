@@ -2,7 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
@@ -10,6 +10,8 @@ use ringfold_transport::Waker;
 use ringfold_transport::control::{Address, Event, Secret, Switchboard};
 use rustix::process::{Resource, getrlimit, setrlimit};
 
+use super::Request;
+use super::leases::Leases;
 use super::outbox::Outbox;
 use super::table::Table;
 use crate::settings::{Coordinator, Settings};
@@ -27,9 +29,15 @@ const EVENTS_PER_FLUSH: usize = 4096;
 pub struct Server {
     address: String,
     secret: Secret,
-    stop: Arc<AtomicBool>,
+    orders: Arc<Orders>,
     waker: Waker,
     thread: Option<JoinHandle<()>>,
+}
+
+#[derive(Default)]
+struct Orders {
+    stop: AtomicBool,
+    stop_listening: AtomicBool,
 }
 
 impl Server {
@@ -67,15 +75,21 @@ impl Server {
     pub(crate) fn named(address: &Address, name: u64, secret: Secret) -> io::Result<Self> {
         let mut switchboard = Switchboard::new(secret.clone())?.named(name);
         let address = switchboard.listen(address)?.to_string();
-        let (stop, waker) = (Arc::new(AtomicBool::new(false)), switchboard.waker());
-        let stopping = Arc::clone(&stop);
+        let (orders, waker) = (Arc::<Orders>::default(), switchboard.waker());
+        let given = Arc::clone(&orders);
         let thread = crate::thread::spawn("ringfold-store", move || {
-            if let Err(error) = serve(switchboard, &stopping) {
+            if let Err(error) = serve(switchboard, &given) {
                 tracing::error!("the store has stopped: {error}");
             }
         });
         let thread = thread.map_err(io::Error::other)?;
-        Ok(Self { address, secret, stop, waker, thread: Some(thread) })
+        Ok(Self { address, secret, orders, waker, thread: Some(thread) })
+    }
+
+    /// Serves only the clients that it has, from now on.
+    pub(crate) fn stop_listening(&self) {
+        self.orders.stop_listening.store(true, Relaxed);
+        self.waker.wake();
     }
 
     /// The value for `RINGFOLD_COORDINATOR`.
@@ -89,36 +103,47 @@ impl Server {
     }
 }
 
-fn serve(mut switchboard: Switchboard, stop: &AtomicBool) -> io::Result<()> {
-    let (mut table, mut outbox) = (Table::new(), Outbox::default());
+fn serve(mut switchboard: Switchboard, orders: &Orders) -> io::Result<()> {
+    let (mut table, mut outbox, mut leases) = (Table::new(), Outbox::default(), Leases::default());
     let (mut clients, mut events) = (0, 0);
-    while !stop.load(Ordering::Acquire) {
-        let patience = Duration::from_secs(if outbox.is_empty() { 3600 } else { 0 });
-        let event = switchboard.next(Instant::now() + patience)?;
+    while !orders.stop.load(Relaxed) {
+        if orders.stop_listening.load(Relaxed) {
+            switchboard.stop_listening();
+        }
+        let now = Instant::now();
+        let idle = leases.next_sweep().unwrap_or(now + Duration::from_secs(3600));
+        let event = switchboard.next(if outbox.is_empty() { idle } else { now })?;
         events += 1;
         if event.is_none() || events >= EVENTS_PER_FLUSH {
             outbox.flush(&mut switchboard);
             events = 0;
         }
-        let (client, request) = match event {
-            None => continue,
+        let departed = match event {
+            // Only with nothing left to read does silence mean anything.
+            None => leases.expired(Instant::now()),
             Some((_, Event::Opened)) => {
                 clients += 1;
                 make_room(clients);
                 continue;
             }
-            Some((client, Event::Frame(frame))) => (client, frame.decode()),
-            Some((client, Event::Closed(_))) => (client, None),
+            Some((client, Event::Frame(frame))) => match frame.decode() {
+                Some(request) => {
+                    if let Request::Renew(lease) = request {
+                        leases.renew(client, lease, Instant::now());
+                    }
+                    outbox.add(table.handle_request(client, request), &mut switchboard);
+                    continue;
+                }
+                None => vec![client],
+            },
+            Some((client, Event::Closed(_))) => vec![client],
         };
-        let mail = match request {
-            Some(request) => table.handle_request(client, request),
-            None => {
-                clients = u64::saturating_sub(clients, 1);
-                switchboard.close(client);
-                table.handle_disconnect(client)
-            }
-        };
-        outbox.add(mail, &mut switchboard);
+        for client in departed {
+            clients = u64::saturating_sub(clients, 1);
+            switchboard.close(client);
+            leases.end(client);
+            outbox.add(table.handle_disconnect(client), &mut switchboard);
+        }
     }
     outbox.flush(&mut switchboard);
     switchboard.drain(Instant::now() + LINGER);
@@ -137,7 +162,7 @@ fn make_room(clients: u64) {
 
 impl Drop for Server {
     fn drop(&mut self) {
-        self.stop.store(true, Ordering::Release);
+        self.orders.stop.store(true, Relaxed);
         self.waker.wake();
         let _ = self.thread.take().map(JoinHandle::join);
     }
