@@ -13,7 +13,8 @@
  * - Every rank makes the same collective calls in the same order, with the same count, type,
  *   reduction and root. Where they differ, the result is RINGFOLD_MISMATCH.
  * - A collective that fails, even for an invalid argument, breaks the group on all ranks. Its
- *   output is undefined, nothing writes to its buffers afterwards, and later calls fail at once.
+ *   output is undefined, nothing writes to its buffers afterwards, and later calls fail at once
+ *   until ringfold_recover.
  * - One thread at a time makes calls on a group. Any thread may abort it or ask about it.
  * - A buffer holds `count` elements, and may be null if that is 0. Strings are UTF-8 and are not
  *   kept after the call.
@@ -25,6 +26,7 @@
 
 /* Generated from api/src/c by `cargo run -p ringfold-tests --example header`. */
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -79,10 +81,10 @@ typedef struct {
 // This rank was silent for so long that the others gave it up.
 #define RINGFOLD_EVICTED 6
 
-// This rank was taken out of the group by a resize. Groups of a fixed size never return it.
+// This rank was taken out of the group by a resize.
 #define RINGFOLD_DETACHED 7
 
-// No rank that held the job's state has survived. Groups of a fixed size never return it.
+// No rank that held the job's state has survived.
 #define RINGFOLD_STATE_LOST 8
 
 // The system refused memory, a descriptor, a thread or an address.
@@ -90,6 +92,12 @@ typedef struct {
 
 // A bug in ringfold.
 #define RINGFOLD_INTERNAL 10
+
+// The workers that a resize needs did not come. The group works on at its old size.
+#define RINGFOLD_RESIZE_FAILED 11
+
+// The membership cannot change without the coordinator. A group that was whole still is.
+#define RINGFOLD_COORDINATOR_LOST 12
 
 // IEEE half precision. Partial results are kept as `float`, and rounded once.
 #define RINGFOLD_F16 1
@@ -185,7 +193,8 @@ ringfold_status ringfold_barrier(ringfold_group *group);
 ringfold_status ringfold_set_tree(ringfold_group *group, const int *parents, size_t count);
 
 // Joins the group that the environment describes, and returns when all of its ranks have. A
-// process that no launcher started is a group of one.
+// process that no launcher started is a group of one. In a newcomer to a running group, this returns
+// once the others have admitted it.
 ringfold_status ringfold_init(ringfold_group **group);
 
 // Like `ringfold_init`, with `options`, which may be null. Ranks can be threads of one process.
@@ -195,8 +204,8 @@ ringfold_status ringfold_init_with(const ringfold_options *options, ringfold_gro
 // other ranks, who can still finish the calls that this one has. Null is ignored.
 ringfold_status ringfold_finalize(ringfold_group *group);
 
-// Fails the call in progress and every later one, on all ranks. Any thread or signal handler may
-// call this, but not once `ringfold_finalize` may have begun. It never blocks.
+// Fails the call in progress and every later one, on all ranks, until they recover. Any thread or
+// signal handler may call this, but not once `ringfold_finalize` may have begun. It never blocks.
 void ringfold_abort(ringfold_group *group);
 
 // This rank, from 0; or -1 for a null group.
@@ -213,6 +222,9 @@ int ringfold_local_size(const ringfold_group *group);
 
 // Counts the group's memberships, from 1; or 0 for a null group.
 uint64_t ringfold_epoch(const ringfold_group *group);
+
+// Whether a change has taken this rank out of the group. Its calls then fail.
+bool ringfold_detached(const ringfold_group *group);
 
 // Allocates zeroed, page-aligned memory that the ranks of this host can reach. When all of them
 // pass such buffers, or parts of them, an allreduce copies nothing.

@@ -12,7 +12,7 @@ use crate::{AbortHandle, Buffer, Element, Op, Path, Result, Transport};
 /// This rank's handle on a group of ranks. Dropping it leaves the group, without waiting for them.
 ///
 /// A collective that fails breaks the group: its output is undefined, and every later call fails
-/// at once. In a forked child every collective fails, and the parent's group is not affected.
+/// at once until [`recover`](Self::recover). In a forked child every collective fails, and the parent's group is not affected.
 pub struct Group {
     pub(crate) engine: ringfold_engine::Group,
 }
@@ -54,7 +54,8 @@ impl Group {
 
     /// Makes every later allreduce go up a tree of your own, and its result come down it.
     /// `parents[i]` is the parent of rank `i`, and the root is its own. An empty list goes back to
-    /// the automatic choice. The tree is not used under `RINGFOLD_REPRODUCIBLE`.
+    /// the automatic choice. So does a change of membership. The tree is not used under
+    /// `RINGFOLD_REPRODUCIBLE`.
     ///
     /// Every rank calls this with the same list. If they do not, or it is no tree, all of them get
     /// an error, and the group works on as before.

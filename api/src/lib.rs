@@ -19,6 +19,7 @@
 
 mod buffer;
 mod c;
+mod elastic;
 mod element;
 mod group;
 mod log;
@@ -26,16 +27,18 @@ mod options;
 
 pub use half::{bf16, f16};
 pub use ringfold_engine::reduce::Op;
-pub use ringfold_engine::{AbortHandle, Error, ErrorKind, Path, Result, Transport};
+pub use ringfold_engine::{AbortHandle, Change, Error, ErrorKind, Path, Result, Transport};
 
 pub use self::buffer::Buffer;
+pub use self::elastic::StatePart;
 pub use self::element::Element;
 pub use self::group::Group;
 pub use self::options::Options;
 
 /// Joins the group that the environment describes, and returns when all of its ranks have.
 ///
-/// A process that no launcher started is a group of one.
+/// A process that no launcher started is a group of one. In a newcomer to a running group, this
+/// returns once the others have admitted it.
 pub fn init() -> Result<Group> {
     init_with(&Options::new())
 }

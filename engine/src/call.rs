@@ -25,6 +25,17 @@ pub enum Collective {
 #[allow(missing_docs)]
 pub enum Motion {
     SetTree,
+    Update,
+    Resize,
+    SyncState,
+}
+
+impl Motion {
+    const ALL: [Self; 4] = [Self::SetTree, Self::Update, Self::Resize, Self::SyncState];
+
+    fn name(self) -> &'static str {
+        ["set_tree", "update", "resize", "sync_state"][self as usize]
+    }
 }
 
 /// One call, without its buffers.
@@ -69,7 +80,7 @@ impl Call {
             1 => Collective::Allreduce(Op::from_code(argument as i32)?),
             2 => Collective::Broadcast(argument as Rank),
             3 => Collective::Barrier,
-            4 => Collective::Vote(*[Motion::SetTree].get(argument as usize)?),
+            4 => Collective::Vote(*Motion::ALL.get(argument as usize)?),
             5 => Collective::Exchange(0),
             _ => return None,
         };
@@ -94,7 +105,7 @@ impl fmt::Display for Numbered {
                 write!(f, "broadcast #{number} ({count} {dtype} from root {root})")
             }
             Collective::Barrier => write!(f, "barrier #{number}"),
-            Collective::Vote(Motion::SetTree) => write!(f, "set_tree #{number}"),
+            Collective::Vote(motion) => write!(f, "{} #{number}", motion.name()),
             Collective::Exchange(_) => write!(f, "exchange #{number} ({count} {dtype})"),
         }
     }

@@ -23,6 +23,14 @@ pub enum ErrorKind {
     Evicted,
     /// The system refused memory, a descriptor, a thread or an address.
     System,
+    /// A resize has taken this rank out of the group.
+    Detached,
+    /// Every rank that held the job's state is gone.
+    StateLost,
+    /// The workers that a resize needs did not come. The group works on at its old size.
+    ResizeFailed,
+    /// The membership cannot change without the coordinator. A group that was whole still is.
+    CoordinatorLost,
 }
 
 /// Says what happened, and to whom.

@@ -17,7 +17,7 @@ mod thread;
 
 pub use call::{Call, Collective, Motion};
 pub use error::{Error, ErrorKind, Result};
-pub use group::{AbortHandle, Group};
+pub use group::{AbortHandle, Change, Group, Part};
 pub use membership::{Attendee, Observer, Path, Roll};
 pub use ringfold_transport::Transport;
 pub use ringfold_transport::shm::arena;

@@ -133,6 +133,31 @@ static void a_tree_is_followed_and_a_bad_one_changes_nothing(void) {
     REQUIRE_OK(ringfold_finalize(group));
 }
 
+static void a_group_recovers_synchronises_and_shrinks(void) {
+    ringfold_group *group = join();
+    ringfold_change change;
+    int rank = ringfold_rank(group), size = ringfold_size(group);
+    REQUIRE_ERROR(ringfold_propose(group, -1), RINGFOLD_INVALID_ARGUMENT, "range");
+    REQUIRE_OK(ringfold_update(group, &change));
+    REQUIRE(change.epoch == 1 && !change.changed && !change.detached);
+    REQUIRE(ringfold_sync_state(group, NULL, NULL, 0, NULL) != RINGFOLD_OK);
+    REQUIRE_OK(ringfold_recover(group, &change));
+    REQUIRE(change.epoch == 2 && change.changed && ringfold_epoch(group) == 2);
+
+    uint64_t step = rank == 1 ? 9 : 8;
+    double weights[2] = {rank, -rank};
+    ringfold_state_part part = {weights, 2, RINGFOLD_F64};
+    REQUIRE_OK(ringfold_sync_state(group, &step, &part, 1, NULL));
+    REQUIRE(step == 9 && weights[0] == 1 && weights[1] == -1);
+
+    REQUIRE_OK(ringfold_resize(group, size - 1, &change));
+    REQUIRE(change.changed && change.detached == (rank == size - 1));
+    REQUIRE(ringfold_detached(group) == change.detached);
+    REQUIRE(change.detached || ringfold_size(group) == size - 1);
+    REQUIRE(ringfold_barrier(group) == (change.detached ? RINGFOLD_DETACHED : RINGFOLD_OK));
+    REQUIRE_OK(ringfold_finalize(group));
+}
+
 static void *interfere(void *group) {
     /* This thread's errors are its own. */
     REQUIRE(*ringfold_last_error() == 0 && ringfold_last_error_rank() == -1);
@@ -204,6 +229,7 @@ int main(void) {
     the_callers_floating_point_mode_changes_nothing();
     a_bad_argument_on_one_rank_leaves_no_peer_waiting();
     a_tree_is_followed_and_a_bad_one_changes_nothing();
+    a_group_recovers_synchronises_and_shrinks();
     another_thread_can_abort();
     null_handles_and_bad_options_are_refused();
     last_group = join();

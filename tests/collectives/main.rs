@@ -3,5 +3,6 @@
 mod algorithms;
 mod arithmetic;
 mod buffers;
+mod layouts;
 mod startup;
 mod trees;

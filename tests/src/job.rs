@@ -11,6 +11,8 @@ use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
+use ringfold_engine::settings::Coordinator;
+use ringfold_engine::store::{Secret, Server};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
@@ -29,15 +31,17 @@ pub struct Job {
     size: usize,
     /// For one rank, or for all.
     env: Vec<(Option<usize>, String, String)>,
-    /// For each rank, the command that its own is appended to.
+    /// For each rank and then each newcomer, the command that its own is appended to.
     wrappers: Vec<Vec<String>>,
-    victim: Option<usize>,
+    victims: Vec<usize>,
+    has_coordinator: bool,
 }
 
 /// The processes of a job. Those still running when it is dropped are killed.
 pub struct Running {
     children: Vec<Child>,
     folder: TempDir,
+    coordinator: Option<Server>,
 }
 
 /// Makes a job of `size` for each transport in turn.
@@ -48,7 +52,8 @@ pub fn on_each_transport(size: usize) -> [Job; 2] {
 impl Job {
     /// With default settings.
     pub fn new(size: usize) -> Self {
-        Self { size, env: Vec::new(), wrappers: vec![Vec::new(); size], victim: None }
+        let (env, victims, has_coordinator) = Default::default();
+        Self { size, env, wrappers: vec![Vec::new(); size], victims, has_coordinator }
     }
 
     /// Sets `RINGFOLD_<name>` for every rank.
@@ -70,8 +75,20 @@ impl Job {
     }
 
     /// This rank is to die of SIGKILL.
-    pub fn victim(self, rank: usize) -> Self {
-        Self { victim: Some(rank), ..self }
+    pub fn victim(mut self, rank: usize) -> Self {
+        self.victims.push(rank);
+        self
+    }
+
+    /// Adds processes whose `init` joins the running group. They are numbered after the ranks.
+    pub fn newcomers(mut self, count: usize) -> Self {
+        self.wrappers.resize(self.size + count, Vec::new());
+        self
+    }
+
+    /// The test's own process runs the store, as a launcher would.
+    pub fn coordinated(self) -> Self {
+        Self { has_coordinator: true, ..self }
     }
 
     /// Fails unless `body` returns in every rank.
@@ -89,14 +106,19 @@ impl Job {
             }
             return;
         }
-        let mut running = Running { children: Vec::new(), folder: TempDir::new().unwrap() };
-        for rank in 0..self.size {
+        let folder = TempDir::new().unwrap();
+        let coordinator = self.has_coordinator.then(|| {
+            let name = job_name(folder.path());
+            Server::host(&Coordinator::Unix(name.clone()), Secret::new(name)).unwrap()
+        });
+        let mut running = Running { children: Vec::new(), folder, coordinator };
+        for rank in 0..self.wrappers.len() {
             running.children.push(self.start(rank, &number, running.folder.path()));
         }
         supervise(&mut running);
-        for rank in 0..self.size {
+        for rank in 0..self.wrappers.len() {
             let status = running.wait_for_exit(rank);
-            let as_expected = if self.victim == Some(rank) {
+            let as_expected = if self.victims.contains(&rank) {
                 status.signal() == Some(9)
             } else {
                 status.success()
@@ -115,14 +137,19 @@ impl Job {
         inherited
             .filter(|name| name.starts_with("RINGFOLD_") && name != "RINGFOLD_LOG")
             .for_each(|name| _ = command.env_remove(name));
-        let name = format!("test-{}{}", std::process::id(), folder.file_name().unwrap().display());
+        let name = job_name(folder);
+        match rank < self.size {
+            true => command
+                .env("RINGFOLD_RANK", rank.to_string())
+                .env("RINGFOLD_SIZE", self.size.to_string()),
+            false => command.env("RINGFOLD_JOIN", "1"),
+        };
         command
             .envs([
                 ("TEST_JOB", number),
                 ("TEST_RANK", &rank.to_string()),
                 ("TEST_FOLDER", folder.to_str().unwrap()),
             ])
-            .envs([("RINGFOLD_RANK", rank.to_string()), ("RINGFOLD_SIZE", self.size.to_string())])
             .envs([("RINGFOLD_COORDINATOR", format!("unix:{name}")), ("RINGFOLD_SECRET", name)])
             .env("RINGFOLD_TIMEOUT", "1m")
             .envs(
@@ -136,7 +163,16 @@ impl Job {
     }
 }
 
+fn job_name(folder: &Path) -> String {
+    format!("test-{}{}", std::process::id(), folder.file_name().unwrap().display())
+}
+
 impl Running {
+    /// Ends the store of a [`Job::coordinated`].
+    pub fn stop_coordinator(&mut self) {
+        drop(self.coordinator.take().unwrap());
+    }
+
     /// Sends a signal to a rank.
     pub fn signal(&self, rank: usize, signal: Signal) {
         kill_process(Pid::from_child(&self.children[rank]), signal).unwrap();

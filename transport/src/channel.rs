@@ -62,6 +62,17 @@ impl Channel {
         pool: Option<&Arc<Pool>>,
         local: Vec<(usize, Arc<Peer>)>,
     ) -> io::Result<Self> {
+        Self::with_waker(id, size, pool, local, Waker::for_channel(id, pool)?)
+    }
+
+    /// Like `new`, with the waker of the last channel that had this id, which has been dropped.
+    pub fn with_waker(
+        id: ChannelId,
+        size: usize,
+        pool: Option<&Arc<Pool>>,
+        local: Vec<(usize, Arc<Peer>)>,
+        waker: Waker,
+    ) -> io::Result<Self> {
         let mut links: Vec<_> = (0..size).map(|_| Link::Unopened).collect();
         for (index, (peer, _)) in local.iter().enumerate() {
             links[*peer] = Link::Local(index);
@@ -76,7 +87,20 @@ impl Channel {
             reading: None,
             unblocked: false,
             nap: NAP,
-            waker: Waker::new(wires > 0, pool.map(|pool| (Arc::clone(pool), id)))?,
+            waker,
+        })
+    }
+
+    /// Discards what local peers sent before this epoch. They must all have stopped sending it.
+    pub fn discard_before(&mut self, epoch: u32) {
+        self.local.iter_mut().for_each(|local| local.discard_before(epoch));
+    }
+
+    /// Gives up the wires, by peer. Those of a channel that is between calls can serve another.
+    pub fn into_wires(self) -> impl Iterator<Item = (usize, Box<dyn Wire>)> {
+        self.links.into_iter().enumerate().filter_map(|(peer, link)| match link {
+            Link::Wire(wire) => Some((peer, wire)),
+            _ => None,
         })
     }
 

@@ -26,6 +26,11 @@ impl Waker {
         Ok(Self { event: polls.then(open).transpose()?.map(Arc::new), doorbell })
     }
 
+    /// One for a channel, whatever its links turn out to be. It serves the channel's successors too.
+    pub fn for_channel(id: ChannelId, pool: Option<&Arc<Pool>>) -> io::Result<Self> {
+        Self::new(true, pool.map(|pool| (Arc::clone(pool), id)))
+    }
+
     /// Never blocks, takes no lock and allocates nothing.
     pub fn wake(&self) {
         if let Some((pool, channel)) = &self.doorbell {

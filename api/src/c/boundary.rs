@@ -3,8 +3,8 @@
 use std::cell::{RefCell, UnsafeCell};
 use std::ffi::{CString, c_char, c_int};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::Ordering::{Acquire, Release};
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use super::constants::{RINGFOLD_INTERNAL, RINGFOLD_OK, ringfold_status, status};
 use crate::{AbortHandle, Error, ErrorKind, Group, Result};
@@ -21,12 +21,28 @@ pub struct ringfold_group {
     pub(super) place: Place,
 }
 
+#[derive(Default)]
 pub(super) struct Place {
-    pub(super) rank: usize,
-    pub(super) size: usize,
-    pub(super) local_rank: usize,
-    pub(super) local_size: usize,
-    pub(super) epoch: u64,
+    pub(super) rank: AtomicUsize,
+    pub(super) size: AtomicUsize,
+    pub(super) local_rank: AtomicUsize,
+    pub(super) local_size: AtomicUsize,
+    pub(super) epoch: AtomicU64,
+    pub(super) detached: AtomicBool,
+}
+
+impl Place {
+    #[inline]
+    pub(super) fn refresh(&self, group: &Group) {
+        self.detached.store(group.is_detached(), Relaxed);
+        if self.epoch.load(Relaxed) != group.epoch() {
+            self.rank.store(group.rank(), Relaxed);
+            self.size.store(group.size(), Relaxed);
+            self.local_rank.store(group.local_rank(), Relaxed);
+            self.local_size.store(group.local_size(), Relaxed);
+            self.epoch.store(group.epoch(), Relaxed);
+        }
+    }
 }
 
 thread_local! {
@@ -35,14 +51,8 @@ thread_local! {
 
 impl ringfold_group {
     pub(super) fn new(group: Group) -> Self {
-        let (local_rank, local_size) = (group.local_rank(), group.local_size());
-        let place = Place {
-            rank: group.rank(),
-            size: group.size(),
-            local_rank,
-            local_size,
-            epoch: group.epoch(),
-        };
+        let place = Place::default();
+        place.refresh(&group);
         Self {
             abort: group.abort_handle(),
             aborting: AtomicUsize::new(0),

@@ -21,16 +21,19 @@ pub const RINGFOLD_TIMEOUT: ringfold_status = 4;
 pub const RINGFOLD_ABORTED: ringfold_status = 5;
 /// This rank was silent for so long that the others gave it up.
 pub const RINGFOLD_EVICTED: ringfold_status = 6;
-/// This rank was taken out of the group by a resize. Groups of a fixed size never return it.
-#[allow(dead_code)]
+/// This rank was taken out of the group by a resize.
 pub const RINGFOLD_DETACHED: ringfold_status = 7;
-/// No rank that held the job's state has survived. Groups of a fixed size never return it.
-#[allow(dead_code)]
+/// No rank that held the job's state has survived.
 pub const RINGFOLD_STATE_LOST: ringfold_status = 8;
 /// The system refused memory, a descriptor, a thread or an address.
 pub const RINGFOLD_SYSTEM: ringfold_status = 9;
 /// A bug in ringfold.
 pub const RINGFOLD_INTERNAL: ringfold_status = 10;
+
+/// The workers that a resize needs did not come. The group works on at its old size.
+pub const RINGFOLD_RESIZE_FAILED: ringfold_status = 11;
+/// The membership cannot change without the coordinator. A group that was whole still is.
+pub const RINGFOLD_COORDINATOR_LOST: ringfold_status = 12;
 
 /// The type of a buffer's elements. A buffer need not be aligned.
 pub type ringfold_dtype = i32;
@@ -126,6 +129,10 @@ pub(super) fn status(kind: ErrorKind) -> ringfold_status {
         ErrorKind::Aborted => RINGFOLD_ABORTED,
         ErrorKind::Evicted => RINGFOLD_EVICTED,
         ErrorKind::System => RINGFOLD_SYSTEM,
+        ErrorKind::Detached => RINGFOLD_DETACHED,
+        ErrorKind::StateLost => RINGFOLD_STATE_LOST,
+        ErrorKind::ResizeFailed => RINGFOLD_RESIZE_FAILED,
+        ErrorKind::CoordinatorLost => RINGFOLD_COORDINATOR_LOST,
         _ => RINGFOLD_INTERNAL,
     }
 }

@@ -1,6 +1,7 @@
 //! Joining a group, asking about it, and leaving it.
 
 use std::ffi::{CStr, c_char, c_int};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::boundary::{Place, guard, invalid, ringfold_group};
 use super::constants::ringfold_status;
@@ -29,7 +30,8 @@ pub struct ringfold_options {
 }
 
 /// Joins the group that the environment describes, and returns when all of its ranks have. A
-/// process that no launcher started is a group of one.
+/// process that no launcher started is a group of one. In a newcomer to a running group, this returns
+/// once the others have admitted it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ringfold_init(group: *mut *mut ringfold_group) -> ringfold_status {
     // SAFETY: the header's conventions.
@@ -74,8 +76,8 @@ pub unsafe extern "C" fn ringfold_finalize(group: *mut ringfold_group) -> ringfo
     })
 }
 
-/// Fails the call in progress and every later one, on all ranks. Any thread or signal handler may
-/// call this, but not once `ringfold_finalize` may have begun. It never blocks.
+/// Fails the call in progress and every later one, on all ranks, until they recover. Any thread or
+/// signal handler may call this, but not once `ringfold_finalize` may have begun. It never blocks.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ringfold_abort(group: *mut ringfold_group) {
     // SAFETY: the header's conventions.
@@ -88,40 +90,47 @@ pub unsafe extern "C" fn ringfold_abort(group: *mut ringfold_group) {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ringfold_rank(group: *const ringfold_group) -> c_int {
     // SAFETY: the header's conventions.
-    unsafe { ask(group, |place| place.rank) }
+    unsafe { ask(group, |place| &place.rank) }
 }
 
 /// The number of ranks; or -1 for a null group.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ringfold_size(group: *const ringfold_group) -> c_int {
     // SAFETY: the header's conventions.
-    unsafe { ask(group, |place| place.size) }
+    unsafe { ask(group, |place| &place.size) }
 }
 
 /// This rank's place among the ranks of its host; or -1 for a null group.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ringfold_local_rank(group: *const ringfold_group) -> c_int {
     // SAFETY: the header's conventions.
-    unsafe { ask(group, |place| place.local_rank) }
+    unsafe { ask(group, |place| &place.local_rank) }
 }
 
 /// The number of ranks on this host; or -1 for a null group.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ringfold_local_size(group: *const ringfold_group) -> c_int {
     // SAFETY: the header's conventions.
-    unsafe { ask(group, |place| place.local_size) }
+    unsafe { ask(group, |place| &place.local_size) }
 }
 
 /// Counts the group's memberships, from 1; or 0 for a null group.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ringfold_epoch(group: *const ringfold_group) -> u64 {
     // SAFETY: the header's conventions.
-    unsafe { group.as_ref() }.map_or(0, |handle| handle.place.epoch)
+    unsafe { group.as_ref() }.map_or(0, |handle| handle.place.epoch.load(Relaxed))
 }
 
-unsafe fn ask(group: *const ringfold_group, question: fn(&Place) -> usize) -> c_int {
+/// Whether a change has taken this rank out of the group. Its calls then fail.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ringfold_detached(group: *const ringfold_group) -> bool {
+    // SAFETY: the header's conventions.
+    unsafe { group.as_ref() }.is_some_and(|handle| handle.place.detached.load(Relaxed))
+}
+
+unsafe fn ask(group: *const ringfold_group, question: fn(&Place) -> &AtomicUsize) -> c_int {
     // SAFETY: the caller passes null or a live handle.
-    unsafe { group.as_ref() }.map_or(-1, |handle| question(&handle.place) as c_int)
+    unsafe { group.as_ref() }.map_or(-1, |handle| question(&handle.place).load(Relaxed) as c_int)
 }
 
 /// # Safety

@@ -5,5 +5,6 @@
 mod boundary;
 mod collectives;
 mod constants;
+mod elastic;
 mod lifecycle;
 mod memory;

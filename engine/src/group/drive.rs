@@ -15,9 +15,8 @@ const VERDICT_TIMEOUT: Duration = Duration::from_secs(3);
 
 const REVOKED: &str = "a failed call of another group took this buffer away from the peers";
 
-pub(super) struct Peers {
-    /// First, so that it says goodbye before the links close.
-    pub(super) agent: Agent,
+/// What runs the calls of one view.
+pub(super) struct Driver {
     pub(super) executor: Executor,
     pub(super) pace: Pace,
     pub(super) timeout: Duration,
@@ -30,18 +29,21 @@ enum Trouble {
     Own(String),
 }
 
-impl Peers {
+impl Driver {
     #[inline]
     pub(super) fn drive(
         &mut self,
         operation: &mut Operation,
         number: u64,
         shared: &Shared,
+        agent: &mut Agent,
     ) -> Result<()> {
         // Even after a bug, the peers must be told and must let go of the caller's buffers.
-        let outcome = catch_unwind(AssertUnwindSafe(|| self.run(operation, number, shared)));
+        let outcome = catch_unwind(AssertUnwindSafe(|| self.run(operation, number, shared, agent)));
         let bug = |_| Err(Trouble::Own("a bug in ringfold; standard error says where".into()));
-        outcome.unwrap_or_else(bug).map_err(|trouble| self.fail(operation, trouble, number, shared))
+        outcome
+            .unwrap_or_else(bug)
+            .map_err(|trouble| self.fail(operation, trouble, number, shared, agent))
     }
 
     #[inline]
@@ -50,6 +52,7 @@ impl Peers {
         operation: &mut Operation,
         number: u64,
         shared: &Shared,
+        agent: &mut Agent,
     ) -> Result<(), Trouble> {
         let mut patience = Patience::new(self.pace);
         let (mut position, mut armed) = (operation.position(), false);
@@ -62,7 +65,7 @@ impl Peers {
                     return Err(Trouble::Link(peer, error));
                 }
                 Err(Halt::Revoked) => return Err(Trouble::Own(REVOKED.into())),
-                Err(Halt::Unopened) => self.open_links(operation, shared),
+                Err(Halt::Unopened) => self.open_links(operation, shared, agent),
             };
             let channel = &mut self.executor.channel;
             if let Err(Stop::Failed(peer, error)) = channel.flush() {
@@ -97,9 +100,14 @@ impl Peers {
 
     /// Returns a peer whose link is still not open.
     #[cold]
-    fn open_links(&mut self, operation: &Operation, shared: &Shared) -> Option<Rank> {
+    fn open_links(
+        &mut self,
+        operation: &Operation,
+        shared: &Shared,
+        agent: &mut Agent,
+    ) -> Option<Rank> {
         let unopened = self.executor.unopened(operation).to_vec();
-        self.agent.open(&unopened, &shared.view, &mut self.executor.channel);
+        agent.open(&unopened, &shared.view, &mut self.executor.channel);
         unopened.into_iter().find(|&peer| !self.executor.channel.is_open(peer))
     }
 
@@ -111,6 +119,7 @@ impl Peers {
         trouble: Trouble,
         number: u64,
         shared: &Shared,
+        agent: &mut Agent,
     ) -> Error {
         let me = shared.view.me();
         let blame = |peer: Rank, cause| Fault {
@@ -123,7 +132,7 @@ impl Peers {
             Trouble::Alarm => (None, true),
             Trouble::Own(reason) => (Some(shared.own_fault(number, Cause::Failed(reason))), true),
             Trouble::Overdue(peer) => {
-                self.agent.overdue(number, self.timeout);
+                agent.overdue(number, self.timeout);
                 (Some(blame(peer, Cause::Stuck(self.timeout, me))), false)
             }
             Trouble::Link(peer, error) => match mismatch(&error, number, shared) {
@@ -133,9 +142,9 @@ impl Peers {
         };
         if let Some(fault) = fault {
             if is_certain {
-                self.agent.declare(fault.clone())
+                agent.declare(fault.clone())
             } else {
-                self.agent.suspect(fault.clone())
+                agent.suspect(fault.clone())
             }
             shared.alarm.wait(number, Instant::now() + VERDICT_TIMEOUT);
             shared.alarm.raise(&fault);

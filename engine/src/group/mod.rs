@@ -2,9 +2,13 @@
 
 #![allow(unsafe_code)]
 
+mod change;
 mod drive;
+mod state;
 mod tree;
 mod validate;
+mod views;
+mod vote;
 
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
@@ -12,9 +16,11 @@ use std::sync::Arc;
 use ringfold_transport::Tag;
 use ringfold_transport::fork::Generation;
 
-use self::drive::Peers;
-use crate::execute::{Buffers, Executor};
-use crate::membership::{self, Alarm, Cause, Fault, Joined, Ledger, Path, View};
+pub use self::change::Change;
+use self::drive::Driver;
+pub use self::state::Part;
+use crate::execute::Buffers;
+use crate::membership::{Alarm, Cause, Fault, Ledger, Path, Tenure, View};
 use crate::reduce::{Form, Operand, Reducer};
 use crate::settings::Settings;
 use crate::store::Server;
@@ -34,9 +40,15 @@ struct State {
     next: u64,
     /// The error that broke the group.
     broken: Option<Error>,
+    /// Whether this rank's model is the job's: it is a founder, or has had a `sync_state`.
+    holds_state: bool,
+    settings: Settings,
+    /// A group of one that has no coordinator has none, nor has a rank that is out of its group.
+    /// It comes before the driver, so that it says goodbye before the links close.
+    tenure: Option<Tenure>,
     /// A group of one has none.
-    peers: Option<Peers>,
-    _server: Option<Server>,
+    driver: Option<Driver>,
+    server: Option<Server>,
 }
 
 /// What the calling thread shares with the agent.
@@ -61,30 +73,6 @@ impl Shared {
 }
 
 impl Group {
-    /// Returns when all ranks have joined.
-    pub fn join(settings: &Settings) -> Result<Self> {
-        let Joined { view, ledger, alarm, pace, host_ranks, peers, server } =
-            membership::join(settings)?;
-        let peers = peers.map(|(mut channel, agent)| {
-            channel.set_looks(pace.looks());
-            let executor = Executor::new(channel, &view.topology, view.rank, settings.forced);
-            Peers { agent, executor, pace, timeout: settings.timeout }
-        });
-        let state = State {
-            shared: Shared { view, ledger, alarm },
-            host_ranks,
-            next: 0,
-            broken: None,
-            peers,
-            _server: server,
-        };
-        let mut group =
-            Self { generation: Generation::current(), state: ManuallyDrop::new(Box::new(state)) };
-        // After this nobody needs the store, so its host may leave at any time.
-        group.barrier()?;
-        Ok(group)
-    }
-
     /// Our rank.
     pub fn rank(&self) -> Rank {
         self.view().rank
@@ -107,8 +95,9 @@ impl Group {
 
     /// What carries data to another rank.
     pub fn path(&self, peer: Rank) -> Option<Path> {
-        let peers = self.state.peers.as_ref().filter(|_| peer != self.rank() && peer < self.size());
-        peers.map(|peers| peers.agent.path(self.view(), peer))
+        let tenure =
+            self.state.tenure.as_ref().filter(|_| peer != self.rank() && peer < self.size());
+        tenure.map(|tenure| tenure.agent.path(self.view(), peer))
     }
 
     fn view(&self) -> &View {
@@ -150,24 +139,25 @@ impl Group {
             Ok(state) => state,
             Err(error) => return error,
         };
-        let fault = state.shared.own_fault(state.next, Cause::Refused(reason.clone()));
-        state.peers.iter().for_each(|peers| peers.agent.declare(fault.clone()));
+        state.declare(Cause::Refused(reason.clone()));
         let error = Error::invalid(reason).blaming(state.shared.view.rank);
         state.break_with(error)
     }
 
     #[inline]
     fn usable(&mut self) -> Result<&mut State> {
-        if !self.generation.is_current() {
-            return Err(Error::new(
-                ErrorKind::InvalidArgument,
-                "this group belongs to the process that this one was forked from",
-            ));
-        }
+        self.check_process()?;
         match &self.state.broken {
             None => Ok(&mut self.state),
+            Some(error) if error.kind() == ErrorKind::Detached => Err(error.clone()),
             Some(error) => Err(error.clone().prefixed("an earlier call broke the group: ")),
         }
+    }
+
+    #[inline]
+    fn check_process(&self) -> Result<()> {
+        let forked = "this group belongs to the process that this one was forked from";
+        self.generation.is_current().then_some(()).ok_or_else(|| Error::invalid(forked))
     }
 }
 
@@ -189,10 +179,10 @@ impl State {
         if shared.alarm.is_raised(number) {
             return Err(shared.verdict(number));
         }
-        if let Some(peers) = &mut self.peers {
+        if let (Some(driver), Some(tenure)) = (&mut self.driver, &mut self.tenure) {
             // SAFETY: the buffers are ours, and `drive` finishes or cancels the operation.
-            let operation = &mut unsafe { peers.executor.start(call, tag, buffers, reducer) };
-            peers.drive(operation, number, shared)?;
+            let operation = &mut unsafe { driver.executor.start(call, tag, buffers, reducer) };
+            driver.drive(operation, number, shared, &mut tenure.agent)?;
         } else if let Some(reducer) = reducer {
             let input = Operand { data: buffers.input, form: Form::Element };
             // SAFETY: the buffers are ours, and are the same or disjoint.
@@ -206,7 +196,17 @@ impl State {
     #[cold]
     fn break_with(&mut self, error: Error) -> Error {
         tracing::info!("rank {}: {error}", self.shared.view.rank);
+        if let ErrorKind::Evicted | ErrorKind::Detached | ErrorKind::StateLost = error.kind() {
+            // The others keep memory away from us until we have let go of it.
+            (self.tenure, self.driver) = (None, None);
+        }
         self.broken.insert(error).clone()
+    }
+
+    /// Fails our next call on every rank, unless they already know that it will.
+    fn declare(&self, cause: Cause) {
+        let fault = self.shared.own_fault(self.next, cause);
+        self.tenure.iter().for_each(|tenure| tenure.agent.declare(fault.clone()));
     }
 }
 
@@ -227,7 +227,8 @@ pub struct AbortHandle {
 }
 
 impl AbortHandle {
-    /// Fails the call in progress and every later one, on all ranks. It never blocks.
+    /// Fails the call in progress and every later one, on all ranks, until they `recover`. It never
+    /// blocks.
     pub fn abort(&self) {
         if self.is_live() {
             self.alarm.abort();

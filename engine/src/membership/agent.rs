@@ -9,10 +9,11 @@ use ringfold_transport::control::{Address, Secret, Switchboard};
 use ringfold_transport::fork::{ForkLock, Generation};
 use ringfold_transport::rdma::Host;
 use ringfold_transport::shm::Pool;
-use ringfold_transport::{Channel, Transport, Waker};
+use ringfold_transport::{Channel, Transport, Waker, Wire};
 
+use super::clerk::Desk;
 use super::endpoint::Endpoint;
-use super::switch::{LINGER, Opened, Request, Switch, Wires};
+use super::switch::{Colleagues, LINGER, Opened, Request, Switch, WORLD, Wires};
 use super::view::MemberId;
 use super::{Alarm, Fault, Ledger, Path, View};
 use crate::settings::Settings;
@@ -27,13 +28,13 @@ static RUNNING: ForkLock<Vec<(Generation, Weak<Inbox>)>> = ForkLock::new(Vec::ne
 #[used]
 static AT_EXIT: extern "C" fn() = leave_all;
 
-struct Inbox {
+pub(super) struct Inbox {
     requests: Sender<Request>,
     waker: Waker,
 }
 
 impl Inbox {
-    fn post(&self, request: Request) {
+    pub(super) fn post(&self, request: Request) {
         let _ = self.requests.send(request);
         self.waker.wake();
     }
@@ -41,7 +42,8 @@ impl Inbox {
 
 /// Dropping it leaves the group and ends the thread.
 pub(crate) struct Agent {
-    inbox: Arc<Inbox>,
+    pub(super) inbox: Arc<Inbox>,
+    pub(crate) alarm: Arc<Alarm>,
     wires: Receiver<Opened>,
     /// The ranks whose links have been asked for.
     requested: std::collections::BTreeSet<Rank>,
@@ -56,7 +58,7 @@ impl Agent {
         me: MemberId,
         secret: &Secret,
         settings: &Settings,
-        rdma: Option<Arc<Host>>,
+        (rdma, desk): (Option<Arc<Host>>, Arc<Desk>),
         listen: impl FnOnce(&mut Switchboard) -> Result<Endpoint>,
     ) -> Result<(Self, bool, Option<Endpoint>)> {
         let cannot_listen = |error| Error::system("listen for peers", error);
@@ -78,13 +80,11 @@ impl Agent {
 
         let ((requests, requested), (opened, wires)) = (mpsc::channel(), mpsc::channel());
         let inbox = Arc::new(Inbox { requests, waker: switchboard.waker() });
-        let switch = Switch::new(
-            me,
-            settings.liveness,
-            switchboard,
-            pool,
-            Wires::new(settings, rdma, opened),
-        );
+        let caller = Waker::for_channel(WORLD, pool.as_ref()).map_err(cannot_listen)?;
+        let alarm = Arc::new(Alarm::new(caller, switchboard.waker()));
+        let (colleagues, links) =
+            (Colleagues { alarm: Arc::clone(&alarm), desk }, Wires::new(settings, rdma, opened));
+        let switch = Switch::new(me, settings.liveness, colleagues, switchboard, pool, links);
         let thread = crate::thread::spawn("ringfold-agent", move || switch.run(&requested))?;
 
         // Makes a static link keep the hook.
@@ -94,17 +94,8 @@ impl Agent {
             running.retain(|(_, inbox)| inbox.strong_count() > 0);
             running.push(entry);
         });
-        Ok((
-            Self {
-                inbox,
-                wires,
-                requested: Default::default(),
-                paths: Default::default(),
-                thread: Some(thread),
-            },
-            shares,
-            tcp,
-        ))
+        let (requested, paths, thread) = (Default::default(), Default::default(), Some(thread));
+        Ok((Self { inbox, alarm, wires, requested, paths, thread }, shares, tcp))
     }
 
     /// Listens at one more address.
@@ -128,11 +119,17 @@ impl Agent {
     }
 
     /// Starts watching over a view. Returns once every neighbour is linked, or the alarm is raised.
+    /// The last view's channel must be gone, but for these of its wires, which are between calls.
     pub(super) fn install(
-        &self,
+        &mut self,
         view: &Arc<View>,
         ledger: &Arc<Ledger>,
-    ) -> Result<(Channel, Arc<Alarm>)> {
+        mut wires: Vec<(MemberId, Box<dyn Wire>)>,
+    ) -> Result<Channel> {
+        wires.retain(|&(member, _)| view.rank_of(member).is_some());
+        self.paths.retain(|member, _| wires.iter().any(|(kept, _)| kept == member));
+        self.requested.clear();
+        self.wires.try_iter().for_each(drop);
         let (reply, outcome) = mpsc::channel();
         self.inbox.post(Request::Install {
             view: Arc::clone(view),
@@ -140,7 +137,12 @@ impl Agent {
             reply,
         });
         let outcome = outcome.recv().map_err(std::io::Error::other).and_then(|outcome| outcome);
-        outcome.map_err(|error| Error::system("open links to the peers", error))
+        let mut channel =
+            outcome.map_err(|error| Error::system("open links to the peers", error))?;
+        for (member, wire) in wires {
+            channel.attach(view.rank_of(member).expect("the others were dropped"), wire);
+        }
+        Ok(channel)
     }
 
     /// Asks for links to these ranks, and attaches all that have opened.

@@ -1,6 +1,6 @@
 //! How a call learns that it must fail.
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
@@ -9,7 +9,7 @@ use ringfold_transport::Waker;
 
 use super::Fault;
 
-/// Checking it costs a call one load.
+/// Checking it costs a call one load. It lasts through all of a member's views.
 pub(crate) struct Alarm {
     /// The number of the first call that must fail.
     fails_from: AtomicU64,
@@ -19,6 +19,13 @@ pub(crate) struct Alarm {
     aborted: AtomicBool,
     caller: Waker,
     agent: Waker,
+}
+
+/// For a group of one, in which nobody sleeps.
+impl Default for Alarm {
+    fn default() -> Self {
+        Self::new(Waker::default(), Waker::default())
+    }
 }
 
 impl Alarm {
@@ -71,14 +78,34 @@ impl Alarm {
 
     /// Takes no lock, so it is safe even in a signal handler.
     pub(crate) fn abort(&self) {
-        self.aborted.store(true, Relaxed);
-        self.fails_from.store(0, Release);
+        self.aborted.store(true, SeqCst);
+        self.fails_from.store(0, SeqCst);
         self.caller.wake();
         self.agent.wake();
     }
 
-    pub(super) fn is_aborted(&self) -> bool {
-        self.aborted.load(Relaxed)
+    pub(crate) fn is_aborted(&self) -> bool {
+        self.aborted.load(SeqCst)
+    }
+
+    /// Lets the next `reset` clear an abort. Returns whether there was one.
+    pub(crate) fn forgive_abort(&self) -> bool {
+        self.aborted.swap(false, SeqCst)
+    }
+
+    /// Forgets the faults of the last view. An abort, even one at this moment, stands.
+    pub(crate) fn reset(&self) {
+        let mut faults = self.faults.lock().unwrap_or_else(PoisonError::into_inner);
+        faults.clear();
+        self.fails_from.store(u64::MAX, SeqCst);
+        if self.is_aborted() {
+            self.fails_from.store(0, SeqCst);
+        }
+    }
+
+    /// What wakes the calling thread.
+    pub(super) fn waker(&self) -> Waker {
+        self.caller.clone()
     }
 
     /// Makes a waiting call look around.

@@ -1,10 +1,12 @@
 //! What each rank tells the others as it joins, and what they all conclude from it.
 
 use ringfold_transport::Transport;
+use ringfold_transport::control::Address;
 use ringfold_transport::shm::LOCAL_RANKS_MAX;
 use serde::{Deserialize, Serialize};
 
 use super::cores::Seat;
+use super::door;
 use super::path::Pair;
 use super::view::Member;
 use crate::plan::Topology;
@@ -22,6 +24,21 @@ pub(super) struct Card {
     pub(super) shares: bool,
     /// What its launcher calls it.
     pub(super) worker: Option<String>,
+}
+
+impl Card {
+    /// Where to offer this one shared memory, if that may work. It may be behind a door.
+    pub(super) fn local_address(&self, from: &Self) -> Option<Address> {
+        let (theirs, ours) = (&self.seat, &from.seat);
+        if !(self.shares && from.shares) || theirs.domain != ours.domain {
+            None
+        } else if theirs.network() == ours.network() {
+            Some(Address::Unix(self.member.id.socket_name()))
+        } else {
+            let folder = theirs.shm_folder().filter(|&folder| Some(folder) == ours.shm_folder());
+            folder.map(|_| Address::File(door::path(self.member.id)))
+        }
+    }
 }
 
 /// A rank's second word: the lower ranks that it has proved to share memory with, in order.

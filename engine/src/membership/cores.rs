@@ -19,12 +19,14 @@ pub(super) struct Seat {
     container: [u64; 2],
     /// The device and inode of its `/dev/shm`.
     shm_folder: Option<(u64, u64)>,
+    /// Ranks share memory only if this is the same.
+    pub(super) domain: Option<String>,
     /// A bit for each core that it may use.
     cores: Vec<u8>,
 }
 
 impl Seat {
-    pub(super) fn current() -> Self {
+    pub(super) fn current(domain: Option<&str>) -> Self {
         let allowed = sched_getaffinity(None).unwrap_or_default();
         let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
         let digits = boot.chars().filter_map(|digit| digit.to_digit(16));
@@ -33,6 +35,7 @@ impl Seat {
             container: ["/proc/self/ns/mnt", "/proc/self/ns/net"]
                 .map(|path| fs::metadata(path).map_or(0, |namespace| namespace.ino())),
             shm_folder: fs::metadata(door::FOLDER).ok().map(|folder| (folder.dev(), folder.ino())),
+            domain: domain.map(Into::into),
             cores: bitmap((0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core))),
         }
     }
@@ -121,6 +124,7 @@ mod tests {
             machine: machine.as_bytes()[0].into(),
             container: [1, 1],
             shm_folder: None,
+            domain: None,
             cores: bitmap(cores.iter().map(|&core| core.into())),
         };
         let seats: Vec<_> = seats.iter().map(seat).collect();

@@ -41,6 +41,11 @@ impl Doors {
         (!folders.is_empty()).then(|| Self(beside.map(|card| path(card.member.id)).collect()))
     }
 
+    /// A newcomer's own.
+    pub(super) fn single(member: MemberId) -> Self {
+        Self(vec![path(member)])
+    }
+
     /// Where this member's door is, if it is to have one in our folder.
     pub(super) fn of(&self, member: MemberId) -> Option<Address> {
         Some(path(member)).filter(|path| self.0.contains(path)).map(Address::File)
@@ -56,7 +61,7 @@ impl Drop for Doors {
     }
 }
 
-fn path(member: MemberId) -> PathBuf {
+pub(super) fn path(member: MemberId) -> PathBuf {
     Path::new(FOLDER).join(member.socket_name() + SUFFIX)
 }
 

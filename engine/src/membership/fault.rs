@@ -10,6 +10,8 @@ use super::{Ledger, View};
 use crate::call::{Numbered, Signature};
 use crate::{Error, ErrorKind};
 
+pub(super) const EVICTED: &str = "was silent or cut off, and the others have gone on without it";
+
 /// Whoever finds a fault tells everyone, so that all ranks blame the same member.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Fault {
@@ -26,6 +28,14 @@ pub(crate) enum Cause {
     Left {
         finalized: bool,
     },
+    /// It has gone on to a later view.
+    Moved,
+    /// It called `recover` though none of its calls had failed.
+    Recovering,
+    /// The store says that some other member has given this view up.
+    Abandoned,
+    /// The store has a later view, without the culprit.
+    Evicted,
     Aborted,
     /// In call `number`, the culprit made `call` and the witness made another.
     Mismatch {
@@ -80,6 +90,17 @@ impl Fault {
                     format!("{who} {how} before {ours}; every rank must make the same calls"),
                 )
             }
+            Cause::Moved => (ErrorKind::PeerLost, format!("{who} has gone on to a later view")),
+            Cause::Recovering => {
+                (ErrorKind::Aborted, format!("{who} called recover before {ours}"))
+            }
+            Cause::Abandoned => {
+                return Error::new(
+                    ErrorKind::PeerLost,
+                    "another rank has failed, and is in recover",
+                );
+            }
+            Cause::Evicted => (ErrorKind::Evicted, format!("{who}, this one, {EVICTED}")),
             Cause::Aborted => (ErrorKind::Aborted, format!("{who} aborted the group")),
             &Cause::Mismatch { number, call, witness, witness_call } => {
                 // Of the two, blame the one that differs from us.

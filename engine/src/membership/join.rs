@@ -7,65 +7,35 @@ use std::io;
 use std::sync::Arc;
 use std::time::Instant;
 
-use ringfold_transport::control::{Address, Closed, Secret};
-use ringfold_transport::rdma::{Host, Lack};
-use ringfold_transport::{Channel, Transport, Waker};
+use ringfold_transport::control::{Closed, Secret};
 
+use super::Agent;
 use super::card::{self, Card, Proofs};
-use super::cores::{self, Seat};
 use super::door::Doors;
-use super::endpoint::Endpoint;
-use super::path::Means;
+use super::keys::Keys;
 use super::rendezvous::{Failure, Rendezvous};
+use super::roster::{FIRST_EPOCH, Place, Record, Terms};
+use super::tenure::{Enrolment, Joined};
 use super::venue::Venue;
-use super::view::Member;
-use super::{Agent, Alarm, Ledger, View};
-use crate::execute::Pace;
-use crate::plan::Topology;
 use crate::settings::Settings;
 use crate::store::{Outage, Server};
-use crate::{Error, ErrorKind, Rank, Result};
+use crate::{Error, ErrorKind, RANKS_MAX, Rank, Result};
 
-const FIRST_EPOCH: u64 = 1;
-
-/// A rank's standing in a group that has just formed.
-pub(crate) struct Joined {
-    pub(crate) view: Arc<View>,
-    pub(crate) ledger: Arc<Ledger>,
-    pub(crate) alarm: Arc<Alarm>,
-    pub(crate) pace: Pace,
-    pub(crate) host_ranks: Vec<Rank>,
-    /// A group of one has none.
-    pub(crate) peers: Option<(Channel, Agent)>,
-    /// The store, if this rank runs it.
-    pub(crate) server: Option<Server>,
-}
-
-pub(crate) fn join(settings: &Settings) -> Result<Joined> {
-    let (rank, size) = settings.place()?;
-    let member = Member::new().map_err(|error| Error::system("get random bytes", error))?;
-    if size == 1 {
-        let view = Arc::new(View::new(FIRST_EPOCH, vec![member], Topology::new([0]), 0));
-        let alarm = Arc::new(Alarm::new(Waker::default(), Waker::default()));
-        return Ok(Joined {
-            view,
-            ledger: Arc::new(Ledger::new()),
-            alarm,
-            pace: Pace::Alone,
-            host_ranks: vec![0],
-            peers: None,
-            server: None,
-        });
-    }
+/// Returns once all the founders have met. They have yet to enter the view.
+pub(crate) fn found(settings: &Settings, (rank, size): (Rank, usize)) -> Result<Joined> {
+    let (size_min, size_max) =
+        (settings.size_min.unwrap_or(1), settings.size_max.unwrap_or(RANKS_MAX));
+    let terms = Terms { size_min, size_max, size_first: size };
+    terms.allow(size).map_err(Error::invalid)?;
     let deadline = Instant::now() + settings.timeout;
-    let coordinator = &Venue::new(settings, size, deadline)?;
+    let coordinator = &Arc::new(Venue::new(settings, size, deadline)?);
     let joiner = Joiner { settings, coordinator, secret: settings.secret()?, rank, size, deadline };
-    joiner.join(member)
+    joiner.join(terms)
 }
 
 struct Joiner<'a> {
     settings: &'a Settings,
-    coordinator: &'a Venue,
+    coordinator: &'a Arc<Venue>,
     secret: Secret,
     rank: Rank,
     size: usize,
@@ -73,90 +43,53 @@ struct Joiner<'a> {
 }
 
 impl Joiner<'_> {
-    fn join(&self, member: Member) -> Result<Joined> {
+    fn join(&self, terms: Terms) -> Result<Joined> {
         let mut server = self.coordinator.serve(&self.secret)?;
-        let (names, values): (Vec<_>, Vec<_>) = self.settings.shared().into_iter().unzip();
-        let (rdma, means) = self.survey();
-        let (mut rendezvous, agent, cards) = loop {
-            let place = (self.rank, self.size);
+        let (mut rendezvous, enrolment, cards) = loop {
             let (lease, host) = (self.settings.liveness, || self.host(&mut server));
             let reached = self.coordinator.reach(&self.secret, lease, self.deadline, host)?;
-            let mut rendezvous = Rendezvous::open(reached, place, self.deadline);
-            let (network, route) = (&self.settings.network, rendezvous.local_ip());
-            let (agent, shares, tcp) =
-                Agent::start(member.id, &self.secret, self.settings, rdma.clone(), |board| {
-                    Endpoint::open(board, network, self.coordinator, route)
-                })?;
-            let member = Member { tcp, means, ..member.clone() };
-            let ours = Card {
-                member,
-                size: self.size,
-                settings: values.clone(),
-                seat: Seat::current(),
-                shares,
-                worker: self.settings.worker.clone(),
-            };
-            match rendezvous.round("card", &ours, |rank, card| self.compare_size(rank, card, &ours))
-            {
+            let mut rendezvous = Rendezvous::open(reached, (self.rank, self.size), self.deadline);
+            let route = rendezvous.local_ip();
+            let enrolment = Enrolment::new(self.settings, self.coordinator, route, self.size)?;
+            let ours = &enrolment.card;
+            match rendezvous.round("card", ours, |rank, card| self.compare_size(rank, card, ours)) {
                 // We met the store of this rank's last group just as that was closing.
                 Err(Failure::Store(Outage::Closed(Closed::ByPeer)))
                     if Instant::now() < self.deadline => {}
                 cards => {
-                    break (
-                        rendezvous,
-                        agent,
-                        cards.map_err(|failure| self.explain(failure, &[]))?,
-                    );
+                    let cards = cards.map_err(|failure| self.explain(failure, &[]))?;
+                    break (rendezvous, enrolment, cards);
                 }
             }
         };
         self.coordinator.all_arrived();
+        let names: Vec<_> = self.settings.shared().into_iter().map(|(name, _)| name).collect();
         card::compare_settings(&names, &cards)?;
-        let proofs = self.prove(&mut rendezvous, &agent, &cards);
+        let proofs = self.prove(&mut rendezvous, &enrolment.agent, &cards);
         let topology =
             card::topology(&cards, &proofs.map_err(|failure| self.explain(failure, &cards))?)?;
-        rendezvous.close(&super::keys::Keys(cards[0].member.id));
-        // A job on one host is not to be reached from the network.
-        server.take_if(|_| topology.hosts().len() == 1 && !self.coordinator.is_private());
+        let group = Keys(cards[0].member.id);
+        rendezvous.close(&group);
 
-        let pace = cards[self.rank].seat.pace(cards.iter().map(|card| &card.seat), cores::quota());
-        let is_here = |&rank: &Rank| {
-            topology.are_local(rank, self.rank)
-                || cards[rank].seat.is_beside(&cards[self.rank].seat)
+        let place = |(rank, Card { member, .. }): (Rank, &Card)| Place {
+            id: member.id,
+            host: topology.place(rank).0 as u32,
+            wired: member.tcp.is_some(),
         };
-        let host_ranks = (0..self.size).filter(is_here).collect();
-        let view = Arc::new(View::new(
-            FIRST_EPOCH,
-            cards.into_iter().map(|card| card.member).collect(),
-            topology,
-            self.rank,
-        ));
-        let local = view.topology.local_ranks(self.rank).len();
-        tracing::info!(
-            "rank {} of {}: shares memory with {} others; waits as {pace:?}",
-            self.rank,
-            self.size,
-            local - 1
-        );
-        let ledger = Arc::new(Ledger::new());
-        let (channel, alarm) = agent.install(&view, &ledger)?;
-        Ok(Joined { view, ledger, alarm, pace, host_ranks, peers: Some((channel, agent)), server })
-    }
-
-    /// Our RDMA ports, and what the others must know of our transports.
-    fn survey(&self) -> (Option<Arc<Host>>, Means) {
-        let Settings { transports: allowed, rdma, liveness, .. } = self.settings;
-        let host = match allowed.allows(Transport::Rdma) {
-            true => Host::survey(rdma, *liveness),
-            false => Err(Lack::NotAllowed),
-        };
-        let rdma = host.as_ref().map(Host::nearest).map_err(|lack| *lack);
-        (host.ok().map(Arc::new), Means { allowed: *allowed, rdma })
+        let places = cards.iter().enumerate().map(place).collect();
+        let (epoch, detached) = (FIRST_EPOCH, Vec::new());
+        let record = Arc::new(Record { epoch, places, planned: false, detached, terms });
+        // A job on one host is not to be reached from the network, unless it is meant to grow.
+        let is_closed = topology.hosts().len() == 1
+            && !self.coordinator.is_private()
+            && self.settings.size_max.is_none();
+        let tenure = enrolment.found(group, &record, cards, self.deadline)?;
+        Ok(Joined { tenure, record, server, is_closed })
     }
 
     /// Rank 0 runs the store, unless the address is taken or is another host's.
     fn host(&self, server: &mut Option<Server>) -> io::Result<()> {
-        let Venue::At(coordinator) = self.coordinator else { return Ok(()) };
+        let Venue::At(coordinator) = &**self.coordinator else { return Ok(()) };
         if self.rank != 0 || server.is_some() {
             return Ok(());
         }
@@ -193,22 +126,16 @@ impl Joiner<'_> {
             rendezvous.round("doors", &(), |_, _| Ok(()))?;
         }
         // One peer at a time, since the kernel limits the descriptors in flight.
-        let shares_memory = |&rank: &Rank| self.pair(agent, cards, rank, doors.as_ref());
+        let shares_memory = |&rank: &Rank| self.pair(agent, cards, rank);
         let mut proofs: Proofs = (0..self.rank).rev().filter(shares_memory).collect();
         proofs.reverse();
         rendezvous.round("proofs", &proofs, |_, _| Ok(()))
     }
 
     /// The cards say where it is worth trying, and the nonces whether memory is shared.
-    fn pair(&self, agent: &Agent, cards: &[Card], rank: Rank, doors: Option<&Doors>) -> bool {
-        let (ours, theirs) = (&cards[self.rank], &cards[rank]);
-        let id = theirs.member.id;
-        let address = if ours.seat.network() == theirs.seat.network() {
-            Some(Address::Unix(id.socket_name()))
-        } else {
-            doors.and_then(|doors| doors.of(id))
-        };
-        address.filter(|_| ours.shares && theirs.shares).is_some_and(|address| {
+    fn pair(&self, agent: &Agent, cards: &[Card], rank: Rank) -> bool {
+        let (theirs, id) = (&cards[rank], cards[rank].member.id);
+        theirs.local_address(&cards[self.rank]).is_some_and(|address| {
             agent
                 .pair(id, address, self.deadline)
                 .inspect_err(|reason| {

@@ -1,12 +1,16 @@
 //! Who is in the group, and whether they are still there.
 //!
-//! [`join`] forms the first view through the store. From then on a background thread, the agent,
-//! keeps control links to a few neighbours and runs the watch over them. It shares two things with
-//! the thread that makes the calls: the [`Ledger`] of those calls, and the [`Alarm`] that ends them.
+//! Founders [`join`] through the store, and newcomers go through [`admission`]. From then on a
+//! member has two background threads. The **agent** keeps control links to a few neighbours and runs
+//! the [`watch`] over them. It shares two things with the thread that makes the calls: the [`Ledger`]
+//! of those calls, and the [`Alarm`] that ends them. The **clerk** runs the [`roster`] over the
+//! store, and so agrees with the other members on each view after the first.
 
+mod admission;
 mod agent;
 mod alarm;
 mod card;
+mod clerk;
 mod cores;
 mod door;
 mod endpoint;
@@ -19,15 +23,20 @@ mod path;
 mod rendezvous;
 mod roster;
 mod switch;
+mod tenure;
 mod venue;
 mod view;
 mod watch;
 
+pub(crate) use self::admission::apply;
 pub(crate) use self::agent::Agent;
 pub(crate) use self::alarm::Alarm;
+pub(crate) use self::clerk::{Clerk, Next, Prospect};
 pub(crate) use self::fault::{Cause, Fault};
-pub(crate) use self::join::{Joined, join};
+pub(crate) use self::join::found;
 pub(crate) use self::ledger::{LEAD_MAX, Ledger};
 pub use self::observer::{Attendee, Observer, Roll};
 pub use self::path::Path;
+pub(crate) use self::roster::{FIRST_EPOCH, Record};
+pub(crate) use self::tenure::{Entered, Joined, Tenure};
 pub(crate) use self::view::View;

@@ -50,6 +50,11 @@ impl Member {
         Ok(Self { id, host, pid: std::process::id(), tcp: None, means: Means::ALONE })
     }
 
+    /// One that died before we saw its card.
+    pub(super) fn unknown(id: MemberId) -> Self {
+        Self { id, host: "unknown host".into(), pid: 0, tcp: None, means: Means::ALONE }
+    }
+
     /// As in `rank 2 (gpu-7, pid 4411)`.
     pub(super) fn named(&self, rank: Rank) -> impl fmt::Display + use<> {
         format!("rank {rank} ({}, pid {})", self.host.escape_debug(), self.pid)

@@ -47,6 +47,7 @@ pub struct Settings {
     secret: Option<Secret>,
     secret_file: Option<PathBuf>,
     pub transports: Transports,
+    pub shm_domain: Option<String>,
     pub tcp_streams: usize,
     pub network: Network,
     pub rdma: Rdma,
@@ -70,6 +71,7 @@ impl Default for Settings {
             secret: None,
             secret_file: None,
             transports: Transports::AUTO,
+            shm_domain: None,
             tcp_streams: 1,
             network: Network::default(),
             rdma: Rdma::default(),
@@ -95,6 +97,7 @@ const SETTINGS: &[(&str, Setter)] = &[
     ("secret", |to, text| put(&mut to.secret, secret::parse(text))),
     ("secret_file", |to, text| put(&mut to.secret_file, Ok(PathBuf::from(text)))),
     ("transport", |to, text| text.parse().map(|value| to.transports = value)),
+    ("shm_domain", |to, text| put(&mut to.shm_domain, label(text))),
     ("tcp_streams", |to, text| number(text, 1, STREAMS_MAX).map(|value| to.tcp_streams = value)),
     ("timeout", |to, text| {
         at_least(text, Duration::from_millis(1)).map(|value| to.timeout = value)
@@ -150,6 +153,11 @@ impl Settings {
             };
             set(&mut settings, text)
                 .map_err(|why| refuse(&format!("setting {name}"), text, &why))?;
+        }
+        // A program that asks to be alone has nothing to do with the job that it was started in.
+        let is_given = |name: &str| overrides.iter().any(|(given, _)| given == name);
+        if is_given("size") && settings.size == Some(1) && !is_given("coordinator") {
+            (settings.coordinator, settings.join) = (None, false);
         }
         settings.consult_launcher(&env)?;
         Ok(settings)
@@ -207,6 +215,8 @@ impl Settings {
             |algorithm: Option<Algorithm>| algorithm.map_or("auto", Algorithm::name).to_owned();
         vec![
             ("RINGFOLD_LIVENESS".into(), format!("{:?}", self.liveness)),
+            ("RINGFOLD_MIN_SIZE".into(), self.size_min.unwrap_or(1).to_string()),
+            ("RINGFOLD_MAX_SIZE".into(), self.size_max.unwrap_or(RANKS_MAX).to_string()),
             ("RINGFOLD_TCP_STREAMS".into(), self.tcp_streams.to_string()),
             ("RINGFOLD_REPRODUCIBLE".into(), u8::from(self.forced.reproducible).to_string()),
             ("RINGFOLD_ALLREDUCE_ALGORITHM".into(), forced(self.forced.allreduce)),

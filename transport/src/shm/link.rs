@@ -136,6 +136,18 @@ impl Local {
         })
     }
 
+    pub(crate) fn discard_before(&mut self, epoch: u32) {
+        let is_stale =
+            |envelope: &Envelope| envelope.tag.epoch.wrapping_sub(epoch).cast_signed() < 0;
+        for link in 0..self.links.len() {
+            while self.links[link].queue.front().is_some_and(is_stale) {
+                self.links[link].queue.pop();
+                self.wake_later(link);
+            }
+        }
+        self.wake_peers();
+    }
+
     pub(crate) fn doorbell(&self) -> &Doorbell {
         &self.pool.desk(self.roster.channel).doorbell
     }
@@ -336,7 +348,9 @@ impl Local {
 
 impl Drop for Local {
     fn drop(&mut self) {
-        // Slots that never came back keep the ring from being assigned again.
+        // Slots that never came back keep the ring from being assigned again, until `Pool::renew`.
         self.return_ring();
+        // SAFETY: the queues are about to be dropped.
+        self.links.iter().for_each(|link| unsafe { link.peer.release(self.roster.channel) });
     }
 }

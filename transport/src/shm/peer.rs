@@ -5,7 +5,7 @@
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Release};
 
 use super::link::Envelope;
 use super::pool::PoolMapping;
@@ -88,19 +88,27 @@ impl Peer {
         unsafe { &self.theirs.header::<Mailbox>()[usize::from(channel)] }
     }
 
-    /// Our end of a channel's queue. There is only one.
+    /// Our end of a channel's queue. There is only one at a time.
     ///
     /// # Safety
     /// The queue must be dropped before the peer.
     pub(super) unsafe fn queue(&self, channel: ChannelId) -> io::Result<Queue<Envelope, DEPTH>> {
         let claim = self.claimed.get(usize::from(channel));
-        if claim.is_none_or(|claimed| claimed.swap(true, Relaxed)) {
+        if claim.is_none_or(|claimed| claimed.swap(true, Acquire)) {
             return Err(io::Error::other(format!("channel {channel} is not free")));
         }
         // SAFETY: as in `their_lane`; the peer opens its end the same way, with the lanes swapped.
         unsafe {
             let ours = &self.ours.header::<Mailbox>()[usize::from(channel)];
-            Ok(Queue::new(ours, self.their_lane(channel)))
+            Ok(Queue::new(ours, self.their_lane(channel)).resumed())
         }
+    }
+
+    /// Lets a channel's queue be opened again.
+    ///
+    /// # Safety
+    /// The last one is not used after this.
+    pub(super) unsafe fn release(&self, channel: ChannelId) {
+        self.claimed[usize::from(channel)].store(false, Release);
     }
 }

@@ -3,8 +3,8 @@
 #![allow(unsafe_code)]
 
 use std::io;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use crossbeam_utils::CachePadded;
 use crossbeam_utils::atomic::AtomicCell;
@@ -13,7 +13,7 @@ use super::arena::Arena;
 use super::doorbell::Doorbell;
 use super::ring::{RING_BYTES, Ring};
 use super::segment::{self, Mapping};
-use super::{Board, Nonce};
+use super::{Board, Nonce, Peer};
 use crate::ChannelId;
 use crate::fork::Fd;
 
@@ -23,8 +23,11 @@ pub const CHANNELS_MAX: usize = 1024;
 /// So many channels can have payloads unread at once. One more waits for its turn.
 pub(super) const RINGS: usize = 6;
 
+/// The places for rings. Those beyond `RINGS` are spares, which cost no memory until they are used.
+const SITES: usize = 32;
+
 const HEADER_BYTES: usize = size_of::<Header>().next_multiple_of(64 << 10);
-const POOL_BYTES: usize = HEADER_BYTES + RINGS * RING_BYTES;
+const POOL_BYTES: usize = HEADER_BYTES + SITES * RING_BYTES;
 
 /// Where peers find a member on one channel.
 #[repr(C)]
@@ -76,6 +79,8 @@ pub struct Pool {
     pub(super) arena: Arc<Arena>,
     /// Empty while a channel has the ring.
     pub(super) rings: [AtomicCell<Option<Box<Ring>>>; RINGS],
+    /// For each site, the former peers that may still touch it.
+    haunts: Mutex<[Vec<Weak<Peer>>; SITES]>,
 }
 
 impl Pool {
@@ -84,8 +89,38 @@ impl Pool {
         let file = segment::create("ringfold-pool", POOL_BYTES as u64)?;
         let mapping = PoolMapping::new(&file)?;
         mapping.header().nonce.store(u64::from_le_bytes(crate::random()?), Relaxed);
-        let rings = std::array::from_fn(|index| AtomicCell::new(Some(Box::new(Ring::new(index)))));
-        Ok(Arc::new(Self { file, mapping, arena: Arena::get()?, rings }))
+        let rings =
+            std::array::from_fn(|index| AtomicCell::new(Some(Box::new(Ring::new(index, index)))));
+        Ok(Arc::new(Self { file, mapping, arena: Arena::get()?, rings, haunts: Mutex::default() }))
+    }
+
+    /// Frees the slots that failed calls left in use. No channel may be open, and the `kept` peers
+    /// must be done with all that was sent to them.
+    ///
+    /// Any other peer may be only stopped, and will go on reading and writing its slots when it
+    /// wakes. So their ring moves to a spare site, and the old one is shunned while that peer lives.
+    pub fn renew(&self, kept: &[Arc<Peer>]) -> io::Result<()> {
+        let mut haunts = self.haunts.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut rings: Vec<_> = self.rings.iter().filter_map(AtomicCell::take).collect();
+        for ring in &mut rings {
+            let site = ring.site;
+            let is_former = |peer: &&Arc<Peer>| !kept.iter().any(|kept| Arc::ptr_eq(kept, peer));
+            haunts[site].extend(ring.users().iter().filter(is_former).map(Arc::downgrade));
+        }
+        let lives = |peer: &Weak<Peer>| peer.upgrade().is_some_and(|peer| !peer.is_gone());
+        haunts.iter_mut().for_each(|peers| peers.retain(lives));
+        let sites: Vec<_> = (0..SITES).filter(|&site| haunts[site].is_empty()).collect();
+        let fits = sites.len() >= rings.len();
+        if fits {
+            rings
+                .iter_mut()
+                .zip(sites)
+                .for_each(|(ring, site)| **ring = Ring::new(ring.index, site));
+        }
+        rings.into_iter().for_each(|ring| self.rings[ring.index].store(Some(ring)));
+        let full =
+            || io::Error::other("too many evicted processes are stopped on this host; kill them");
+        fits.then_some(()).ok_or_else(full)
     }
 
     /// What a peer reads if it really shares memory with us.

@@ -55,6 +55,19 @@ impl<T: Copy, const N: usize> Queue<T, N> {
         Self { ours, theirs, pushed: 0, popped: 0, their_popped: 0 }
     }
 
+    /// Takes up where the last queue on these lanes left off.
+    pub(super) fn resumed(mut self) -> Self {
+        let (ours, theirs) = self.lanes();
+        let (popped, their_popped) = (ours.popped(), theirs.popped());
+        let is_stamped = |&position: &u64| {
+            ours.cells[position as usize % N].stamp.load(Acquire) == (position + 1) as u32
+        };
+        let unread = (their_popped..).take(N).take_while(is_stamped).count();
+        (self.pushed, self.popped) = (their_popped + unread as u64, popped);
+        self.their_popped = their_popped;
+        self
+    }
+
     #[inline]
     fn lanes(&self) -> (&Lane<T, N>, &Lane<T, N>) {
         // SAFETY: promised to `new`.

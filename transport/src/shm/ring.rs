@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::Peer;
 use super::link::Roster;
 
 /// The most ranks that can share memory in one group.
@@ -36,6 +37,8 @@ struct Reading {
 
 pub(super) struct Ring {
     pub(super) index: usize,
+    /// Which part of the pool holds its slots.
+    pub(super) site: usize,
     /// That of the channel that borrowed the ring last.
     roster: Option<Arc<Roster>>,
     slot_bytes: usize,
@@ -48,9 +51,9 @@ pub(super) struct Ring {
 }
 
 impl Ring {
-    pub(super) fn new(index: usize) -> Self {
+    pub(super) fn new(index: usize, site: usize) -> Self {
         let (free, holders, readings) = Default::default();
-        Self { index, roster: None, slot_bytes: 0, free, holders, readings }
+        Self { index, site, roster: None, slot_bytes: 0, free, holders, readings }
     }
 
     /// Gives the ring to a channel, unless messages of another are still in it.
@@ -73,6 +76,13 @@ impl Ring {
         self.readings.reserve(slots.max(crate::DEPTH * roster.peers.len()) + 1);
         self.roster = Some(Arc::clone(roster));
         true
+    }
+
+    /// The peers that may yet touch a slot.
+    pub(super) fn users(&mut self) -> &[Arc<Peer>] {
+        self.reclaim();
+        let roster = self.roster.as_ref().filter(|_| self.free.len() < self.holders.len());
+        roster.map_or(&[], |roster| &roster.peers)
     }
 
     /// Takes a slot for so many holders.
@@ -98,7 +108,7 @@ impl Ring {
     /// The slot's offset among the pool's payloads.
     #[inline]
     pub(super) fn offset(&self, slot: u32) -> u32 {
-        (self.index * RING_BYTES + slot as usize * self.slot_bytes) as u32
+        (self.site * RING_BYTES + slot as usize * self.slot_bytes) as u32
     }
 
     /// Notes that `peer` holds the slot until it has popped `until` cells.

@@ -24,7 +24,7 @@ use self::succession::{Admissible, Succession};
 use super::view::MemberId;
 use crate::store::Revision;
 
-pub(super) const FIRST_EPOCH: u64 = 1;
+pub(crate) const FIRST_EPOCH: u64 = 1;
 
 /// How long a member whose link has closed has to show that it lives, if its lease lingers.
 const HEARING_GONE: Duration = Duration::from_millis(200);
@@ -104,7 +104,7 @@ struct Session {
 }
 
 impl Roster {
-    pub(super) fn newcomer(me: MemberId, wired: bool, liveness: Duration) -> Self {
+    pub(super) fn new(me: MemberId, liveness: Duration) -> Self {
         let (accuses, proofs, stance) = (Vec::new(), Vec::new(), Stance::Working);
         Self {
             me,
@@ -117,7 +117,7 @@ impl Roster {
                 accuses,
                 veteran: false,
                 leaving: false,
-                wired,
+                wired: true,
                 proofs,
             },
             wanted: None,
@@ -127,11 +127,10 @@ impl Roster {
         }
     }
 
-    pub(super) fn founder(me: MemberId, first: Arc<Record>, liveness: Duration) -> Self {
-        let mut roster = Self::newcomer(me, true, liveness);
-        (roster.record, roster.status.veteran) = (Some(first), true);
-        roster.enter(FIRST_EPOCH);
-        roster
+    /// We are no newcomer, but a member of the first view.
+    pub(super) fn found(&mut self, first: Arc<Record>) {
+        (self.record, self.status.veteran) = (Some(first), true);
+        self.enter(FIRST_EPOCH);
     }
 
     pub(super) fn stage(&self) -> Stage {
@@ -237,10 +236,10 @@ impl Roster {
     }
 
     /// A newcomer has met those that it shares memory with.
-    pub(super) fn ready(&mut self, mut proofs: Vec<MemberId>) {
+    pub(super) fn ready(&mut self, mut proofs: Vec<MemberId>, wired: bool) {
         if self.stage == Stage::Outside {
             proofs.sort_unstable();
-            (self.stage, self.status.proofs) = (Stage::Waiting, proofs);
+            (self.stage, self.status.proofs, self.status.wired) = (Stage::Waiting, proofs, wired);
             self.announce(Stance::Waiting);
         }
     }

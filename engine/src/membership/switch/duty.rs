@@ -1,6 +1,7 @@
 //! The background thread's work once there is a view: linking up, and running the watch.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
 use std::sync::Arc;
 use std::sync::mpsc::Sender;
 use std::time::{Duration, Instant};
@@ -11,21 +12,23 @@ use ringfold_transport::control::{ConnectionId, Event, Interface, Target};
 use super::{Installed, Intro, Purpose, Role, Switch, WORLD};
 use crate::Rank;
 use crate::membership::endpoint;
+use crate::membership::roster::Charge;
 use crate::membership::view::MemberId;
 use crate::membership::watch::{Output, Watch};
-use crate::membership::{Alarm, Cause, Fault, Ledger, View};
+use crate::membership::{Cause, Fault, Ledger, View};
 
 /// A member has the liveness time to answer, but at least this: enough to try all of its addresses.
-const DIALLING_MIN: Duration = Duration::from_secs(5);
+pub(super) const DIALLING_MIN: Duration = Duration::from_secs(5);
 const ADVICE: &str = "set RINGFOLD_PORTS behind a firewall, and RINGFOLD_ADVERTISE behind NAT";
 
 pub(super) struct Duty {
     pub(super) view: Arc<View>,
-    pub(super) alarm: Arc<Alarm>,
     pub(super) watch: Watch,
     pub(super) ledger: Arc<Ledger>,
+    /// The links that the watch talks over.
+    pub(super) controls: BTreeMap<MemberId, ConnectionId>,
     /// The joiner waits until there are control links to these neighbours.
-    unlinked: BTreeSet<MemberId>,
+    pub(super) unlinked: BTreeSet<MemberId>,
     /// When to stop waiting for those of them that should dial us.
     link_by: Instant,
     interfaces: Vec<Interface>,
@@ -39,63 +42,63 @@ impl Switch {
         ledger: Arc<Ledger>,
         reply: Sender<Installed>,
     ) {
-        self.close_unneeded(&view);
-        let local = self
-            .locals
-            .iter()
-            .filter_map(|(&member, peer)| Some((view.rank_of(member)?, Arc::clone(peer))));
-        let channel =
-            match Channel::new(WORLD, view.members.len(), self.pool.as_ref(), local.collect()) {
-                Ok(channel) => channel,
-                Err(error) => return drop(reply.send(Err(error))),
-            };
+        let last_epoch = self.epoch();
+        self.watch(|watch| watch.leave(Cause::Moved));
+        let local_ranks = view.topology.local_ranks(view.rank).iter().copied();
+        let local_ranks: Vec<_> = local_ranks.filter(|&rank| rank != view.rank).collect();
+        let channel = match self.open_channel(&view, &local_ranks) {
+            Ok(channel) => channel,
+            Err(error) => return drop(reply.send(Err(error))),
+        };
+        self.alarm.reset();
+        self.wires.forget_before(view.epoch);
         let (now, neighbours) = (Instant::now(), view.neighbours());
         let mut watch = Watch::new(self.me, self.liveness, Arc::clone(&ledger), now);
-        for rank in view.topology.local_ranks(view.rank).iter().filter(|&&rank| rank != view.rank) {
-            watch.handle_link(view.members[*rank].id, neighbours.contains(rank), now);
+        let (mut controls, mut dead) = (BTreeMap::new(), Vec::new());
+        for rank in local_ranks {
+            let member = view.members[rank].id;
+            watch.handle_link(member, neighbours.contains(&rank), now);
+            match self.locals.get(&member) {
+                Some(&(id, _)) => _ = controls.insert(member, id),
+                None => dead.push(member),
+            }
         }
         let remote: Vec<_> = neighbours.into_iter().filter(|&rank| !view.is_local(rank)).collect();
         let unlinked = remote.iter().map(|&rank| view.members[rank].id).collect();
-        let alarm = Arc::new(Alarm::new(channel.waker(), self.switchboard.waker()));
         // Later than a dialler gives up, since it knows more about what went wrong.
         let link_by = now + self.dialling_time() + DIALLING_MIN;
-        let interfaces =
-            if view.topology.hosts().len() == 1 { Vec::new() } else { endpoint::interfaces() };
-        let joiner = Some((channel, reply));
-        self.duty =
-            Some(Duty { view, alarm, watch, ledger, unlinked, link_by, interfaces, joiner });
-
-        remote.into_iter().for_each(|rank| self.dial(rank, Purpose::Control));
-        let early = |(&id, role): (&ConnectionId, &Role)| {
-            if let Role::Early(member) = role { Some((id, *member)) } else { None }
-        };
-        for (id, member) in self.roles.iter().filter_map(early).collect::<Vec<_>>() {
-            self.link(id, member);
+        // Newcomers never dial, and get higher ranks, so a group on one host need not listen.
+        let is_one_host = view.topology.hosts().len() == 1;
+        let interfaces = if is_one_host { Vec::new() } else { endpoint::interfaces() };
+        if is_one_host {
+            self.switchboard.stop_listening();
         }
-        std::mem::take(&mut self.early)
-            .into_iter()
-            .for_each(|(id, event)| self.handle_event(id, event));
+        let (epoch, joiner) = (view.epoch, None);
+        self.duty =
+            Some(Duty { view, watch, ledger, controls, unlinked, link_by, interfaces, joiner });
+
+        self.relink(last_epoch);
+        remote.into_iter().for_each(|rank| self.dial(rank, Purpose::Control(epoch)));
+        // The channel lacks these, so the joiner gets it only once the alarm is raised for them.
+        dead.into_iter().for_each(|member| self.watch(|watch| watch.handle_closed(member)));
+        self.duty.as_mut().expect("just made").joiner = Some((channel, reply));
         self.watch(|_| {});
     }
 
-    /// Drops the pairings that the topology does not use, and in one host stops listening at all.
-    fn close_unneeded(&mut self, view: &View) {
-        self.locals
-            .retain(|&member, _| view.rank_of(member).is_some_and(|rank| view.is_local(rank)));
-        self.controls.retain(|member, id| {
-            let needed = self.locals.contains_key(member);
-            if !needed {
-                self.switchboard.close(*id);
-                self.roles.remove(id);
-            }
-            needed
-        });
-        if view.topology.hosts().len() == 1 {
-            self.switchboard.stop_listening();
-        }
+    /// The pairings are those of the last view, and so are their queues.
+    fn open_channel(&self, view: &View, local_ranks: &[Rank]) -> io::Result<Channel> {
+        let peer =
+            |&rank: &Rank| Some((rank, Arc::clone(&self.locals.get(&view.members[rank].id)?.1)));
+        let local: Vec<_> = local_ranks.iter().filter_map(peer).collect();
+        let kept: Vec<_> = local.iter().map(|(_, peer)| Arc::clone(peer)).collect();
+        let (pool, size) = (self.pool.as_ref(), view.members.len());
+        pool.map(|pool| pool.renew(&kept)).transpose()?;
+        let mut channel = Channel::with_waker(WORLD, size, pool, local, self.alarm.waker())?;
+        channel.discard_before(view.epoch as u32);
+        Ok(channel)
     }
 
-    fn dialling_time(&self) -> Duration {
+    pub(super) fn dialling_time(&self) -> Duration {
         self.liveness.max(DIALLING_MIN)
     }
 
@@ -103,7 +106,9 @@ impl Switch {
     pub(super) fn dial(&mut self, rank: Rank, purpose: Purpose) {
         let Some(duty) = self.duty.as_ref().filter(|duty| rank > duty.view.rank) else { return };
         let member = &duty.view.members[rank];
-        let Some(endpoint) = &member.tcp else { return };
+        let Some(endpoint) = &member.tcp else {
+            return self.suspect(member.id, "it left before we had its address".into());
+        };
         let id = self.switchboard.reach(Target {
             name: member.id.0,
             addresses: endpoint.candidates(&duty.interfaces),
@@ -131,26 +136,21 @@ impl Switch {
                 self.suspect(member.id, format!("cannot connect to {reason}; {ADVICE}"));
             }
             (_, Purpose::Wire(opening)) => self.handle_opening(id, member.id, opening),
-            _ => self.link(id, member.id),
+            _ => self.link(id, member.id, view.epoch),
         }
+    }
+
+    /// We could not link to a member. A recovery must not keep both of us.
+    pub(super) fn suspect(&mut self, culprit: MemberId, reason: String) {
+        self.desk.accuse(self.epoch(), culprit, Charge::Silent);
+        self.blame(culprit, reason);
     }
 
     /// Fails the current call for lack of a link, unless the member turns out to be gone.
-    pub(super) fn suspect(&mut self, culprit: MemberId, reason: String) {
+    fn blame(&mut self, culprit: MemberId, reason: String) {
         let from = self.duty.as_ref().map_or(0, |duty| duty.ledger.standing().unfinished());
         let fault = Fault { from, culprit, cause: Cause::Unreachable(reason, self.me) };
         self.watch(|watch| watch.suspect(fault, Instant::now()));
-    }
-
-    /// Makes a TCP connection the control link to a neighbour.
-    pub(super) fn link(&mut self, id: ConnectionId, member: MemberId) {
-        if !self.duty.as_mut().is_some_and(|duty| duty.unlinked.remove(&member)) {
-            self.roles.remove(&id);
-            return self.switchboard.close(id);
-        }
-        self.roles.insert(id, Role::Control(member));
-        self.controls.insert(member, id);
-        self.watch(|watch| watch.handle_link(member, true, Instant::now()));
     }
 
     /// Blames a neighbour that should have dialled us by now.
@@ -161,26 +161,33 @@ impl Switch {
         if let (Some(&member), Some(endpoint)) = (unlinked.first(), &view.members[view.rank].tcp)
             && Instant::now() >= *link_by
         {
-            self.suspect(member, format!("no connection from it came to {endpoint}; {ADVICE}"));
+            self.blame(member, format!("no connection from it came to {endpoint}; {ADVICE}"));
         }
     }
 
-    /// Passes on an abort, and the time.
+    /// Passes on an abort, what the store has said, and the time.
     pub(super) fn keep_watch(&mut self) {
         self.miss_dialler();
-        let Some(Duty { alarm, ledger, .. }) = &self.duty else { return };
-        let abort = alarm.is_aborted().then(|| Fault {
-            from: ledger.standing().unfinished(),
-            culprit: self.me,
-            cause: Cause::Aborted,
-        });
-        self.watch(|watch| {
-            abort.into_iter().for_each(|fault| watch.declare(fault));
-            let now = Instant::now();
-            if now >= watch.next_tick() {
-                watch.handle_tick(now);
-            }
-        });
+        let Some(Duty { ledger, watch, .. }) = &self.duty else { return };
+        let (now, from, culprit) = (Instant::now(), ledger.standing().unfinished(), self.me);
+        let fault = |cause| Fault { from, culprit, cause };
+        if now >= watch.next_tick() {
+            self.close_retired(now);
+            self.watch(|watch| watch.handle_tick(now));
+        }
+        if self.alarm.is_aborted() {
+            self.watch(|watch| watch.declare(fault(Cause::Aborted)));
+        }
+        if self.evicted {
+            self.alarm.raise(&fault(Cause::Evicted));
+            self.watch(|_| {});
+        } else if self.abandoned >= self.epoch() {
+            // The cause is on its way over the links, unless that member never entered this view.
+            self.watch(|watch| match from {
+                0 => watch.declare(fault(Cause::Abandoned)),
+                _ => watch.suspect(fault(Cause::Abandoned), now),
+            });
+        }
     }
 
     /// Tells the watch something, and does what it then asks for.
@@ -190,20 +197,22 @@ impl Switch {
         let mut faults = Vec::new();
         while let Some(output) = duty.watch.poll_output() {
             match output {
-                Output::Send(member, message) => self
-                    .controls
-                    .get(&member)
-                    .into_iter()
-                    .for_each(|&id| self.switchboard.send(id, &message)),
+                Output::Send(member, message) => {
+                    let id = duty.controls.get(&member);
+                    id.inspect(|&&id| self.switchboard.send(id, &(duty.view.epoch, message)));
+                }
                 Output::Raise(fault) => faults.push(fault),
             }
         }
         // The news has gone out first, since a program may react to its error by dying.
-        faults.iter().for_each(|fault| duty.alarm.raise(fault));
+        faults.iter().for_each(|fault| self.alarm.raise(fault));
+        while let Some((member, charge)) = duty.watch.poll_accusation() {
+            self.desk.accuse(duty.view.epoch, member, charge);
+        }
         if let Some((channel, reply)) =
-            duty.joiner.take_if(|_| duty.unlinked.is_empty() || duty.alarm.is_raised(0))
+            duty.joiner.take_if(|_| duty.unlinked.is_empty() || self.alarm.is_raised(0))
         {
-            let _ = reply.send(Ok((channel, Arc::clone(&duty.alarm))));
+            let _ = reply.send(Ok(channel));
         }
     }
 }

@@ -1,26 +1,32 @@
 //! The background thread: it answers and makes connections, and carries the watch's messages.
 //!
 //! A connection's first frame says what it is for. A Unix one that has proved shared memory stays
-//! on as that pair's control link. Over TCP, the lower rank dials.
+//! on as that pair's control link, for as long as both live. Over TCP the lower rank dials, and a
+//! control link lasts for one view.
 
+mod control;
 mod duty;
 mod pairing;
 mod wires;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::io;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender};
 use std::time::{Duration, Instant};
 
-use ringfold_transport::control::{Address, Closed, ConnectionId, Event, Frame, Switchboard};
+use ringfold_transport::control::{Address, ConnectionId, Event, Frame, Switchboard};
 use ringfold_transport::shm::{Invitation, Nonce, Peer, Pool};
 use ringfold_transport::{Channel, ChannelId};
 use serde::{Deserialize, Serialize};
 
+use self::control::Early;
 use self::duty::Duty;
+pub(super) use self::pairing::Greeting;
+use self::pairing::Inviter;
 use self::wires::Opening;
 pub(super) use self::wires::{Opened, Wires};
+use super::clerk::Desk;
 use super::view::MemberId;
 use super::{Alarm, Cause, Fault, Ledger, View};
 use crate::Rank;
@@ -29,9 +35,9 @@ use crate::Rank;
 pub(super) const LINGER: Duration = Duration::from_millis(500);
 
 /// The channel of the whole group.
-const WORLD: ChannelId = 0;
+pub(super) const WORLD: ChannelId = 0;
 
-type Installed = io::Result<(Channel, Arc<Alarm>)>;
+type Installed = io::Result<Channel>;
 
 pub(super) enum Request {
     Listen {
@@ -49,6 +55,11 @@ pub(super) enum Request {
         ledger: Arc<Ledger>,
         reply: Sender<Installed>,
     },
+    Greet(Greeting),
+    /// The store says that the views up to this epoch are over.
+    Abandon(u64),
+    /// The store has a view without us.
+    Evict,
     Open(Rank),
     Declare(Fault),
     Suspect(Fault),
@@ -71,29 +82,46 @@ struct Intro {
 enum Purpose {
     /// Comes with segments, and so does the answer, a `Result<Nonce, String>`.
     Pair(Nonce),
-    Control,
+    /// Shows a newcomer that it can be reached, by a member that shares no memory with it.
+    Hello,
+    /// For this epoch.
+    Control(u64),
     Wire(Opening),
 }
 
 /// A connection with no role is one whose intro has yet to come.
 enum Role {
-    Pairing(MemberId, Invitation, Sender<Result<(), String>>),
+    Pairing(MemberId, Invitation, Inviter),
+    Hailing,
     Dialling(Rank, Purpose),
-    Control(MemberId),
-    /// Over TCP, from a member that had the view before we did.
-    Early(MemberId),
+    Local(MemberId),
+    /// Over TCP, for this epoch. We may not have that view yet.
+    Control(MemberId, u64),
+    /// We have said goodbye on it, and wait until then for the other end to read that.
+    Retired(Instant),
+}
+
+/// What the thread shares with the calling thread and with the clerk.
+pub(super) struct Colleagues {
+    pub(super) alarm: Arc<Alarm>,
+    pub(super) desk: Arc<Desk>,
 }
 
 pub(super) struct Switch {
     me: MemberId,
     liveness: Duration,
+    alarm: Arc<Alarm>,
+    desk: Arc<Desk>,
     switchboard: Switchboard,
     pool: Option<Arc<Pool>>,
     roles: BTreeMap<ConnectionId, Role>,
-    controls: BTreeMap<MemberId, ConnectionId>,
-    locals: BTreeMap<MemberId, Arc<Peer>>,
-    /// What happened on control links before we had the view.
-    early: Vec<(ConnectionId, Event)>,
+    /// All the living that we share memory with, whether or not they are in the view.
+    locals: BTreeMap<MemberId, (ConnectionId, Arc<Peer>)>,
+    /// The first is under way. One at a time, since the kernel limits the descriptors in flight.
+    greetings: VecDeque<Greeting>,
+    early: Vec<Early>,
+    abandoned: u64,
+    evicted: bool,
     duty: Option<Duty>,
     wires: Wires,
 }
@@ -102,12 +130,28 @@ impl Switch {
     pub(super) fn new(
         me: MemberId,
         liveness: Duration,
+        Colleagues { alarm, desk }: Colleagues,
         switchboard: Switchboard,
         pool: Option<Arc<Pool>>,
         wires: Wires,
     ) -> Self {
-        let (roles, controls, locals, early) = Default::default();
-        Self { me, liveness, switchboard, pool, roles, controls, locals, early, duty: None, wires }
+        let (roles, locals, greetings, early, abandoned, evicted, duty) = Default::default();
+        Self {
+            me,
+            liveness,
+            alarm,
+            desk,
+            switchboard,
+            pool,
+            roles,
+            locals,
+            greetings,
+            early,
+            abandoned,
+            evicted,
+            duty,
+            wires,
+        }
     }
 
     pub(super) fn run(mut self, requests: &Receiver<Request>) {
@@ -129,13 +173,13 @@ impl Switch {
                     return;
                 }
             }
-            self.keep_watch();
             for request in requests.try_iter() {
                 if !self.handle_request(request) {
                     return;
                 }
             }
             self.tend_wires();
+            self.keep_watch();
         }
     }
 
@@ -147,9 +191,12 @@ impl Switch {
                 _ = reply.send(self.switchboard.listen(&address).map(drop))
             }
             Request::Pair { member, address, deadline, reply } => {
-                self.invite(member, address, deadline, reply)
+                self.invite(member, address, deadline, Inviter::Founder(reply))
             }
             Request::Install { view, ledger, reply } => self.install(view, ledger, reply),
+            Request::Greet(greeting) => self.greet(greeting),
+            Request::Abandon(epoch) => self.abandoned = self.abandoned.max(epoch),
+            Request::Evict => self.evicted = true,
             Request::Open(rank) => self.open_wire(rank),
             Request::Declare(fault) => self.watch(|watch| watch.declare(fault)),
             Request::Suspect(fault) => self.watch(|watch| watch.suspect(fault, now)),
@@ -171,57 +218,49 @@ impl Switch {
 
     fn leave(&mut self, finalized: bool) {
         self.keep_watch();
-        self.watch(|watch| watch.leave(finalized));
+        self.watch(|watch| watch.leave(Cause::Left { finalized }));
         self.switchboard.drain(Instant::now() + LINGER);
     }
 
     fn handle_event(&mut self, id: ConnectionId, event: Event) {
         match (self.roles.get(&id), event) {
-            (Some(Role::Control(_) | Role::Early(_)), event) if self.duty.is_none() => {
-                self.early.push((id, event))
+            (Some(Role::Local(_) | Role::Control(..) | Role::Retired(_)), event) => {
+                self.handle_control(id, event)
             }
-            (Some(&Role::Control(member)), event) => self.handle_control(member, event),
-            (Some(Role::Pairing(..)) | None, Event::Opened) | (None, Event::Closed(_)) => {}
+            (Some(Role::Pairing(..) | Role::Hailing) | None, Event::Opened) => {}
+            (None, Event::Closed(_)) => {}
             (None, Event::Frame(frame)) => self.handle_intro(id, frame),
             (Some(_), event) => match self.roles.remove(&id) {
-                Some(Role::Pairing(member, invitation, reply)) => {
-                    _ = reply.send(self.conclude_pairing(id, member, invitation, event))
+                Some(Role::Pairing(member, invitation, inviter)) => {
+                    let outcome = self.conclude_pairing(id, member, invitation, event);
+                    self.report_pairing(inviter, outcome);
                 }
                 Some(Role::Dialling(rank, purpose)) => self.conclude_dial(id, rank, purpose, event),
-                _ => {}
+                _ => self.hang_up(id),
             },
-        }
-    }
-
-    fn handle_control(&mut self, member: MemberId, event: Event) {
-        match event {
-            Event::Opened => {}
-            Event::Frame(frame) => match frame.decode() {
-                Some(message) => {
-                    self.watch(|watch| watch.handle_message(member, message, Instant::now()))
-                }
-                None => tracing::warn!("ignored a garbled control message"),
-            },
-            Event::Closed(reason) => {
-                self.controls.remove(&member).map(|id| self.roles.remove(&id));
-                if let (Closed::ByPeer, Some(peer)) = (reason, self.locals.get(&member)) {
-                    peer.mark_gone();
-                }
-                self.watch(|watch| watch.handle_closed(member));
-            }
         }
     }
 
     fn handle_intro(&mut self, id: ConnectionId, frame: Frame) {
-        let Some(Intro { from, purpose }) = frame.decode() else {
-            return self.switchboard.close(id);
-        };
-        match (purpose, &self.duty) {
-            (Purpose::Pair(nonce), None) => self.accept_pairing(id, from, nonce, frame),
-            (Purpose::Control, None) => _ = self.roles.insert(id, Role::Early(from)),
-            (Purpose::Control, Some(_)) => self.link(id, from),
-            (Purpose::Wire(opening), _) => self.handle_opening(id, from, opening),
-            _ => self.switchboard.close(id),
+        let Some(Intro { from, purpose }) = frame.decode() else { return self.hang_up(id) };
+        match purpose {
+            Purpose::Pair(nonce) => self.accept_pairing(id, from, nonce, frame),
+            Purpose::Hello => {
+                self.desk.greeted(from, false);
+                self.hang_up(id);
+            }
+            Purpose::Control(epoch) => self.link(id, from, epoch),
+            Purpose::Wire(opening) => self.handle_opening(id, from, opening),
         }
+    }
+
+    fn hang_up(&mut self, id: ConnectionId) {
+        self.roles.remove(&id);
+        self.switchboard.close(id);
+    }
+
+    /// That of our view, or 0 before the first.
+    fn epoch(&self) -> u64 {
+        self.duty.as_ref().map_or(0, |duty| duty.view.epoch)
     }
 }

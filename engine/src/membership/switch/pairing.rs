@@ -1,4 +1,7 @@
 //! Two members prove that they share memory: each maps the other's segments and finds its nonce.
+//!
+//! Founders do that as they join. A newcomer is *greeted* by those that came before it, in the
+//! background, so that it has nothing left to do when it is admitted.
 
 use std::io;
 use std::sync::Arc;
@@ -9,33 +12,87 @@ use ringfold_transport::control::{Address, ConnectionId, Event, Frame, Target};
 use ringfold_transport::fork::Fd;
 use ringfold_transport::shm::{Invitation, Nonce, Peer};
 
+use super::control::GREETING;
+use super::duty::DIALLING_MIN;
 use super::{Intro, Purpose, Role, Switch};
+use crate::membership::endpoint::{self, Endpoint};
 use crate::membership::view::MemberId;
+use crate::membership::watch::Message;
 
 type Answer = Result<Nonce, String>;
 
+/// How to reach a newcomer.
+pub(in crate::membership) struct Greeting {
+    pub(in crate::membership) member: MemberId,
+    /// Where to pair with it, if that may work.
+    pub(in crate::membership) local: Option<Address>,
+    pub(in crate::membership) tcp: Option<Endpoint>,
+}
+
+/// Who wants to know how a pairing went.
+pub(super) enum Inviter {
+    Founder(Sender<Result<(), String>>),
+    Greeter,
+}
+
 impl Switch {
+    pub(super) fn greet(&mut self, greeting: Greeting) {
+        self.greetings.push_back(greeting);
+        if self.greetings.len() == 1 {
+            self.start_greeting();
+        }
+    }
+
+    fn start_greeting(&mut self) {
+        let Some(Greeting { member, local, .. }) = self.greetings.front() else { return };
+        match local.clone() {
+            Some(address) => {
+                self.invite(*member, address, Instant::now() + DIALLING_MIN, Inviter::Greeter)
+            }
+            None => self.report_pairing(Inviter::Greeter, Err("it is elsewhere".into())),
+        }
+    }
+
+    pub(super) fn report_pairing(&mut self, inviter: Inviter, outcome: Result<(), String>) {
+        if let Inviter::Founder(reply) = inviter {
+            return drop(reply.send(outcome));
+        }
+        let Some(Greeting { member, tcp, .. }) = self.greetings.pop_front() else { return };
+        if let Some(&(id, _)) = self.locals.get(&member) {
+            self.switchboard.send(id, &(GREETING, Message::Alive));
+        } else if let (Err(reason), Some(endpoint)) = (outcome, tcp) {
+            tracing::debug!("sharing no memory with a newcomer: {reason}");
+            let id = self.switchboard.reach(Target {
+                name: member.0,
+                addresses: endpoint.candidates(&endpoint::interfaces()),
+                deadline: Instant::now() + self.dialling_time(),
+                persistent: true,
+            });
+            self.switchboard.send(id, &Intro { from: self.me, purpose: Purpose::Hello });
+            self.roles.insert(id, Role::Hailing);
+        }
+        self.start_greeting();
+    }
+
     pub(super) fn invite(
         &mut self,
         member: MemberId,
         address: Address,
         deadline: Instant,
-        reply: Sender<Result<(), String>>,
+        inviter: Inviter,
     ) {
         match self.invitation() {
             Ok((invitation, segments, nonce)) => {
-                let addresses = vec![address];
-                let id = self.switchboard.reach(Target {
-                    name: member.0,
-                    addresses,
-                    deadline,
-                    persistent: false,
-                });
+                // A newcomer opens its door only once it has seen that somebody needs it.
+                let persistent =
+                    matches!((&inviter, &address), (Inviter::Greeter, Address::File(_)));
+                let (name, addresses) = (member.0, vec![address]);
+                let id = self.switchboard.reach(Target { name, addresses, deadline, persistent });
                 let intro = Intro { from: self.me, purpose: Purpose::Pair(nonce) };
                 self.switchboard.send_files(id, &intro, segments);
-                self.roles.insert(id, Role::Pairing(member, invitation, reply));
+                self.roles.insert(id, Role::Pairing(member, invitation, inviter));
             }
-            Err(error) => _ = reply.send(Err(error.to_string())),
+            Err(error) => self.report_pairing(inviter, Err(error.to_string())),
         }
     }
 
@@ -86,8 +143,8 @@ impl Switch {
     }
 
     fn adopt(&mut self, id: ConnectionId, member: MemberId, peer: Peer) {
-        self.locals.insert(member, Arc::new(peer.tethered(self.switchboard.tether(id))));
-        self.controls.insert(member, id);
-        self.roles.insert(id, Role::Control(member));
+        let peer = Arc::new(peer.tethered(self.switchboard.tether(id)));
+        self.locals.insert(member, (id, peer));
+        self.roles.insert(id, Role::Local(member));
     }
 }

@@ -77,6 +77,11 @@ impl Wires {
         Self { streams, rdma, gathering, negotiations, stop, monitors, inspected, opened }
     }
 
+    pub(super) fn forget_before(&mut self, epoch: u64) {
+        self.gathering.retain(|&(_, of), _| of >= epoch);
+        self.monitors.retain(|monitor| monitor.counters().is_some());
+    }
+
     /// A NIC, unlike the kernel, drops what it has not yet sent when the process ends.
     pub(super) fn drain(&self, deadline: Instant) {
         self.monitors.iter().for_each(|monitor| monitor.drain(deadline));
@@ -92,7 +97,7 @@ impl Drop for Wires {
 
 impl Switch {
     pub(super) fn open_wire(&mut self, rank: Rank) {
-        let epoch = self.duty.as_ref().map_or(0, |duty| duty.view.epoch);
+        let epoch = self.epoch();
         for stream in 0..self.wires.streams {
             self.dial(rank, Purpose::Wire(Opening { epoch, channel: WORLD, stream }));
         }
@@ -101,7 +106,7 @@ impl Switch {
     /// At either end, a connection for a link has opened.
     pub(super) fn handle_opening(&mut self, id: ConnectionId, member: MemberId, opening: Opening) {
         let Opening { epoch, channel, stream } = opening;
-        if channel != WORLD || stream >= self.wires.streams {
+        if channel != WORLD || epoch < self.epoch() || stream >= self.wires.streams {
             return self.switchboard.close(id);
         }
         let Some(socket) = self.switchboard.detach(id) else {
@@ -160,6 +165,9 @@ impl Switch {
     fn conclude(&mut self, negotiation: Negotiation, outcome: io::Result<Outcome>) {
         let Negotiation { view, peer, mut sockets, thread, .. } = negotiation;
         let _ = thread.join();
+        if view.epoch < self.epoch() {
+            return;
+        }
         let (pair, member) = (Pair::of(&view, peer), view.members[peer].id);
         let path = |transport, rest: String, monitor| Path {
             transport: Some(transport),
@@ -194,7 +202,7 @@ impl Switch {
         }
         let (member, epoch) = (view.members[peer].id, view.epoch);
         let _ = self.wires.opened.send(Opened { member, epoch, wire, path });
-        self.duty.iter().for_each(|duty| duty.alarm.nudge());
+        self.alarm.nudge();
     }
 
     /// Fails a call that waits on a port which has been down for too long. Heartbeats would not,

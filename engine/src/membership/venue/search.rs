@@ -4,9 +4,9 @@
 //! others try them all. The store is named after the job, so whatever else listens there, even
 //! another job of this user, is passed over.
 
-use std::cell::Cell;
 use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::ops::RangeInclusive;
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 use std::{fmt, io};
 
@@ -32,7 +32,7 @@ pub(in crate::membership) struct Search {
     job: JobId,
     site: Site,
     ports: Vec<u16>,
-    note: Cell<Option<Note>>,
+    note: Mutex<Option<Note>>,
 }
 
 impl Search {
@@ -52,7 +52,7 @@ impl Search {
             }
             _ => {}
         }
-        Ok(Self { job, site, ports: pick(job, allowed.unwrap_or(PORTS)), note: Cell::new(note) })
+        Ok(Self { job, site, ports: pick(job, allowed.unwrap_or(PORTS)), note: Mutex::new(note) })
     }
 
     pub(super) fn store_name(&self) -> u64 {
@@ -61,7 +61,7 @@ impl Search {
     }
 
     pub(super) fn withdraw_note(&self) {
-        self.note.take();
+        self.note.lock().into_iter().for_each(|mut note| drop(note.take()));
     }
 
     /// Starts no store if the job has one, as it does while an earlier group of it lives.

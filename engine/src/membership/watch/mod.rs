@@ -17,6 +17,7 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 
 use super::ledger::Standing;
+use super::roster::Charge;
 use super::view::MemberId;
 use super::{Cause, Fault, Ledger};
 use crate::call::Signature;
@@ -31,6 +32,8 @@ const SUSPICION: Duration = Duration::from_millis(1000);
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) enum Message {
     Heartbeat(Standing),
+    /// Answers the heartbeat of a view that the sender has not entered yet.
+    Alive,
     Claim {
         number: u64,
         member: MemberId,
@@ -78,6 +81,7 @@ pub(super) struct Watch {
     last_tick: (Instant, Standing),
     last_heartbeat: Instant,
     outputs: VecDeque<Output>,
+    accusations: Vec<(MemberId, Charge)>,
 }
 
 impl Watch {
@@ -94,11 +98,17 @@ impl Watch {
             last_tick: (now, Standing::default()),
             last_heartbeat: now,
             outputs: VecDeque::new(),
+            accusations: Vec::new(),
         }
     }
 
     pub(super) fn poll_output(&mut self) -> Option<Output> {
         self.outputs.pop_front()
+    }
+
+    /// A member that we have ourselves lost touch with. These go on after the first fault.
+    pub(super) fn poll_accusation(&mut self) -> Option<(MemberId, Charge)> {
+        self.accusations.pop()
     }
 
     /// When to call `handle_tick`.
@@ -119,6 +129,7 @@ impl Watch {
 
     pub(super) fn handle_closed(&mut self, member: MemberId) {
         if self.peers.remove(&member).is_some() {
+            self.accusations.push((member, Charge::Gone));
             self.declare(Fault { from: 0, culprit: member, cause: Cause::Crashed });
         }
     }
@@ -130,7 +141,13 @@ impl Watch {
             Message::Heartbeat(standing) => peer.standing = standing,
             Message::Claim { number, member, call } => self.handle_claim(number, member, call),
             Message::Overdue { number, timeout } => self.handle_overdue(number, timeout, now),
-            Message::Fault(fault) => self.declare(fault),
+            Message::Alive => {}
+            Message::Fault(fault) => {
+                let is_farewell =
+                    fault.culprit == from && matches!(fault.cause, Cause::Left { .. });
+                self.accusations.extend(is_farewell.then_some((from, Charge::Gone)));
+                self.declare(fault);
+            }
             Message::Goodbye => _ = self.peers.remove(&from),
         }
     }
@@ -139,7 +156,8 @@ impl Watch {
         // Time in which we ourselves did not run says nothing about the others.
         let absence = now.saturating_duration_since(self.next_tick() + self.tick());
         self.peers.values_mut().for_each(|peer| peer.heard = now.min(peer.heard + absence));
-        if let Some(member) = self.quiet_neighbour(|heard| now - heard > self.liveness) {
+        for member in self.quiet_neighbours(|heard| now - heard > self.liveness) {
+            self.accusations.push((member, Charge::Silent));
             self.declare(Fault { from: 0, culprit: member, cause: Cause::Silent(self.liveness) });
         }
 
@@ -160,7 +178,7 @@ impl Watch {
 
         if let Some(Inquest { began, number, timeout }) =
             self.inquest.take_if(|inquest| now >= inquest.began + INQUEST)
-            && let Some(member) = self.quiet_neighbour(|heard| heard < began)
+            && let Some(&member) = self.quiet_neighbours(|heard| heard < began).first()
         {
             self.declare(Fault {
                 from: number,
@@ -204,9 +222,9 @@ impl Watch {
     }
 
     /// Tells every peer all that we know, and then that we are going.
-    pub(super) fn leave(&mut self, finalized: bool) {
+    pub(super) fn leave(&mut self, cause: Cause) {
         let from = self.ledger.standing().unfinished();
-        let left = Fault { from, culprit: self.me, cause: Cause::Left { finalized } };
+        let left = Fault { from, culprit: self.me, cause };
         let news = self
             .faults
             .iter()
@@ -229,11 +247,10 @@ impl Watch {
         self.faults.last().is_some_and(|fault| fault.from <= number)
     }
 
-    fn quiet_neighbour(&self, is_too_old: impl Fn(Instant) -> bool) -> Option<MemberId> {
-        self.peers
-            .iter()
-            .find(|(_, peer)| peer.is_neighbour && is_too_old(peer.heard))
-            .map(|(&member, _)| member)
+    fn quiet_neighbours(&self, is_too_old: impl Fn(Instant) -> bool) -> Vec<MemberId> {
+        let quiet =
+            self.peers.iter().filter(|(_, peer)| peer.is_neighbour && is_too_old(peer.heard));
+        quiet.map(|(&member, _)| member).collect()
     }
 
     fn handle_claim(&mut self, number: u64, member: MemberId, call: Signature) {

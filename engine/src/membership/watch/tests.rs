@@ -155,7 +155,7 @@ fn a_timeout_names_the_absent_member_whether_or_not_it_can_answer() {
 #[test]
 fn leaving_fails_only_later_calls_and_is_no_crash() {
     let mut cluster = Cluster::new(20);
-    cluster.watches[5].leave(true);
+    cluster.watches[5].leave(Cause::Left { finalized: true });
     cluster.run(Duration::from_secs(1));
     cluster.watches.iter_mut().for_each(|watch| watch.handle_closed(id(5)));
     cluster.run(2 * LIVENESS);

@@ -94,7 +94,8 @@ impl World {
         world.store.history.insert(FIRST_EPOCH, Arc::clone(&first));
         // `init` returns only once every founder's status is in the store.
         for &Place { id, .. } in &first.places {
-            let mut roster = Roster::founder(id, Arc::clone(&first), TICK * LIVENESS);
+            let mut roster = Roster::new(id, TICK * LIVENESS);
+            roster.found(Arc::clone(&first));
             world.store.connect(id, 0);
             roster.handle_connected(start);
             world.store.serve(id, roster.poll_output(start).unwrap());
@@ -105,7 +106,7 @@ impl World {
 
     pub(super) fn start_newcomer(&mut self) {
         let id = MemberId(self.nodes.len() as u64);
-        self.add(Roster::newcomer(id, true, TICK * LIVENESS), Program::Starting, None);
+        self.add(Roster::new(id, TICK * LIVENESS), Program::Starting, None);
     }
 
     fn add(&mut self, roster: Roster, program: Program, epoch: Option<u64>) {
@@ -261,7 +262,7 @@ impl World {
                 return self.end(index);
             }
             (Program::Starting, _) => {
-                node.roster.ready(Vec::new());
+                node.roster.ready(Vec::new(), true);
                 Program::Waiting
             }
             (Program::Waiting, Stage::Admitted) => return self.enter(index),

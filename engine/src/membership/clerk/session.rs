@@ -1,0 +1,233 @@
+//! The clerk's thread: it keeps a session with the store, and runs the roster over it.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use ringfold_transport::Waker;
+use ringfold_transport::control::Secret;
+
+use super::desk::{Desk, Lapse, Order, Papers};
+use super::reception::Reception;
+use crate::membership::agent::Inbox;
+use crate::membership::card::Card;
+use crate::membership::keys::{self, Entry, FORMED, Keys};
+use crate::membership::roster::{Exit, FIRST_EPOCH, News, Output, Stage};
+use crate::membership::switch::Request;
+use crate::membership::venue::{ATTEMPT, RETRY_MAX, RETRY_MIN, Venue};
+use crate::settings::Settings;
+use crate::store::{Change, Event, Outage, Revision, Store, Write};
+
+/// A store that shows signs of life has so long for a request. Thousands may be ahead of ours.
+const PATIENCE: Duration = Duration::from_secs(120);
+/// A newcomer that is not ready yet looks at the time so often.
+const RECEPTION_TICK: Duration = Duration::from_millis(100);
+
+/// What the clerk is told at its start.
+pub(in crate::membership) struct Brief {
+    pub(in crate::membership) group: Keys,
+    pub(in crate::membership) card: Card,
+    pub(in crate::membership) settings: Settings,
+    pub(in crate::membership) secret: Secret,
+    pub(in crate::membership) venue: Arc<Venue>,
+    /// The agent's.
+    pub(in crate::membership) inbox: Arc<Inbox>,
+}
+
+struct Session<'a> {
+    desk: &'a Desk,
+    brief: &'a Brief,
+    reception: &'a mut Reception,
+    store: Box<dyn Store>,
+}
+
+pub(super) fn run(desk: &Desk, brief: &Brief) {
+    let (mut identity, mut reception, mut pause) = (None, Reception::default(), RETRY_MIN);
+    let Brief { venue, secret, settings, card, .. } = brief;
+    let lapse = |reason: String, hope: Duration| {
+        desk.publish(|papers| {
+            if papers.lapse.is_none() || hope.is_zero() {
+                tracing::info!("lost the coordinator at {venue}: {reason}");
+                papers.lapse = Some(Lapse { hope_until: Instant::now() + hope, reason });
+            }
+            papers.orders.clear();
+        })
+    };
+    loop {
+        let deadline = Instant::now() + ATTEMPT;
+        let opened = venue.connect(secret, settings.liveness, deadline).and_then(|mut store| {
+            Ok((keys::identity(store.as_mut(), card.member.id, deadline + ATTEMPT)?, store))
+        });
+        match opened {
+            Ok((found, _)) if identity.as_ref().is_some_and(|known| *known != found) => {
+                desk.lock().superseded = true;
+                break lapse(
+                    "it was restarted, and has forgotten this group".into(),
+                    Duration::ZERO,
+                );
+            }
+            Ok((found, store)) => {
+                (identity, pause) = (Some(found), RETRY_MIN);
+                let outcome = Session { desk, brief, reception: &mut reception, store }.serve();
+                desk.publish(Papers::disconnect);
+                match outcome {
+                    Ok(()) => break,
+                    Err(outage @ Outage::Deadline) => lapse(outage.to_string(), settings.liveness),
+                    // It may only have ended our lease, so it is not lost until it refuses us.
+                    Err(outage) => tracing::debug!("the session with the store ended: {outage}"),
+                }
+            }
+            Err(outage) => lapse(outage.to_string(), settings.liveness),
+        }
+        if desk.wait(Instant::now() + pause, |papers| papers.stopping.then_some(())).is_some() {
+            break;
+        }
+        pause = RETRY_MAX.min(pause * 2);
+    }
+    drop(reception);
+    desk.publish(|papers| papers.stopped = true);
+}
+
+impl Papers {
+    fn disconnect(&mut self) {
+        self.roster.handle_disconnected();
+        self.cards.values_mut().for_each(|filed| filed.is_present = false);
+        (self.waker, self.written) = (Waker::default(), 0);
+    }
+}
+
+impl Session<'_> {
+    /// Returns once we are out of the group, or are told to stop.
+    fn serve(mut self) -> Result<(), Outage> {
+        let Brief { group, card, settings, .. } = self.brief;
+        self.store.attend();
+        self.store.watch(&group.key("news/"));
+        if settings.join {
+            self.store.watch(&group.key("founder/"));
+            self.store.watch(FORMED);
+        }
+        let folder = if settings.join { "news/card" } else { "founder" };
+        self.write(Write::new(group.of(folder, card.member.id), card).leased())?;
+        self.desk.publish(|papers| {
+            papers.roster.handle_connected(Instant::now());
+            (papers.waker, papers.lapse) = (self.store.waker(), None);
+        });
+        let (mut abandoned, mut events) = (0, Vec::new());
+        loop {
+            let outputs = self.desk.publish(|papers| {
+                events.drain(..).for_each(|event| self.read(papers, event));
+                self.reception.attend(papers, self.brief);
+                std::iter::from_fn(|| papers.roster.poll_output(Instant::now())).collect::<Vec<_>>()
+            });
+            outputs.into_iter().try_for_each(|output| self.carry_out(output).map(drop))?;
+            self.obey()?;
+
+            let mut papers = self.desk.lock();
+            let (stage, is_first) = (papers.roster.stage(), !papers.registered);
+            if stage == Stage::Out(Exit::Evicted) {
+                self.brief.inbox.post(Request::Evict);
+            } else if papers.roster.is_broken() && abandoned < papers.entered {
+                abandoned = papers.entered;
+                self.brief.inbox.post(Request::Abandon(abandoned));
+            }
+            let idle = if stage == Stage::Outside { RECEPTION_TICK } else { PATIENCE };
+            let mut deadline = papers.roster.next_tick().unwrap_or(Instant::now() + idle);
+            papers.registered = true;
+            if papers.stopping || matches!(stage, Stage::Out(_)) {
+                return Ok(());
+            }
+            drop(papers);
+            if is_first {
+                self.desk.publish(|_| {});
+            }
+            while let Some(event) = self.store.next_event(deadline)? {
+                events.push(event);
+                deadline = Instant::now();
+            }
+        }
+    }
+
+    fn read(&self, papers: &mut Papers, event: Event) {
+        let group = self.brief.group;
+        let news = match event {
+            Event::Synced(prefix) if prefix == group.key("news/") => Some(News::Synced),
+            Event::Synced(prefix) => {
+                (prefix == group.key("status/")).then_some(News::StatusesSynced)
+            }
+            Event::Change(change) if change.key == FORMED => {
+                papers.superseded = keys::decode(&change) != Some(group);
+                None
+            }
+            Event::Change(change) => self.file(papers, &change),
+        };
+        news.into_iter().for_each(|news| papers.roster.handle_news(news, Instant::now()));
+    }
+
+    /// Keeps what is the clerk's own business, and returns what is the roster's.
+    fn file(&self, papers: &mut Papers, change: &Change) -> Option<News> {
+        match self.brief.group.read(change)? {
+            Entry::Status(member, status) => return Some(News::Status(member, status)),
+            Entry::Lead(lead) => return Some(News::Lead(change.revision, lead)),
+            Entry::View(record) => {
+                papers.heard = papers.heard.max(change.revision);
+                return Some(News::View(change.revision, record));
+            }
+            Entry::Wanted(wanted) => {
+                let size = wanted.size;
+                papers.heard = papers.heard.max(change.revision);
+                papers.wanted = (change.revision, Some(wanted));
+                return Some(News::Wanted(size));
+            }
+            Entry::Founder(_, Some(card)) => papers.file(card, 0),
+            Entry::Newcomer(_, Some(card)) => papers.file(card, change.revision),
+            Entry::Founder(member, None) | Entry::Newcomer(member, None) => {
+                papers.cards.entry(member).and_modify(|filed| filed.is_present = false);
+            }
+            Entry::Notice(worker) if Some(&worker) == self.brief.card.worker.as_ref() => {
+                papers.roster.give_notice()
+            }
+            Entry::Notice(_) => {}
+        }
+        None
+    }
+
+    /// Carries out the calling thread's orders.
+    fn obey(&mut self) -> Result<(), Outage> {
+        loop {
+            let Some(order) = self.desk.lock().orders.front().copied() else { return Ok(()) };
+            let written = match order {
+                Order::Request(size) => self.write(self.brief.group.want(size, None))?,
+                Order::Commit => {
+                    let commit = self.desk.lock().roster.commit();
+                    commit.map_or(Ok(None), |commit| self.carry_out(commit))?
+                }
+            };
+            self.desk.publish(|papers| {
+                papers.orders.pop_front();
+                papers.written = written.unwrap_or(papers.written);
+            });
+        }
+    }
+
+    fn carry_out(&mut self, output: Output) -> Result<Option<Revision>, Outage> {
+        let (group, me) = (self.brief.group, self.brief.card.member.id);
+        let write = match output {
+            Output::Post(status) => Write::new(group.of("status", me), &status).leased(),
+            Output::Lead(revision, lead) => {
+                Write::new(group.key("news/lead"), &lead).expecting(revision).leased()
+            }
+            Output::Commit(revision, record) => {
+                let write = Write::new(group.key("news/view"), &*record).expecting(revision);
+                Write { leased: record.epoch == FIRST_EPOCH, ..write }
+            }
+            Output::WatchStatuses => {
+                self.store.watch(&group.key("status/"));
+                return Ok(None);
+            }
+        };
+        self.write(write)
+    }
+
+    fn write(&mut self, write: Write) -> Result<Option<Revision>, Outage> {
+        self.store.write(write, Instant::now() + PATIENCE)
+    }
+}
