@@ -60,6 +60,9 @@ typedef struct {
   const char *const *settings;
 } ringfold_options;
 
+// What carries data between two ranks. Later releases may add values.
+typedef int32_t ringfold_transport;
+
 // It succeeded.
 #define RINGFOLD_OK 0
 
@@ -162,6 +165,18 @@ typedef struct {
 // Bitwise exclusive or of integers; logical exclusive or of booleans.
 #define RINGFOLD_XOR 8
 
+// The choice between RDMA and TCP waits for the first call that links the two.
+#define RINGFOLD_UNDECIDED 0
+
+// Shared memory.
+#define RINGFOLD_SHM 1
+
+// InfiniBand or RoCE.
+#define RINGFOLD_RDMA 2
+
+// TCP.
+#define RINGFOLD_TCP 3
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
@@ -225,6 +240,15 @@ uint64_t ringfold_epoch(const ringfold_group *group);
 
 // Whether a change has taken this rank out of the group. Its calls then fail.
 bool ringfold_detached(const ringfold_group *group);
+
+// Says what carries data between this rank and `peer`, and writes the reason, for people to read,
+// into the `reason_bytes` at `reason`. It is cut short if need be, and ends in NUL. Either of
+// `transport` and `reason` may be null.
+ringfold_status ringfold_path(ringfold_group *group,
+                              int peer,
+                              ringfold_transport *transport,
+                              char *reason,
+                              size_t reason_bytes);
 
 // Allocates zeroed, page-aligned memory that the ranks of this host can reach. When all of them
 // pass such buffers, or parts of them, an allreduce copies nothing.

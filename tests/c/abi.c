@@ -158,6 +158,18 @@ static void a_group_recovers_synchronises_and_shrinks(void) {
     REQUIRE_OK(ringfold_finalize(group));
 }
 
+static void a_path_has_a_transport_and_a_reason(void) {
+    ringfold_group *group = join();
+    ringfold_transport transport = RINGFOLD_UNDECIDED;
+    char reason[5];
+    int rank = ringfold_rank(group);
+    REQUIRE_OK(ringfold_path(group, !rank, &transport, reason, sizeof reason));
+    REQUIRE((transport == RINGFOLD_SHM || transport == RINGFOLD_TCP) && strlen(reason) == 4);
+    REQUIRE_ERROR(ringfold_path(group, rank, NULL, NULL, 0), RINGFOLD_INVALID_ARGUMENT, "another rank");
+    REQUIRE_OK(ringfold_barrier(group));
+    REQUIRE_OK(ringfold_finalize(group));
+}
+
 static void *interfere(void *group) {
     /* This thread's errors are its own. */
     REQUIRE(*ringfold_last_error() == 0 && ringfold_last_error_rank() == -1);
@@ -230,6 +242,7 @@ int main(void) {
     a_bad_argument_on_one_rank_leaves_no_peer_waiting();
     a_tree_is_followed_and_a_bad_one_changes_nothing();
     a_group_recovers_synchronises_and_shrinks();
+    a_path_has_a_transport_and_a_reason();
     another_thread_can_abort();
     null_handles_and_bad_options_are_refused();
     last_group = join();

@@ -2,7 +2,7 @@
 
 use ringfold_engine::reduce::{DType, Op};
 
-use crate::ErrorKind;
+use crate::{ErrorKind, Transport};
 
 /// What a function did. Later releases may add values.
 pub type ringfold_status = i32;
@@ -85,6 +85,17 @@ pub const RINGFOLD_OR: ringfold_op = 7;
 /// Bitwise exclusive or of integers; logical exclusive or of booleans.
 pub const RINGFOLD_XOR: ringfold_op = 8;
 
+/// What carries data between two ranks. Later releases may add values.
+pub type ringfold_transport = i32;
+/// The choice between RDMA and TCP waits for the first call that links the two.
+pub const RINGFOLD_UNDECIDED: ringfold_transport = 0;
+/// Shared memory.
+pub const RINGFOLD_SHM: ringfold_transport = 1;
+/// InfiniBand or RoCE.
+pub const RINGFOLD_RDMA: ringfold_transport = 2;
+/// TCP.
+pub const RINGFOLD_TCP: ringfold_transport = 3;
+
 // The engine's discriminants are these values.
 const _: () = {
     let dtypes = [
@@ -134,5 +145,14 @@ pub(super) fn status(kind: ErrorKind) -> ringfold_status {
         ErrorKind::ResizeFailed => RINGFOLD_RESIZE_FAILED,
         ErrorKind::CoordinatorLost => RINGFOLD_COORDINATOR_LOST,
         _ => RINGFOLD_INTERNAL,
+    }
+}
+
+pub(super) fn transport_code(transport: Option<Transport>) -> ringfold_transport {
+    match transport {
+        Some(Transport::Shm) => RINGFOLD_SHM,
+        Some(Transport::Rdma) => RINGFOLD_RDMA,
+        Some(Transport::Tcp) => RINGFOLD_TCP,
+        _ => RINGFOLD_UNDECIDED,
     }
 }

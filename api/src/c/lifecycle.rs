@@ -3,8 +3,8 @@
 use std::ffi::{CStr, c_char, c_int};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use super::boundary::{Place, guard, invalid, ringfold_group};
-use super::constants::ringfold_status;
+use super::boundary::{Place, guard, invalid, ringfold_group, with_group};
+use super::constants::{ringfold_status, ringfold_transport, transport_code};
 use crate::{Options, Result};
 
 /// No release will make `ringfold_options` longer than this.
@@ -126,6 +126,37 @@ pub unsafe extern "C" fn ringfold_epoch(group: *const ringfold_group) -> u64 {
 pub unsafe extern "C" fn ringfold_detached(group: *const ringfold_group) -> bool {
     // SAFETY: the header's conventions.
     unsafe { group.as_ref() }.is_some_and(|handle| handle.place.detached.load(Relaxed))
+}
+
+/// Says what carries data between this rank and `peer`, and writes the reason, for people to read,
+/// into the `reason_bytes` at `reason`. It is cut short if need be, and ends in NUL. Either of
+/// `transport` and `reason` may be null.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ringfold_path(
+    group: *mut ringfold_group,
+    peer: c_int,
+    transport: *mut ringfold_transport,
+    reason: *mut c_char,
+    reason_bytes: usize,
+) -> ringfold_status {
+    // SAFETY: the header's conventions.
+    unsafe {
+        with_group(group, |group| {
+            let path = peer.try_into().ok().and_then(|peer| group.path(peer));
+            let path = path.ok_or_else(|| invalid(format!("{peer} is not another rank")))?;
+            if !transport.is_null() {
+                transport.write(transport_code(path.transport()));
+            }
+            if let Some(room) = reason_bytes.checked_sub(1).filter(|_| !reason.is_null()) {
+                let text = path.reason();
+                let bytes = (0..=room.min(text.len())).rfind(|&end| text.is_char_boundary(end));
+                let bytes = bytes.unwrap_or(0);
+                reason.copy_from_nonoverlapping(text.as_ptr().cast(), bytes);
+                reason.add(bytes).write(0);
+            }
+            Ok(())
+        })
+    }
 }
 
 unsafe fn ask(group: *const ringfold_group, question: fn(&Place) -> &AtomicUsize) -> c_int {

@@ -11,7 +11,7 @@ fn offer(id: u64, host: &str, ranks: usize) -> Offer {
 }
 
 fn set(board: &mut Board, key: String, value: &impl serde::Serialize) {
-    board.apply(&Change { key, value: Some(postcard::to_stdvec(value).unwrap()) });
+    board.apply(&Change { key, revision: 1, value: Some(postcard::to_stdvec(value).unwrap()) });
 }
 
 /// Launchers 0, 1 and 2, on a, b and c, with two ranks each.
@@ -69,10 +69,10 @@ fn failures_are_in_the_order_of_the_store_but_a_kill_goes_before_an_exit() {
 fn leaving_is_a_loss_only_before_an_ending() {
     let mut board = running();
     end(&mut board, 1, None);
-    board.apply(&Change { key: post_key(1), value: None });
+    board.apply(&Change { key: post_key(1), revision: 0, value: None });
     assert!(board.cause().is_none());
     assert_eq!((board.ward(0), board.ward(2)), (Some(2), Some(0)));
-    board.apply(&Change { key: post_key(2), value: None });
+    board.apply(&Change { key: post_key(2), revision: 0, value: None });
     assert_eq!(board.verdict(0).to_string(), "ringfold: the launcher on c went away\n");
     assert_eq!(board.ward(0), None);
 }
