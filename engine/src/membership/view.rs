@@ -50,6 +50,11 @@ impl Member {
         Ok(Self { id, host, pid: std::process::id(), tcp: None, means: Means::ALONE })
     }
 
+    /// One that died before we saw its card.
+    pub(super) fn unknown(id: MemberId) -> Self {
+        Self { id, host: "unknown host".into(), pid: 0, tcp: None, means: Means::ALONE }
+    }
+
     /// As in `rank 2 (gpu-7, pid 4411)`.
     pub(super) fn named(&self, rank: Rank) -> impl fmt::Display + use<> {
         format!("rank {rank} ({}, pid {})", self.host.escape_debug(), self.pid)
@@ -74,15 +79,14 @@ impl View {
         self.topology.are_local(self.rank, rank)
     }
 
-    /// The ranks that watch this one and pass on its news: those a power of two away. They are few
-    /// enough for thousands of ranks, and news still gets round when many have died.
     pub(super) fn neighbours(&self) -> BTreeSet<Rank> {
-        let size = self.members.len();
-        let distances = (0..).map(|bit| 1 << bit).take_while(|&distance| distance < size);
-        distances
-            .flat_map(|distance| {
-                [(self.rank + distance) % size, (self.rank + size - distance) % size]
-            })
-            .collect()
+        neighbours(self.rank, self.members.len()).collect()
     }
+}
+
+/// The ranks that watch one and pass on its news: those a power of two away. They are few enough for
+/// thousands of ranks, and news still gets round when many have died.
+pub(super) fn neighbours(rank: Rank, size: usize) -> impl Iterator<Item = Rank> {
+    let distances = (0..).map(|bit| 1 << bit).take_while(move |&distance| distance < size);
+    distances.flat_map(move |distance| [(rank + distance) % size, (rank + size - distance) % size])
 }

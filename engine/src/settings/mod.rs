@@ -37,11 +37,17 @@ pub struct Settings {
     pub size: Option<usize>,
     /// Only one that the user or our own launcher named.
     pub coordinator: Option<Coordinator>,
+    /// Whether this process is to join a group that is already running.
+    pub join: bool,
+    pub size_min: Option<usize>,
+    pub size_max: Option<usize>,
+    pub worker: Option<String>,
     /// What another launcher says. An error here counts only once the answer is needed.
     launch: Result<Option<Launch>>,
     secret: Option<Secret>,
     secret_file: Option<PathBuf>,
     pub transports: Transports,
+    pub shm_domain: Option<String>,
     pub tcp_streams: usize,
     pub network: Network,
     pub rdma: Rdma,
@@ -57,10 +63,15 @@ impl Default for Settings {
             rank: None,
             size: None,
             coordinator: None,
+            join: false,
+            size_min: None,
+            size_max: None,
+            worker: None,
             launch: Ok(None),
             secret: None,
             secret_file: None,
             transports: Transports::AUTO,
+            shm_domain: None,
             tcp_streams: 1,
             network: Network::default(),
             rdma: Rdma::default(),
@@ -79,9 +90,14 @@ const SETTINGS: &[(&str, Setter)] = &[
     ("rank", |to, text| put(&mut to.rank, number(text, 0, RANKS_MAX - 1))),
     ("size", |to, text| put(&mut to.size, number(text, 1, RANKS_MAX))),
     ("coordinator", |to, text| put(&mut to.coordinator, text.parse())),
+    ("join", |to, text| switch(text).map(|value| to.join = value)),
+    ("min_size", |to, text| put(&mut to.size_min, number(text, 1, RANKS_MAX))),
+    ("max_size", |to, text| put(&mut to.size_max, number(text, 1, RANKS_MAX))),
+    ("worker", |to, text| put(&mut to.worker, label(text))),
     ("secret", |to, text| put(&mut to.secret, secret::parse(text))),
     ("secret_file", |to, text| put(&mut to.secret_file, Ok(PathBuf::from(text)))),
     ("transport", |to, text| text.parse().map(|value| to.transports = value)),
+    ("shm_domain", |to, text| put(&mut to.shm_domain, label(text))),
     ("tcp_streams", |to, text| number(text, 1, STREAMS_MAX).map(|value| to.tcp_streams = value)),
     ("timeout", |to, text| {
         at_least(text, Duration::from_millis(1)).map(|value| to.timeout = value)
@@ -138,6 +154,11 @@ impl Settings {
             set(&mut settings, text)
                 .map_err(|why| refuse(&format!("setting {name}"), text, &why))?;
         }
+        // A program that asks to be alone has nothing to do with the job that it was started in.
+        let is_given = |name: &str| overrides.iter().any(|(given, _)| given == name);
+        if is_given("size") && settings.size == Some(1) && !is_given("coordinator") {
+            (settings.coordinator, settings.join) = (None, false);
+        }
         settings.consult_launcher(&env)?;
         Ok(settings)
     }
@@ -145,7 +166,7 @@ impl Settings {
     /// Takes from another launcher what our own settings leave open.
     fn consult_launcher(&mut self, env: &dyn Fn(&str) -> Option<String>) -> Result<()> {
         let is_placed = self.rank.is_some() && self.size.is_some();
-        if self.size == Some(1) || (is_placed && self.coordinator.is_some()) {
+        if self.join || self.size == Some(1) || (is_placed && self.coordinator.is_some()) {
             return Ok(());
         }
         self.launch = launchers::detect(env, launchers::ancestors);
@@ -194,6 +215,8 @@ impl Settings {
             |algorithm: Option<Algorithm>| algorithm.map_or("auto", Algorithm::name).to_owned();
         vec![
             ("RINGFOLD_LIVENESS".into(), format!("{:?}", self.liveness)),
+            ("RINGFOLD_MIN_SIZE".into(), self.size_min.unwrap_or(1).to_string()),
+            ("RINGFOLD_MAX_SIZE".into(), self.size_max.unwrap_or(RANKS_MAX).to_string()),
             ("RINGFOLD_TCP_STREAMS".into(), self.tcp_streams.to_string()),
             ("RINGFOLD_REPRODUCIBLE".into(), u8::from(self.forced.reproducible).to_string()),
             ("RINGFOLD_ALLREDUCE_ALGORITHM".into(), forced(self.forced.allreduce)),
@@ -238,6 +261,11 @@ fn put<T>(field: &mut Option<T>, value: Result<T, String>) -> Result<(), String>
 fn number(text: &str, min: usize, max: usize) -> Result<usize, String> {
     let value = text.trim().parse().ok().filter(|value| (min..=max).contains(value));
     value.ok_or_else(|| format!("expected a whole number from {min} to {max}"))
+}
+
+fn label(text: &str) -> Result<String, String> {
+    let fits = text.len() <= 100 && !text.contains(char::is_control);
+    fits.then(|| text.into()).ok_or_else(|| "expected at most 100 bytes of printable text".into())
 }
 
 fn switch(text: &str) -> Result<bool, String> {
