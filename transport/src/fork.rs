@@ -70,7 +70,8 @@ impl<T> ForkLock<T> {
     }
 }
 
-fn hold_off_forks() -> RwLockReadGuard<'static, ()> {
+/// This counts as a use of a [`ForkLock`].
+pub(crate) fn hold_off_forks() -> RwLockReadGuard<'static, ()> {
     install_handlers();
     GATE.read().unwrap_or_else(PoisonError::into_inner)
 }

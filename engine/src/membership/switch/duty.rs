@@ -147,7 +147,7 @@ impl Switch {
     }
 
     /// Fails the current call for lack of a link, unless the member turns out to be gone.
-    fn blame(&mut self, culprit: MemberId, reason: String) {
+    pub(super) fn blame(&mut self, culprit: MemberId, reason: String) {
         let from = self.duty.as_ref().map_or(0, |duty| duty.ledger.standing().unfinished());
         let fault = Fault { from, culprit, cause: Cause::Unreachable(reason, self.me) };
         self.watch(|watch| watch.suspect(fault, Instant::now()));
