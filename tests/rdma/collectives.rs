@@ -101,13 +101,17 @@ fn allocated_buffers_are_never_copied_and_several_writes_are_in_flight() {
 
 #[test]
 #[ignore = "needs RDMA devices; tests/rdma/run runs it"]
-fn a_transport_is_not_named_before_it_is_proved() {
+fn a_transport_is_not_named_before_it_is_proved_and_a_nic_is_opened_once() {
     // Six ranks are the fewest of which a barrier leaves a pair unlinked: those three apart.
     job(6).set("TRANSPORT", "rdma,tcp").run(|rank| {
         let (mut group, opposite) = (rank.init(), (rank.index + 3) % 6);
         assert_eq!(group.transport(opposite), None);
         group.exchange(Some(opposite), &[1], &mut [0]).unwrap();
         assert_path(&group, opposite, Transport::Rdma, &[]);
+        // The links of the barrier were made side by side, and yet share one open device.
+        let fds = fs::read_dir("/proc/self/fd").unwrap().flatten();
+        let targets = fds.filter_map(|fd| fs::read_link(fd.path()).ok());
+        assert_eq!(targets.filter(|target| target.starts_with("/dev/infiniband")).count(), 1);
     });
 }
 

@@ -1,5 +1,6 @@
 //! Meddles with the network of the Soft-RoCE guest, and with no other.
 
+use std::fs;
 use std::process::Command;
 
 pub(crate) fn is_emulated() -> bool {
@@ -22,6 +23,29 @@ impl Change {
     pub(crate) fn delay(port: &str, time: &str) -> Self {
         run(&format!("tc qdisc add dev {port} root netem delay {time}"));
         Self { undo: format!("tc qdisc delete dev {port} root") }
+    }
+}
+
+/// The first switch drops what its ports send each other, and both stay up.
+pub(crate) struct Partition(());
+
+impl Partition {
+    pub(crate) fn begin() -> Self {
+        isolate("1");
+        Self(())
+    }
+}
+
+impl Drop for Partition {
+    fn drop(&mut self) {
+        isolate("0");
+    }
+}
+
+fn isolate(flag: &str) {
+    assert!(is_emulated());
+    for port in ["port0", "port1"] {
+        fs::write(format!("/sys/class/net/{port}/brport/isolated"), flag).unwrap();
     }
 }
 

@@ -8,7 +8,7 @@ use rustix::process::{Resource, Rlimit, setrlimit};
 use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
 
 use crate::assert_path;
-use crate::network::{self, Change};
+use crate::network::{self, Change, Partition};
 
 /// A rank for each list of devices.
 fn job(transports: &str, devices: &[&str]) -> Job {
@@ -193,4 +193,69 @@ fn a_link_that_stays_down_fails_both_ends_though_heartbeats_still_pass() {
             (0..2).for_each(|rank| _ = running.wait_for_exit(rank));
         },
     );
+}
+
+#[test]
+#[ignore = "needs the Soft-RoCE guest; tests/tiers/rdma runs it"]
+fn a_recovery_leaves_a_dead_port_for_another_rail_or_for_tcp() {
+    let ways = [
+        (["rxe0,rxe2", "rxe1,rxe3"], Transport::Rdma, "from rxe2:1"),
+        (["rxe0", "rxe1"], Transport::Tcp, "on rank 0, every port is down"),
+    ];
+    for (devices, transport, why) in ways {
+        job("rdma,tcp", &devices).set("LIVENESS", "4s").run(|rank| {
+            let (mut group, peer) = (rank.init(), 1 - rank.index);
+            // Its registration keeps the device open when the link has gone.
+            let mut buffer = group.alloc::<u32>(100_000).unwrap();
+            oracle::allreduce(&mut group, &mut buffer, Op::Sum);
+            assert_path(&group, peer, Transport::Rdma, &["from rxe0:1"]);
+            rank.meet("warm", 2);
+            let _cable = (rank.index == 0).then(|| Change::unplug("port0"));
+            rank.meet("unplugged", 2);
+            group.allreduce(&mut buffer, Op::Sum).unwrap_err();
+            group.recover().unwrap();
+            // The other rank is in a call while its links are inspected.
+            (rank.index == 1).then(|| std::thread::sleep(Duration::from_secs(1)));
+            oracle::allreduce(&mut group, &mut buffer, Op::Sum);
+            assert_path(&group, peer, transport, &[why]);
+            rank.meet("done", 2);
+        });
+    }
+}
+
+#[test]
+#[ignore = "needs the Soft-RoCE guest; tests/tiers/rdma runs it"]
+fn a_frame_lost_after_its_call_returned_fails_the_receiver_and_evicts_nobody() {
+    job("rdma,tcp", &["rxe0", "rxe1"]).set("LIVENESS", "4s").run(|rank| {
+        let mut group = rank.init();
+        rank.meet("linked", 2);
+        let _partition = (rank.index == 0).then(Partition::begin);
+        let call = group.broadcast(&mut [7u32], 0);
+        match rank.index {
+            0 => call.unwrap(),
+            _ => _ = assert_error(call, ErrorKind::PeerLost, &[&rank.name_of(0), "retry counter"]),
+        }
+        // Until here the sender makes no further call.
+        rank.meet("failed", 2);
+        group.recover().unwrap();
+        oracle::allreduce(&mut group, &mut [0u32; 3], Op::Sum);
+        assert_path(&group, 1 - rank.index, Transport::Tcp, &["RDMA does not work"]);
+        rank.meet("done", 2);
+    });
+}
+
+#[test]
+#[ignore = "needs the Soft-RoCE guest; tests/tiers/rdma runs it"]
+fn a_last_frame_that_is_lost_is_sent_again_before_its_sender_leaves() {
+    // The NIC by itself would retry after 17 s.
+    job("rdma", &["rxe0", "rxe1"]).set("LIVENESS", "60s").run(|rank| {
+        let mut group = rank.init();
+        rank.meet("linked", 2);
+        let partition = (rank.index == 0).then(Partition::begin);
+        oracle::broadcast(&mut group, &mut [0u32; 3], 0);
+        let leaving = std::thread::spawn(move || drop(group));
+        std::thread::sleep(Duration::from_secs(1));
+        drop(partition);
+        leaving.join().unwrap();
+    });
 }

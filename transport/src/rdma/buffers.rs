@@ -10,6 +10,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use rustix::mm::{Advice, madvise};
 
 use super::verbs::{Device, Keys, Registration};
+use crate::fork;
 use crate::shm::arena;
 
 /// A buffer's registration with each NIC, or `None` where that failed. The buffer owns this.
@@ -30,12 +31,15 @@ pub(super) fn keys(device: &Arc<Device>, addresses: &Range<usize>) -> Option<Key
 
 #[cold]
 fn register(device: &Arc<Device>, buffer: Range<usize>) -> Option<Registration> {
+    // A child forked between the next two calls could lack the buffer.
+    let gate = fork::hold_off_forks();
     // SAFETY: the buffer drops its pins before it is unmapped. A peer is told the key with the
     // place of one call's output, and writes there only during that call.
     let registration = unsafe { Registration::new(device, buffer.clone(), true) };
     // On an old kernel the library keeps registered pages from a child. Shared ones need no such care.
     // SAFETY: the range is a mapping of ours, and this is how it was mapped.
     let _ = unsafe { madvise(buffer.start as _, buffer.len(), Advice::LinuxDoFork) };
+    drop(gate);
     let (name, bytes) = (device.name(), buffer.len());
     let warn = |error: &_| tracing::warn!("{name} must copy a buffer of {bytes} bytes: {error}");
     registration.inspect_err(warn).ok()

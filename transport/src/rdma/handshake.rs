@@ -166,18 +166,26 @@ impl Talks<'_> {
         Ok((link, coordinates))
     }
 
-    /// Sends a message that only this attempt could, and waits for the peer's.
+    /// Sends a message that only this attempt could, and waits for that and the peer's to arrive.
     fn prove(&self, link: &mut Link, [ours, theirs]: [u32; 2]) -> Result<(), String> {
         let tag = |sequence| Tag { epoch: 0, sequence, call: [0; 4] };
-        let deadline = Instant::now() + PROOF_TIMEOUT;
+        let (mut probe_due, mut has_arrived) = (Instant::now(), false);
+        let deadline = probe_due + PROOF_TIMEOUT;
         link.send_copy(&tag(ours), &[0; PROOF_BYTES]).map_err(|error| error.to_string())?;
         loop {
             let is_late = Instant::now() >= deadline || self.party.stop.load(Relaxed);
-            if link.next(&tag(theirs), PROOF_BYTES).map_err(|error| error.to_string())?.is_some() {
+            link.probe(&mut probe_due);
+            link.poll();
+            link.check().map_err(|error| error.to_string())?;
+            if !has_arrived {
+                let next = link.next(&tag(theirs), PROOF_BYTES);
+                has_arrived = next.map_err(|error| error.to_string())?.is_some();
+            }
+            if has_arrived && link.outbound.is_delivered() {
                 link.release();
                 return Ok(());
             } else if is_late {
-                return Err(format!("no write arrived within {PROOF_TIMEOUT:?}"));
+                return Err(format!("no write passed each way within {PROOF_TIMEOUT:?}"));
             } else if link.arm() {
                 // Not the tether, on which the peer's verdict may be waiting.
                 let bell = &mut [PollFd::new(&link.bells.completions, PollFlags::IN)];

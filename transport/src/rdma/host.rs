@@ -69,12 +69,15 @@ impl Host {
         self.nearest
     }
 
-    /// Every address of every port, as they are now.
+    /// Every address of every active port, as they are now.
     pub(super) fn terminals(&self, turn: usize) -> Result<Vec<Terminal>, String> {
         let (home, interfaces) = (route::home(self.nearest, turn), Interface::list());
         let subnets = || interfaces.iter().flatten().map(|interface| interface.subnet);
         let mut terminals = Vec::new();
-        for (rail, port) in self.rails.iter().enumerate() {
+        // Only a few routes are tried, so none is spent on a port that has gone down.
+        let active: Vec<_> =
+            self.rails.iter().enumerate().filter(|(_, port)| port.is_active()).collect();
+        for &(rail, port) in &active {
             terminals.extend(port.gids(self.config.gid_index).into_iter().map(|gid| Terminal {
                 rail,
                 is_home: rail == home,
@@ -86,6 +89,7 @@ impl Host {
         }
         match self.config.gid_index {
             _ if !terminals.is_empty() => Ok(terminals),
+            _ if active.is_empty() => Err("every port is down".into()),
             Some(index) => Err(format!("no port has GID {index} (RINGFOLD_RDMA_GID_INDEX)")),
             None => Err("no port has a RoCE v2 GID: give its interface an address".into()),
         }

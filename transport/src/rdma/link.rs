@@ -17,6 +17,7 @@ use super::inbound::{Arrival, Inbound};
 use super::outbound::{Body, Outbound};
 use super::verbs::{Completion, Device, Keys, Piece, QueuePair, Remote, Ring};
 use crate::fork::Fd;
+use crate::shm::arena;
 use crate::{CallMemory, LinkError, Tag};
 
 /// What a link sleeps on. These outlive its queue pair.
@@ -30,10 +31,16 @@ impl Bells {
     pub(super) fn interest(&self) -> [PollFd<'_>; 2] {
         [&self.completions, &*self.tether].map(|fd| PollFd::new(fd, PollFlags::IN))
     }
+
+    fn has_peer_closed(&self) -> bool {
+        let peeked = recv(&*self.tether, &mut [0], RecvFlags::PEEK | RecvFlags::DONTWAIT);
+        !matches!(peeked, Ok((1.., _)) | Err(Errno::AGAIN | Errno::INTR))
+    }
 }
 
 /// How long a link that is closing waits for its last frames to arrive.
 pub const LINGER: Duration = Duration::from_secs(5);
+const PROBE_INTERVAL: Duration = Duration::from_millis(200);
 
 enum Breakage {
     Closed,
@@ -53,6 +60,8 @@ pub(super) struct Link {
     pub(super) linger: Duration,
     /// The registered parts of the current call's input and output.
     exposed: [Option<(Range<usize>, Keys)>; 2],
+    /// [`arena::revocations`] when they were exposed.
+    revocations: usize,
     /// Frames that came before it can still be read.
     breakage: Option<Breakage>,
     /// Something has completed since the last `arm`, and perhaps since the caller last looked.
@@ -75,6 +84,7 @@ impl Link {
             port,
             linger: LINGER,
             exposed,
+            revocations: 0,
             breakage: None,
             news: false,
         })
@@ -117,6 +127,12 @@ impl Link {
         self.return_credits();
     }
 
+    /// What has broken the link, unless it is that the peer has closed its end.
+    pub(super) fn failure(&mut self) -> Option<LinkError> {
+        self.poll();
+        self.check().err().filter(|_| !self.bells.has_peer_closed())
+    }
+
     fn take_completions(&mut self) -> Result<(), LinkError> {
         let Some(queue) = &mut self.queue else { return Ok(()) };
         // What flushed the queues may be reported after that, and frames may be too.
@@ -146,7 +162,17 @@ impl Link {
         }
     }
 
-    pub(super) fn send_credits(&mut self, signal: bool) {
+    /// Asks for an acknowledgement, if frames lack one and it is `due`. A NIC sends a lost packet
+    /// again only after seconds, unless a later one shows the gap to the peer.
+    pub(super) fn probe(&mut self, due: &mut Instant) {
+        let now = Instant::now();
+        if now >= *due && !self.outbound.is_delivered() {
+            *due = now + PROBE_INTERVAL;
+            self.send_credits(true);
+        }
+    }
+
+    fn send_credits(&mut self, signal: bool) {
         if let Some(queue) = &mut self.queue
             && let Err(error) =
                 self.outbound.send_credits(queue, self.inbound.take_credits(), signal)
@@ -158,8 +184,7 @@ impl Link {
     /// Makes the bells ring for whatever happens next. Returns false if something just has.
     pub(super) fn arm(&mut self) -> bool {
         // Before the last poll, since a peer closes only after its frames have arrived.
-        let peeked = recv(&*self.bells.tether, &mut [0], RecvFlags::PEEK | RecvFlags::DONTWAIT);
-        let closed = !matches!(peeked, Ok((1.., _)) | Err(Errno::AGAIN | Errno::INTR));
+        let closed = self.bells.has_peer_closed();
         if let Some(Err(error)) = self.queue.as_mut().map(QueuePair::arm) {
             self.sever(error.into());
         }
@@ -172,15 +197,14 @@ impl Link {
 
     /// Waits until the peer has every frame, or has gone, or the time is up.
     pub(super) fn drain(&mut self, timeout: Duration) {
-        let deadline = Instant::now() + timeout.min(self.linger);
+        let mut probe_due = Instant::now();
+        let deadline = probe_due + timeout.min(self.linger);
         self.poll();
-        if !self.outbound.is_delivered() {
-            self.send_credits(true);
-        }
         while self.breakage.is_none() && !self.outbound.is_delivered() {
+            self.probe(&mut probe_due);
             let Some(left) = deadline.checked_duration_since(Instant::now()) else { return };
             if self.arm() {
-                let _ = crate::waker::poll(&mut self.bells.interest(), left);
+                let _ = crate::waker::poll(&mut self.bells.interest(), left.min(PROBE_INTERVAL));
             }
         }
     }
@@ -218,8 +242,8 @@ impl Link {
         let (start, bytes) = (payload.as_ptr() as usize, payload.len());
         let holds =
             |(range, _): &&(Range<usize>, _)| range.start <= start && start + bytes <= range.end;
-        let Some((_, keys)) = self.exposed.iter().flatten().find(holds).filter(|_| bytes > 0)
-        else {
+        let exposed = self.exposed.iter().flatten().find(holds);
+        let Some((_, keys)) = exposed.filter(|_| bytes > 0 && !self.is_revoked(payload)) else {
             return Body::Copied(payload);
         };
         let piece = Piece { address: start as u64, bytes, key: keys.local };
@@ -230,6 +254,12 @@ impl Link {
             }
             _ => Body::Borrowed(piece),
         }
+    }
+
+    /// Whether this exposed memory may since have got new pages, while the NIC has the old ones.
+    pub(super) fn is_revoked(&self, memory: &[u8]) -> bool {
+        arena::revocations() != self.revocations
+            && arena::locate(memory.as_ptr(), memory.len()).is_none()
     }
 
     /// The next message, which has this tag and length.
@@ -253,6 +283,7 @@ impl Link {
     /// # Safety
     /// That of [`crate::Wire::expose`].
     pub(super) unsafe fn expose(&mut self, tag: &Tag, memory: &CallMemory) {
+        self.revocations = arena::revocations();
         self.exposed = [&memory.input, &memory.output]
             .map(|range| Some((range.clone(), buffers::keys(&self.device, range)?)));
         let region = self.exposed[1].as_ref().map_or(Region::default(), |(range, keys)| Region {

@@ -16,7 +16,7 @@ pub(super) enum Fabric {
     Roce,
 }
 
-/// An active port.
+/// A port that was active when it was found.
 #[derive(Clone, Debug)]
 pub(super) struct Port {
     pub(super) device: String,
@@ -74,7 +74,7 @@ pub(super) fn active_ports(devices: &Path, device: &str) -> Vec<Port> {
             _ => return None,
         };
         let rate = read(folder.join("rate"));
-        read(folder.join("state")).ends_with(": ACTIVE").then_some(Port {
+        Some(Port {
             device: device.into(),
             number: number.parse().ok()?,
             fabric,
@@ -83,7 +83,7 @@ pub(super) fn active_ports(devices: &Path, device: &str) -> Vec<Port> {
             folder,
         })
     };
-    names_in(&root.join("ports")).into_iter().filter_map(port).collect()
+    names_in(&root.join("ports")).into_iter().filter_map(port).filter(Port::is_active).collect()
 }
 
 /// Reads a list such as `0-15,32-47`.
@@ -96,6 +96,10 @@ fn cores(list: &str) -> Vec<usize> {
 }
 
 impl Port {
+    pub(super) fn is_active(&self) -> bool {
+        read(self.folder.join("state")).ends_with(": ACTIVE")
+    }
+
     /// The first GID of each family, best first. Their indices differ from container to container.
     pub(super) fn gids(&self, forced: Option<u8>) -> Vec<Gid> {
         let gid = |index: u8| {

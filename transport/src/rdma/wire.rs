@@ -18,13 +18,14 @@ use crate::{CallMemory, LinkError, Tag, Wire};
 const LINGER_AFTER_FAILURE: Duration = Duration::from_millis(100);
 const EVERYTHING: Range<usize> = 0..usize::MAX;
 const MISPLACED: LinkError = LinkError::Violation("a result to the wrong place");
+const REVOKED: &str = "a failed call of another group took this buffer away from the NIC";
 
 /// Pins 3.3 MiB.
 ///
 /// A call does not wait for the acknowledgement of what it has copied, as that would cost a small
 /// call a round trip. So those frames are waited for when the link is dropped, or by a [`Monitor`].
 pub struct RdmaLink {
-    /// Another thread takes the lock only as the process exits.
+    /// The background thread takes the lock for a moment now and then, and as the process exits.
     link: Arc<Mutex<Link>>,
     bells: Arc<Bells>,
 }
@@ -121,6 +122,8 @@ impl Wire for RdmaLink {
             link.outbound.counters.copied_bytes += buffer.len() as u64;
         } else if arrival.region()?.address != buffer.as_ptr() as u64 {
             return Err(MISPLACED);
+        } else if link.is_revoked(buffer) {
+            return Err(std::io::Error::other(REVOKED).into());
         }
         link.release();
         Ok(true)
@@ -166,6 +169,17 @@ pub struct Monitor {
 }
 
 impl Monitor {
+    /// Whether the link has been dropped.
+    pub fn is_orphaned(&self) -> bool {
+        self.link.strong_count() == 0
+    }
+
+    /// Why the link has failed, if it has and the peer is still there. This never waits for the
+    /// link, whose user will see the same.
+    pub fn failure(&self) -> Option<LinkError> {
+        self.link.upgrade()?.try_lock().ok()?.failure()
+    }
+
     /// `None` once the link has been dropped.
     pub fn counters(&self) -> Option<Counters> {
         self.link.upgrade().map(|link| lock(&link).outbound.counters)

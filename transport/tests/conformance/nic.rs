@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use ringfold_transport::shm::arena;
 use ringfold_transport::{Channel, Stop, Wire};
 
 use crate::drive::*;
@@ -32,6 +33,29 @@ fn the_key_of_a_freed_buffer_is_refused() {
     drop(output);
     let sent = conclude(&mut a, |a| source.place(a, 0, (0, 9000)));
     assert_failed(sent.and_then(|()| conclude(&mut a, Channel::finish)), "remote access error");
+}
+
+#[test]
+#[ignore = "needs RDMA devices; tests/rdma/run runs it"]
+#[allow(unsafe_code)]
+fn pages_revoked_during_a_call_are_neither_sent_nor_taken_for_a_result() {
+    // SAFETY: the memory is allocated, and only this thread uses it.
+    let revoke = |memory: &mut Memory| unsafe { arena::revoke(memory.bytes().as_mut_ptr(), 1) };
+    for at_sender in [true, false] {
+        let [mut a, mut b] = RDMA.connect().open(0);
+        let [mut source, mut output] = [1, 2].map(|seed| Memory::new(payload(seed, 9000), true));
+        source.expose(&mut a, 1, 0);
+        output.expose(&mut b, 0, 0);
+        revoke(if at_sender { &mut source } else { &mut output }).unwrap();
+        source.bytes().fill(3);
+        complete(&mut a, |a| source.place(a, 0, (0, 9000)));
+        complete(&mut a, Channel::finish);
+        match conclude(&mut b, |b| b.receive(0, &tag(0), output.bytes())) {
+            Ok(()) => assert!(output.bytes() == [3; 9000]),
+            Err(stop) => assert!(!at_sender && format!("{stop:?}").contains("away from the NIC")),
+        }
+        b.cancel();
+    }
 }
 
 #[test]

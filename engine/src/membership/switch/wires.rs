@@ -25,7 +25,7 @@ use crate::membership::view::MemberId;
 use crate::membership::{Cause, Fault, View};
 use crate::settings::Settings;
 
-/// How often to ask the NICs whether their ports are up.
+/// How often to ask the NICs whether their ports are up and their links whole.
 const INSPECTION: Duration = Duration::from_millis(100);
 
 /// A new link to a member, for the world channel of an epoch.
@@ -61,7 +61,7 @@ pub(in crate::membership) struct Wires {
     gathering: BTreeMap<(MemberId, u64), BTreeMap<usize, Fd>>,
     negotiations: Vec<Negotiation>,
     stop: Arc<AtomicBool>,
-    monitors: Vec<Monitor>,
+    monitors: Vec<(MemberId, Monitor)>,
     inspected: Instant,
     opened: Sender<Opened>,
 }
@@ -79,13 +79,12 @@ impl Wires {
 
     pub(super) fn forget_before(&mut self, epoch: u64) {
         self.gathering.retain(|&(_, of), _| of >= epoch);
-        self.monitors.retain(|monitor| monitor.counters().is_some());
     }
 
     /// A NIC, unlike the kernel, drops what it has not yet sent when the process ends.
     pub(super) fn drain(&self) {
         let deadline = Instant::now() + rdma::LINGER;
-        self.monitors.iter().for_each(|monitor| monitor.drain(deadline));
+        self.monitors.iter().for_each(|(_, monitor)| monitor.drain(deadline));
     }
 }
 
@@ -111,7 +110,7 @@ impl Switch {
             return self.switchboard.close(id);
         }
         let Some(socket) = self.switchboard.detach(id) else {
-            return self.suspect(member, "the connection failed as it opened".into());
+            return self.blame(member, "the connection failed as it opened".into());
         };
         self.wires.gathering.entry((member, epoch)).or_default().insert(stream, socket);
     }
@@ -133,7 +132,7 @@ impl Switch {
             }
         }
         if !self.wires.monitors.is_empty() && self.wires.inspected.elapsed() >= INSPECTION {
-            self.inspect_ports();
+            self.inspect_links();
         }
     }
 
@@ -159,7 +158,7 @@ impl Switch {
                 let view = Arc::clone(view);
                 self.wires.negotiations.push(Negotiation { view, peer, sockets, outcome, thread });
             }
-            Err(error) => self.suspect(view.members[peer].id, error.to_string()),
+            Err(error) => self.blame(view.members[peer].id, error.to_string()),
         }
     }
 
@@ -177,7 +176,7 @@ impl Switch {
         };
         match (outcome, pair.refuser(Transport::Tcp)) {
             (Ok(Outcome::Linked(link, route)), _) => {
-                self.wires.monitors.push(link.monitor());
+                self.wires.monitors.push((member, link.monitor()));
                 let path = path(Transport::Rdma, format!("RDMA works from {route}"), Some(link.monitor()));
                 self.deliver(&view, peer, Box::new(link), path, false);
             }
@@ -192,7 +191,8 @@ impl Switch {
                     "rank {rank} does not allow TCP (RINGFOLD_TRANSPORT), and RDMA does not work from {why}"
                 ),
             ),
-            (Err(error), _) => self.suspect(member, format!("as they set up RDMA, {error}")),
+            // The peer may only be in another epoch, which is no reason to evict it.
+            (Err(error), _) => self.blame(member, format!("as they set up RDMA, {error}")),
         }
     }
 
@@ -206,19 +206,26 @@ impl Switch {
         self.alarm.nudge();
     }
 
-    /// Fails a call that waits on a port which has been down for too long. Heartbeats would not,
-    /// since they may take another network.
-    fn inspect_ports(&mut self) {
+    /// Finds the failures that heartbeats would not, since they may take another network, and that
+    /// no call would: one returns without waiting for what it has copied to arrive.
+    fn inspect_links(&mut self) {
         self.wires.inspected = Instant::now();
+        self.wires.monitors.retain(|(_, monitor)| !monitor.is_orphaned());
         let Some(standing) = self.duty.as_ref().map(|duty| duty.ledger.standing()) else { return };
-        let (mut outages, limit) =
-            (self.wires.monitors.iter().filter_map(Monitor::outage), self.liveness);
+        let (monitors, limit) = (self.wires.monitors.iter(), self.liveness);
+        let mut outages = monitors.clone().filter_map(|(_, monitor)| monitor.outage());
+        let mut failures = monitors.filter_map(|(peer, monitor)| Some((*peer, monitor.failure()?)));
+        // The peer may be waiting in a call that we have finished.
+        let fault = |culprit, cause| Fault { from: 0, culprit, cause };
         if let Some((port, _)) = outages.find(|(_, time)| standing.busy && *time > limit) {
             let reason =
                 format!("RDMA port {port} has been down for {limit:?} (RINGFOLD_LIVENESS)");
-            let (from, cause) = (standing.unfinished(), Cause::Failed(reason));
-            let fault = Fault { from, culprit: self.me, cause };
+            let fault = fault(self.me, Cause::Failed(reason));
             self.watch(|watch| watch.declare(fault));
+        } else if let Some((peer, error)) = failures.next() {
+            // No accusation: a recovery may find another route.
+            let fault = fault(peer, Cause::Unreachable(error.to_string(), self.me));
+            self.watch(|watch| watch.suspect(fault, Instant::now()));
         }
     }
 }

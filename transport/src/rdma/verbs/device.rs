@@ -12,9 +12,11 @@ use crate::fork::{Fd, ForkLock, Generation};
 
 /// `IBV_QPF_GRH_REQUIRED`, which a virtual function sets.
 const NEEDS_GLOBAL_ROUTE: u8 = 1;
+/// In place of a port. They are numbered from 1.
+const WHOLE_DEVICE: u8 = 0;
 
 /// A process opens a NIC once, so that a buffer is registered once for all of its groups.
-static OPEN: ForkLock<Vec<Weak<Device>>> = ForkLock::new(Vec::new());
+static OPEN: ForkLock<BTreeMap<String, Weak<Device>>> = ForkLock::new(BTreeMap::new());
 
 pub(in crate::rdma) struct Device {
     name: String,
@@ -24,7 +26,7 @@ pub(in crate::rdma) struct Device {
     pub(super) domain: *mut sys::ibv_pd,
     pub(super) generation: Generation,
     descriptors: Vec<Fd>,
-    /// The ports that are down, and since when. Port 0 stands for the whole device.
+    /// The ports that are down, and since when.
     outages: Mutex<BTreeMap<u8, Instant>>,
 }
 
@@ -60,17 +62,24 @@ impl Device {
     }
 
     pub(in crate::rdma) fn get(name: &str) -> io::Result<Arc<Self>> {
-        // Upgraded outside the lock, since the drop of a device takes another.
-        let mut open = OPEN.read(Clone::clone).into_iter().filter_map(|device| device.upgrade());
-        if let Some(device) = open.find(|open| open.name == name && open.generation.is_current()) {
+        let known = OPEN.read(|open| open.get(name).cloned()).unwrap_or_default();
+        if let Some(device) = known.upgrade().filter(|device| device.is_usable()) {
             return Ok(device);
         }
-        let device = Arc::new(Self::open(name)?);
-        OPEN.write(|open| {
-            open.retain(|device| device.strong_count() > 0);
-            open.push(Arc::downgrade(&device));
+        // No device is opened or dropped under the lock, since that takes another.
+        let ours = Arc::new(Self::open(name)?);
+        let earlier = OPEN.write(|open| {
+            let latest = open.entry(name.into()).or_default();
+            let earlier = if latest.ptr_eq(&known) { None } else { latest.upgrade() };
+            *latest = Arc::downgrade(earlier.as_ref().unwrap_or(&ours));
+            earlier
         });
-        Ok(device)
+        Ok(earlier.unwrap_or(ours))
+    }
+
+    /// After a fatal error a context stays dead, even if the NIC comes back.
+    fn is_usable(&self) -> bool {
+        self.generation.is_current() && self.down_since(WHOLE_DEVICE).is_none()
     }
 
     fn open(name: &str) -> io::Result<Self> {
@@ -138,7 +147,7 @@ impl Device {
                 _ => tracing::info!("RDMA device {name} reports event {kind}"),
             }
         }
-        outages.get(&port).or(outages.get(&0)).copied()
+        outages.get(&port).or(outages.get(&WHOLE_DEVICE)).copied()
     }
 
     /// Its kind, and its port if it is about one going up or down.
@@ -151,7 +160,7 @@ impl Device {
             }
             let port = match event.event_type {
                 sys::IBV_EVENT_PORT_ACTIVE | sys::IBV_EVENT_PORT_ERR => event.element.port_num,
-                _ => 0,
+                _ => WHOLE_DEVICE.into(),
             };
             self.verbs.ibv_ack_async_event(&mut event);
             Some((event.event_type, port as u8))
