@@ -3,6 +3,7 @@
 mod bench;
 mod coordinator;
 mod launch;
+mod operator;
 mod run;
 
 use std::process::ExitCode;
@@ -23,6 +24,12 @@ enum Command {
     Run(run::Arguments),
     /// Serve as the meeting point of jobs, and run no rank
     Coordinator(coordinator::Arguments),
+    /// Change the number of ranks of a running job
+    Resize(operator::Resize),
+    /// Print the membership of a running job, as JSON
+    Status(operator::Target),
+    /// Print the token for a job's HTTP routes
+    Token(operator::Target),
     /// Check and time a collective, in shared memory and over TCP
     Bench(bench::Arguments),
     /// The launcher's second process, which it starts by itself
@@ -37,6 +44,9 @@ fn main() -> ExitCode {
     match Cli::parse().command {
         Command::Run(arguments) => run::main(arguments),
         Command::Coordinator(arguments) => coordinator::main(&arguments),
+        Command::Resize(arguments) => operator::resize(&arguments),
+        Command::Status(target) => operator::status(&target),
+        Command::Token(target) => operator::token(&target),
         Command::Agent { patience_ms } => launch::ssh::agent::main(patience_ms),
         Command::Bench(arguments) => bench::main(arguments),
         Command::Keeper { channel } => launch::keeper::main(channel),

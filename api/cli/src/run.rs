@@ -2,6 +2,7 @@
 
 use std::env;
 use std::ffi::OsString;
+use std::net::SocketAddr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -12,7 +13,7 @@ use ringfold_engine::RANKS_MAX;
 use ringfold_engine::settings::{Coordinator, Settings, parse_duration};
 
 use crate::launch::hosts::HostList;
-use crate::launch::{self, Bind, Error, Job, Outcome, meeting, ssh};
+use crate::launch::{self, Bind, Error, Job, Outcome, Terms, meeting, ssh};
 
 #[derive(clap::Args)]
 #[command(group = ArgGroup::new("listed").args(["hosts", "hostfile"]))]
@@ -42,11 +43,32 @@ pub(crate) struct Arguments {
     #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
 
+    /// Go on when workers or hosts are lost, and wait for more while fewer than this are left
+    #[arg(long, value_name = "N", value_parser = parse_ranks, help_heading = "Elastic jobs")]
+    min: Option<usize>,
+
+    /// The most ranks that the job may grow to
+    #[arg(long, value_name = "N", value_parser = parse_ranks, help_heading = "Elastic jobs")]
+    max: Option<usize>,
+
+    /// How many lost workers are replaced, in the whole job [default: 0]
+    #[arg(long, value_name = "N", requires = "min", help_heading = "Elastic jobs")]
+    max_restarts: Option<usize>,
+
+    /// The most workers on this host [default: -n with a coordinator, and else --max]
+    #[arg(long, value_name = "N", value_parser = parse_ranks, conflicts_with = "listed")]
+    #[arg(help_heading = "Elastic jobs")]
+    slots: Option<usize>,
+
+    /// Serve the routes that read the membership and set the size, such as at 127.0.0.1:7001
+    #[arg(long, value_name = "IP:PORT", help_heading = "Elastic jobs")]
+    http: Option<SocketAddr>,
+
     /// Where the launchers of all hosts meet; the one on that host listens, unless something does
     #[arg(long, value_name = "HOST:PORT", help_heading = "One command on each host")]
     coordinator: Option<Coordinator>,
 
-    /// How many ranks the job has, on all hosts together
+    /// How many ranks the job starts with, on all hosts together [default: --min, or more]
     #[arg(long, value_name = "TOTAL", value_parser = parse_ranks, conflicts_with = "listed")]
     #[arg(help_heading = "One command on each host")]
     size: Option<usize>,
@@ -71,7 +93,14 @@ pub(crate) fn main(arguments: Arguments) -> ExitCode {
 }
 
 fn run(mut arguments: Arguments) -> Result<Outcome, Error> {
-    let job = Job {
+    let terms = Terms {
+        min: arguments.min,
+        max: arguments.max,
+        restarts: arguments.max_restarts.unwrap_or(0),
+    };
+    let mut job = Job {
+        terms,
+        http: arguments.http,
         env: arguments.env.iter().map(variable).collect::<Result<_, _>>()?,
         bind: arguments.bind,
         grace: arguments.grace,
@@ -85,27 +114,52 @@ fn run(mut arguments: Arguments) -> Result<Outcome, Error> {
         arguments.hostfile.as_deref().map(HostList::read).transpose().map_err(Error::Usage)?;
 
     if let Some(list) = arguments.hosts.or(file) {
-        let hosts = list.deal(arguments.ranks).map_err(Error::Usage)?;
+        let hosts = list.share(arguments.ranks, terms).map_err(Error::Usage)?;
+        check_size(hosts.iter().map(|share| share.ranks).sum(), terms)?;
         let ssh = arguments.ssh.as_deref().unwrap_or("ssh");
         return ssh::run(&job, &hosts, ssh, coordinator, &settings()?);
     }
+    if let Some(slots) = arguments.slots.filter(|&slots| slots < job.ranks) {
+        return Err(Error::Usage(format!("-n is {}, but --slots is only {slots}", job.ranks)));
+    }
     let Some(coordinator) = coordinator else {
+        if let Some(slots) = arguments.slots.or(terms.max) {
+            (job.slots, job.shares) = (slots, slots);
+        }
         return match arguments.size {
             Some(size) if size != job.ranks => Err(Error::usage(
                 "--size differs from -n, so give --coordinator HOST:PORT, where the launchers meet",
             )),
-            _ => job.run(),
+            _ => check_size(job.ranks, terms).and_then(|()| job.run()),
         };
     };
-    match or_setting(arguments.size, "RINGFOLD_SIZE", parse_ranks)? {
-        Some(size) if size >= job.ranks => meeting::run(&job, size, coordinator, &settings()?),
+    job.slots = arguments.slots.unwrap_or(job.ranks);
+    job.shares = job.slots;
+    match or_setting(arguments.size, "RINGFOLD_SIZE", parse_ranks)?.or(terms.min) {
+        Some(size) if size >= job.ranks || terms.is_open() => {
+            check_size(size, terms)?;
+            meeting::run(&job, size, coordinator, &settings()?)
+        }
         Some(size) => {
             Err(Error::Usage(format!("-n is {}, but the whole job's size is {size}", job.ranks)))
         }
         None => Err(Error::Usage(format!(
-            "to meet at {coordinator}, give --size: the ranks of all hosts, where -n is this host's"
+            "to meet at {coordinator}, give --size or --min: the ranks of all hosts, where -n is this host's"
         ))),
     }
+}
+
+fn check_size(size: usize, terms: Terms) -> Result<(), Error> {
+    Err(Error::Usage(match (terms.min, terms.max) {
+        (Some(min), Some(max)) if min > max => format!("--min is {min}, but --max is only {max}"),
+        (Some(min), _) if size < min => {
+            format!("the job would start with {size} ranks, but --min is {min}")
+        }
+        (_, Some(max)) if size > max => {
+            format!("the job would start with {size} ranks, but --max is {max}")
+        }
+        _ => return Ok(()),
+    }))
 }
 
 /// A flag's value, or else its variable's. In a rank, the variables describe the job around it.
@@ -116,7 +170,7 @@ fn or_setting<T>(
 ) -> Result<Option<T>, Error> {
     let get = |name| env::var(name).ok().filter(|text| !text.is_empty());
     match get(name) {
-        Some(text) if flag.is_none() && get("RINGFOLD_RANK").is_none() => {
+        Some(text) if flag.is_none() && get("RINGFOLD_RANK").or(get("RINGFOLD_JOIN")).is_none() => {
             parse(&text).map(Some).map_err(|why| Error::Usage(format!("{name} is {text:?}: {why}")))
         }
         _ => Ok(flag),

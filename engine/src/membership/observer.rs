@@ -1,6 +1,6 @@
 //! A job as launchers and operators see it from outside.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -14,7 +14,7 @@ use crate::store::{Change, Event, Outage, Revision, Store, Write};
 const PATIENCE: Duration = Duration::from_secs(30);
 
 /// The membership of a job's newest group.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Roll {
     /// Tells this group from others that the job forms.
     pub group: u64,
@@ -22,6 +22,8 @@ pub struct Roll {
     pub epoch: u64,
     /// By rank. One that has died, left or fallen silent is `None`, until a view drops it.
     pub members: Vec<Option<Attendee>>,
+    /// The `worker` of each of those, whether or not it is still there.
+    pub workers: Vec<Option<String>>,
     /// The `worker` of each member that the newest view has detached, if it had one.
     pub detached: Vec<String>,
     /// Those that have called `init` to join the group, and have not been admitted yet.
@@ -48,11 +50,20 @@ pub struct Attendee {
     pub worker: Option<String>,
 }
 
-/// Follows the newest group of a store. Its owner passes on the events of one session.
+/// Follows the newest group of a store. It has no I/O.
+///
+/// Its owner watches [`Observer::PREFIX`] and passes on the events. That one watch covers the whole
+/// store, so the owner sees its own keys change in order with the group's.
 #[derive(Default)]
 pub struct Observer {
-    group: Option<Keys>,
+    newest: Option<(Revision, Keys)>,
+    /// A group may write its keys before it is named the newest.
+    groups: BTreeMap<MemberId, Group>,
     synced: bool,
+}
+
+#[derive(Default)]
+struct Group {
     record: Option<Arc<Record>>,
     wanted: Option<(Revision, Wanted)>,
     cards: BTreeMap<MemberId, Known>,
@@ -103,24 +114,29 @@ fn write(store: &mut dyn Store, write: Write) -> Result<bool, Outage> {
 }
 
 impl Observer {
-    /// Starts watching.
-    pub fn new(store: &mut dyn Store) -> Self {
-        store.watch(FORMED);
-        Self::default()
+    /// What to watch.
+    pub const PREFIX: &str = "";
+
+    /// Returns whether the event brought a new view. Only the newest says whom it has detached.
+    pub fn handle_event(&mut self, event: &Event) -> bool {
+        match event {
+            Event::Synced(_) => self.synced = true,
+            Event::Change(change) if change.key == FORMED => {
+                self.newest = keys::decode(change).map(|keys| (change.revision, keys));
+                if self.synced {
+                    self.groups.retain(|&id, _| self.newest.is_some_and(|(_, it)| it.0 == id));
+                }
+            }
+            Event::Change(change) => return self.handle_change(change) == Some(true),
+        }
+        false
     }
 
-    /// Events that are not about the group are ignored.
-    pub fn handle_event(&mut self, store: &mut dyn Store, event: &Event) {
-        match event {
-            Event::Change(change) if change.key == FORMED => {
-                *self = Self { group: keys::decode(change), ..Self::default() };
-                self.group.iter().for_each(|group| store.watch(&group.key("")));
-            }
-            Event::Change(change) => self.handle_change(change),
-            Event::Synced(prefix) => {
-                self.synced |= self.group.map_or(FORMED.into(), |group| group.key("")) == *prefix
-            }
-        }
+    /// Prepares for the events of a new session with the same store.
+    pub fn handle_disconnected(&mut self) {
+        self.synced = false;
+        let cards = self.groups.values_mut().flat_map(|group| group.cards.values_mut());
+        cards.for_each(|known| known.is_present = false);
     }
 
     /// Whether the store has told all that it held when we started, so that a lack of a roll is news.
@@ -128,9 +144,42 @@ impl Observer {
         self.synced
     }
 
+    /// The revision at which the newest group formed, or 0. Its roll comes a moment later.
+    pub fn formed(&self) -> Revision {
+        self.newest.map_or(0, |(revision, _)| revision)
+    }
+
     /// `None` until a group has formed.
     pub fn roll(&self) -> Option<Roll> {
-        let (group, record) = (self.group.filter(|_| self.synced)?, self.record.as_ref()?);
+        let (_, Keys(id)) = self.newest.filter(|_| self.synced)?;
+        self.groups.get(&id)?.roll(id)
+    }
+
+    fn handle_change(&mut self, change: &Change) -> Option<bool> {
+        let (id, _) = change.key.strip_prefix("group/")?.split_once('/')?;
+        let id = MemberId(u64::from_str_radix(id, 16).ok()?);
+        let entry = Keys(id).read(change)?;
+        let group = match change.value {
+            Some(_) => self.groups.entry(id).or_default(),
+            None => self.groups.get_mut(&id)?,
+        };
+        match entry {
+            Entry::Founder(id, card) => group.handle_card(id, card, true),
+            Entry::Newcomer(id, card) => group.handle_card(id, card, false),
+            Entry::Wanted(wanted) => group.wanted = Some((change.revision, wanted)),
+            Entry::View(Some(record)) => {
+                group.handle_view(record);
+                return Some(true);
+            }
+            _ => {}
+        }
+        Some(false)
+    }
+}
+
+impl Group {
+    fn roll(&self, group: MemberId) -> Option<Roll> {
+        let record = self.record.as_ref()?;
         let present =
             |id| self.cards.get(id).filter(|it| it.is_present).map(|it| it.attendee.clone());
         let worker = |id| self.cards.get(id)?.attendee.worker.clone();
@@ -138,9 +187,10 @@ impl Observer {
         let first = (0, Wanted { size: record.terms.size_first, obstacle: None });
         let (wanted_revision, Wanted { size, obstacle }) = self.wanted.clone().unwrap_or(first);
         Some(Roll {
-            group: group.0.0,
+            group: group.0,
             epoch: record.epoch,
             members: record.places.iter().map(|place| present(&place.id)).collect(),
+            workers: record.places.iter().map(|place| worker(&place.id)).collect(),
             detached: record.detached.iter().filter_map(worker).collect(),
             newcomers: waiting.map(|known| known.attendee.clone()).collect(),
             wanted: size,
@@ -151,20 +201,14 @@ impl Observer {
         })
     }
 
-    fn handle_change(&mut self, change: &Change) {
-        match self.group.and_then(|group| group.read(change)) {
-            Some(Entry::Founder(id, card)) => self.handle_card(id, card, true),
-            Some(Entry::Newcomer(id, card)) => self.handle_card(id, card, false),
-            Some(Entry::Wanted(wanted)) => self.wanted = Some((change.revision, wanted)),
-            Some(Entry::View(Some(record))) => {
-                for place in &record.places {
-                    self.cards.entry(place.id).and_modify(|known| known.was_admitted = true);
-                }
-                self.cards.retain(|id, known| known.is_present || record.detached.contains(id));
-                self.record = Some(record);
-            }
-            _ => {}
-        }
+    fn handle_view(&mut self, record: Arc<Record>) {
+        let placed = record.places.iter().map(|place| place.id);
+        let named: BTreeSet<_> = placed.chain(record.detached.iter().copied()).collect();
+        self.cards.retain(|id, known| {
+            known.was_admitted |= named.contains(id);
+            known.is_present || named.contains(id)
+        });
+        self.record = Some(record);
     }
 
     fn handle_card(&mut self, id: MemberId, card: Option<Card>, is_founder: bool) {
@@ -173,8 +217,9 @@ impl Observer {
             return;
         };
         let attendee = Attendee { host: member.host, pid: member.pid, worker };
-        let was_admitted =
-            is_founder || self.record.as_ref().is_some_and(|it| it.rank_of(id).is_some());
+        let was_admitted = is_founder
+            || self.cards.get(&id).is_some_and(|known| known.was_admitted)
+            || self.record.as_ref().is_some_and(|it| it.rank_of(id).is_some());
         self.cards.insert(id, Known { attendee, is_present: true, was_admitted });
     }
 }

@@ -2,7 +2,6 @@
 //! passes through it.
 
 mod embedded;
-mod session;
 
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
@@ -14,7 +13,6 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::embedded::Client;
 pub use self::embedded::Server;
-pub use self::session::Session;
 use crate::settings::Coordinator;
 
 /// Counts a store's writes. A key that does not exist has revision 0.

@@ -12,6 +12,8 @@ use rustix::event::{PollFd, PollFlags, poll};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::outcome::Ending;
+use super::staff::{LauncherId, Serial};
 use super::{Error, Job, Outcome, Place};
 
 /// Far more than the arguments and environment that Linux lets a program have.
@@ -22,6 +24,7 @@ const MESSAGE_BYTES_MAX: usize = 64 << 20;
 pub(super) struct Assignment {
     pub(super) job: Job,
     pub(super) place: Place,
+    pub(super) launcher: LauncherId,
     pub(super) secret: String,
     /// The user's soft limit, which ranks get back: programs that use `select` depend on it.
     pub(super) descriptors_max: Option<u64>,
@@ -36,12 +39,35 @@ pub(super) enum Order {
     Fail,
     /// Nobody is left to wait for the job, or to read its output.
     Kill,
+    Worker(Serial, Task),
+    /// No more workers will come, so the keeper is to end with the last.
+    Finish,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
+pub(super) enum Task {
+    /// As a newcomer, in this slot.
+    Start(usize),
+    /// It has this rank now.
+    Rank(usize),
+    Signal(i32),
+}
+
+/// The end of one worker.
+#[derive(Deserialize, Serialize)]
+pub(super) enum Exit {
+    /// Whatever there is to say about it will be in the keeper's outcome.
+    Settled,
+    /// It is for the front to say whether this matters.
+    Open(Ending),
+    NeverStarted(Error),
 }
 
 #[derive(Deserialize, Serialize)]
 pub(super) enum Report {
     /// A rank has failed, and the others are being ended.
     Failing,
+    Gone(Serial, Exit),
     /// The last report.
     Ended(Result<Outcome, Error>),
 }

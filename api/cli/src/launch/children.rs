@@ -54,6 +54,14 @@ pub(super) fn signal_with_group(child: Pid, signal: Signal) {
     }
 }
 
+/// Kills what is left of the process group of a child that has just been reaped. An orphan of ours
+/// in it keeps its number from being reused.
+pub(super) fn kill_orphans_of(leader: Pid) {
+    if can_wait_for(WaitId::Pgid(Some(leader))) {
+        let _ = process::kill_process_group(leader, Signal::KILL);
+    }
+}
+
 /// Reaps one child that has ended, without blocking.
 pub(super) fn reap() -> Option<(Pid, Status)> {
     process::wait(WaitOptions::NOHANG).ok()?.map(|(pid, status)| (pid, decode(status)))

@@ -43,7 +43,7 @@ pub(crate) enum Error {
 
 impl Error {
     /// For `map_err`; `action` completes "cannot ...".
-    pub(super) fn while_trying<E: Display>(action: &str) -> impl FnOnce(E) -> Self {
+    pub(crate) fn while_trying<E: Display>(action: &str) -> impl FnOnce(E) -> Self {
         move |reason| Self::System { action: action.to_owned(), reason: reason.to_string() }
     }
 

@@ -10,37 +10,16 @@ use libc::{SIGCONT, SIGSTOP};
 use rustix::process::{self, Pid, Resource, Rlimit};
 
 use super::channel::{Assignment, Channel, Order, Report};
-use super::signals::{Wish, Wishes};
-use super::{Error, Outcome, children, keeper, sys};
-
-/// Runs a job that has no other host.
-pub(super) fn run(assignment: &Assignment) -> Result<Outcome, Error> {
-    let mut wishes = Wishes::catch()?;
-    let mut keeper = Keeper::start(assignment)?;
-    let mut answer = loop {
-        if keeper.channel.wait(wishes.as_fd(), None) {
-            match keeper.receive() {
-                Report::Failing => continue,
-                Report::Ended(answer) => break answer,
-            }
-        }
-        while let Some(wish) = wishes.take() {
-            keeper.grant(&wish);
-        }
-    };
-    // A signal that came too late for this job must still keep the caller from starting another.
-    while let Some(wish) = wishes.take() {
-        if let (Ok(outcome), Wish::Stop(signal)) = (&mut answer, wish) {
-            outcome.interrupt.get_or_insert(signal);
-        }
-    }
-    answer
-}
+use super::inbox::{Inbox, background, inbox};
+use super::signals::Wish;
+use super::{Error, children, keeper, sys};
 
 /// Our keeper. Readable when it has a report.
 pub(super) struct Keeper {
     process: Child,
     channel: Channel,
+    /// A thread reads them, or we and the keeper could both be stuck in writing. `None` is the end.
+    reports: Inbox<Option<Report>>,
     /// Our children from before the job.
     bystanders: Vec<Pid>,
 }
@@ -50,9 +29,17 @@ impl Keeper {
         children::adopt_orphans()?;
         let bystanders = children::list();
         let (process, channel) = spawn().map_err(Error::while_trying("start the keeper"))?;
+        let incoming = channel.0.try_clone().map_err(Error::while_trying("start the keeper"))?;
+        let (incoming, (mailer, reports)) = (Channel(incoming), inbox()?);
+        background(move || {
+            while let Ok(report) = incoming.receive() {
+                mailer.send(Some(report));
+            }
+            mailer.send(None);
+        })?;
         // A send fails only if the keeper is gone, which the next receive shows.
         let _ = channel.send(assignment);
-        Ok(Self { process, channel, bystanders })
+        Ok(Self { process, channel, reports, bystanders })
     }
 
     pub(super) fn order(&self, order: Order) {
@@ -70,26 +57,28 @@ impl Keeper {
         }
     }
 
-    /// Blocks for the next report. After the last one, the keeper and the ranks are gone.
-    pub(super) fn receive(&mut self) -> Report {
-        let report = self.channel.receive();
-        if let Ok(Report::Failing) = report {
-            return Report::Failing;
+    /// Never waits for a report. After the last one, the keeper and the ranks are gone.
+    pub(super) fn take(&mut self) -> Option<Report> {
+        let report = self.reports.take()?;
+        if let Some(Report::Failing | Report::Gone(..)) = report {
+            return report;
         }
         let status = match self.process.wait() {
             Ok(status) => status.into(),
-            Err(why) => return Report::Ended(Err(Error::while_trying("wait for the keeper")(why))),
+            Err(why) => {
+                return Some(Report::Ended(Err(Error::while_trying("wait for the keeper")(why))));
+            }
         };
-        report.unwrap_or_else(|_| {
+        report.or_else(|| {
             children::kill_all(&self.bystanders, |_, _| ());
-            Report::Ended(Err(Error::KeeperLost { pid: self.process.id(), status }))
+            Some(Report::Ended(Err(Error::KeeperLost { pid: self.process.id(), status })))
         })
     }
 }
 
 impl AsFd for Keeper {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.channel.0.as_fd()
+        self.reports.as_fd()
     }
 }
 

@@ -15,12 +15,14 @@
 //! they get it once, from us. It also lets rank 0 read the terminal: job control, and with it
 //! SIGTTIN, applies only within the terminal's own session.
 //!
-//! A job on many hosts has one such pair on each, and the fronts find each other in the store: see
-//! [`meeting`]. Users start them, or [`ssh`] does from one host.
+//! A job has one such pair on each host, and the fronts find each other in the store: see
+//! [`meeting`]. Users start them, or [`ssh`] does from one host. As the job changes size, [`staff`]
+//! says which workers to start and stop.
 
 mod binding;
 mod channel;
 mod children;
+pub(crate) mod desk;
 mod environment;
 mod error;
 mod front;
@@ -33,6 +35,7 @@ mod output;
 mod place;
 pub(crate) mod signals;
 pub(crate) mod ssh;
+mod staff;
 #[allow(unsafe_code)]
 mod sys;
 mod topology;
@@ -40,16 +43,18 @@ mod topology;
 use std::ffi::OsString;
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::net::SocketAddr;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use ringfold_engine::store::Server;
+use ringfold_engine::RANKS_MAX;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use error::Error;
 pub(crate) use front::DescriptorLimit;
 pub(crate) use outcome::Outcome;
 use place::Place;
+pub(crate) use staff::Terms;
 
 /// Whether ranks are tied to CPUs.
 #[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum, Deserialize, Serialize)]
@@ -66,8 +71,15 @@ pub(crate) enum Bind {
 pub(crate) struct Job {
     pub(crate) program: OsString,
     pub(crate) args: Vec<OsString>,
-    /// How many this launcher starts.
+    /// How many this launcher brings to the job.
     pub(crate) ranks: usize,
+    /// The most that it runs at once.
+    pub(crate) slots: usize,
+    /// How many slots the CPUs are divided between. Any others are not bound.
+    pub(crate) shares: usize,
+    pub(crate) terms: Terms,
+    /// Where this launcher serves the operator's routes.
+    pub(crate) http: Option<SocketAddr>,
     /// Set for every rank, as if the user had exported it.
     pub(crate) env: Vec<(OsString, OsString)>,
     pub(crate) bind: Bind,
@@ -84,6 +96,10 @@ impl Job {
             program: program.into(),
             args: Vec::new(),
             ranks,
+            slots: RANKS_MAX,
+            shares: ranks,
+            terms: Terms::default(),
+            http: None,
             env: Vec::new(),
             bind: Bind::Auto,
             grace: Duration::from_secs(10),
@@ -96,15 +112,7 @@ impl Job {
     /// Meanwhile this process's signals go to the job, so run one at a time, and start no other
     /// after an [`Outcome`] with an `interrupt`. The caller may have other threads.
     pub(crate) fn run(&self) -> Result<Outcome, Error> {
-        let descriptors = DescriptorLimit::raise();
-        let store = Server::private().map_err(Error::while_trying("start the store"))?;
-        front::run(&channel::Assignment {
-            job: self.clone(),
-            place: Place::alone(self.ranks, store.address()),
-            secret: store.secret(),
-            descriptors_max: descriptors.original(),
-            watched: false,
-        })
+        meeting::run_alone(self)
     }
 }
 

@@ -46,6 +46,8 @@ pub(crate) struct Outcome {
     pub(crate) interrupted_on: Option<String>,
     /// The hosts and pids of processes that outlasted SIGKILL.
     pub(crate) survivors: Vec<(String, i32)>,
+    /// It is about one host, and the job may have gone on without that.
+    pub(crate) is_partial: bool,
 }
 
 impl Outcome {
@@ -139,7 +141,7 @@ fn list(f: &mut Formatter<'_>, heading: &str, endings: &[Ending]) -> fmt::Result
 }
 
 impl Ending {
-    fn hint(&self) -> &'static str {
+    pub(super) fn hint(&self) -> &'static str {
         match (self.status.suggests_sigkill(), self.out_of_memory) {
             (false, _) => "",
             (true, false) => "; that may be the out-of-memory killer",

@@ -1,6 +1,7 @@
 //! Where one launcher's ranks stand in their job.
 
 use std::net::{Ipv4Addr, TcpListener};
+use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
@@ -13,28 +14,14 @@ pub(super) struct Place {
     pub(super) host: String,
     pub(super) host_index: usize,
     pub(super) hosts: usize,
-    pub(super) first_rank: usize,
-    /// The ranks of all hosts.
+    /// Those that this host starts with. It has none if it came to a running job.
+    pub(super) ranks: Range<usize>,
+    /// The first ranks of all hosts.
     pub(super) size: usize,
     /// The value for `RINGFOLD_COORDINATOR`.
     pub(super) coordinator: String,
     /// Where PyTorch's rank 0 can listen.
     pub(super) master: (String, u16),
-}
-
-impl Place {
-    pub(super) fn alone(size: usize, coordinator: String) -> Self {
-        let master = (Ipv4Addr::LOCALHOST.to_string(), free_port());
-        Self {
-            host: host_name(),
-            host_index: 0,
-            hosts: 1,
-            first_rank: 0,
-            size,
-            coordinator,
-            master,
-        }
-    }
 }
 
 pub(super) fn host_name() -> String {

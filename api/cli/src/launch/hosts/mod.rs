@@ -11,6 +11,7 @@ use std::path::Path;
 
 use ringfold_engine::RANKS_MAX;
 
+use super::Terms;
 use super::place::host_name;
 
 /// Room for a line of 256 bytes for each rank.
@@ -36,6 +37,15 @@ impl Host {
         (self.is_loopback() || self.name.eq_ignore_ascii_case(&host_name()))
             && (&self.user, self.port) == (&None, None)
     }
+}
+
+/// A host's part in a job.
+pub(crate) struct Share {
+    pub(super) host: Host,
+    /// How many it starts with.
+    pub(crate) ranks: usize,
+    /// The most that it runs at once.
+    pub(super) slots: usize,
 }
 
 /// Each host once, in the order of first mention, with its slots.
@@ -113,9 +123,24 @@ impl HostList {
         self.slots.iter().map(|(_, slots)| slots).sum()
     }
 
+    /// As [`Self::deal`], but a job that is open to growth also has the hosts with no rank yet.
+    pub(crate) fn share(self, ranks: Option<usize>, terms: Terms) -> Result<Vec<Share>, String> {
+        let (total, hosts) = (self.total(), self.slots.len());
+        let ranks = ranks.or(terms.max.filter(|&max| max < total));
+        let even =
+            terms.max.filter(|_| !self.counted && total == hosts).map(|it| it.div_ceil(hosts));
+        let dealt = self.clone().deal(ranks)?;
+        let share = |(host, slots): (Host, usize)| {
+            let ranks = dealt.iter().find(|(other, _)| *other == host).map_or(0, |it| it.1);
+            let slots = even.unwrap_or(slots).max(ranks);
+            (ranks > 0 || (slots > 0 && terms.is_open())).then_some(Share { host, ranks, slots })
+        };
+        Ok(self.slots.into_iter().filter_map(share).collect())
+    }
+
     /// The hosts that get ranks, and how many. Slots are filled in order, all of them by default.
     /// Bare names put no limit on their hosts, so more ranks than names are spread evenly.
-    pub(crate) fn deal(self, ranks: Option<usize>) -> Result<Vec<(Host, usize)>, String> {
+    fn deal(self, ranks: Option<usize>) -> Result<Vec<(Host, usize)>, String> {
         let (total, hosts) = (self.total(), self.slots.len());
         let mut left = ranks.unwrap_or(total);
         if left > RANKS_MAX {

@@ -13,10 +13,12 @@ use std::os::fd::RawFd;
 use std::process::ExitCode;
 
 use super::channel::{Assignment, Channel, Report};
-use super::output::{Output, Pipes};
+use super::output::Output;
+use super::staff::Serial;
 use super::sys::{self, Signals};
 use super::{Error, Outcome, children};
 use ranks::Ranks;
+use start::Starter;
 use supervisor::Supervisor;
 
 pub(crate) const SUBCOMMAND: &str = "keep-ranks";
@@ -38,16 +40,12 @@ pub(crate) fn main(channel: RawFd) -> ExitCode {
 fn keep(assignment: &Assignment, front: &Channel) -> Result<Outcome, Error> {
     children::adopt_orphans()?;
     let deaths = Signals::catch(&[libc::SIGCHLD]).map_err(Error::while_trying("catch SIGCHLD"))?;
-    let (ranks, output) = begin(assignment).inspect_err(|_| {
-        children::kill_all(&[], |_, _| ());
-    })?;
-    Ok(Supervisor::new(ranks, assignment.job.grace, front, &deaths).run(output))
-}
-
-fn begin(assignment: &Assignment) -> Result<(Ranks, Output), Error> {
-    let oom_kills = evidence::OomKills::from_now();
-    let mut pipes = Pipes::new(assignment.watched);
-    let pids = start::ranks(assignment, &mut pipes)?;
-    let output = pipes.relay().map_err(Error::while_trying("relay the ranks' output"))?;
-    Ok((Ranks::new(&pids, assignment.place.clone(), oom_kills), output))
+    let (starter, output) = (Starter::new(assignment), Output::start(assignment.watched)?);
+    let mut ranks = Ranks::new(&assignment.place.host, !assignment.job.terms.bears_losses());
+    for (slot, rank) in assignment.place.ranks.clone().enumerate() {
+        let started = starter.start(rank as Serial, slot, Some(rank), &output);
+        let (pid, label) = started.inspect_err(|_| _ = children::kill_all(&[], |_, _| ()))?;
+        ranks.add(rank as Serial, pid, label);
+    }
+    Ok(Supervisor::new(ranks, starter, output, assignment.job.grace, front, &deaths).run())
 }

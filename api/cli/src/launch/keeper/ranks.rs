@@ -4,15 +4,18 @@
 //! so the order of their deaths is taken from SIGCHLD. And the peers of a killed rank can notice,
 //! exit and be reaped while it is still dying, so such a death moves ahead of theirs.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::evidence::{self, OomKills};
+use crate::launch::channel::Exit;
+use crate::launch::children;
 use crate::launch::outcome::{Ending, Status};
+use crate::launch::output::Label;
+use crate::launch::staff::Serial;
 use crate::launch::sys::Signals;
-use crate::launch::{Place, children};
 
 /// A SIGKILL seen this soon after the first failure is taken for its cause, even if the rank did not
 /// look to be dying: it may be a wrapper script, which ends only after the killed program has.
@@ -20,6 +23,7 @@ const SIGKILL_LAG_MAX: Duration = Duration::from_millis(200);
 
 struct Rank {
     pid: Pid,
+    label: Label,
     /// Its place in the order of deaths.
     place: Option<usize>,
     /// Known once it is reaped. From then on its pid may be somebody else's.
@@ -32,36 +36,59 @@ struct Rank {
 }
 
 pub(super) struct Ranks {
-    ranks: Vec<Rank>,
-    here: Place,
-    unreaped: HashMap<Pid, usize>,
+    /// Those that are alive, or have a part in the verdict.
+    ranks: BTreeMap<Serial, Rank>,
+    host: String,
+    /// Whether the failure of any worker that has a rank ends the job.
+    are_vital: bool,
+    is_ending: bool,
+    unreaped: HashMap<Pid, Serial>,
+    unreported: Vec<(Serial, Exit)>,
     deaths: usize,
     first_failure: Option<Instant>,
     oom_kills: OomKills,
 }
 
 impl Ranks {
-    pub(super) fn new(pids: &[Pid], here: Place, oom_kills: OomKills) -> Self {
-        let rank = |&pid| Rank {
-            pid,
-            place: None,
-            status: None,
-            died_early: false,
-            out_of_memory: false,
-            told: Vec::new(),
-        };
+    pub(super) fn new(host: &str, are_vital: bool) -> Self {
         Self {
-            ranks: pids.iter().map(rank).collect(),
-            here,
-            unreaped: pids.iter().copied().zip(0..).collect(),
+            ranks: BTreeMap::new(),
+            host: host.to_owned(),
+            are_vital,
+            is_ending: false,
+            unreaped: HashMap::new(),
+            unreported: Vec::new(),
             deaths: 0,
             first_failure: None,
-            oom_kills,
+            oom_kills: OomKills::from_now(),
         }
     }
 
+    pub(super) fn add(&mut self, serial: Serial, pid: Pid, label: Label) {
+        let (place, status, died_early, out_of_memory, told) = Default::default();
+        self.ranks
+            .insert(serial, Rank { pid, label, place, status, died_early, out_of_memory, told });
+        self.unreaped.insert(pid, serial);
+    }
+
+    pub(super) fn renumber(&self, serial: Serial, rank: usize) {
+        self.ranks.get(&serial).into_iter().for_each(|it| it.label.set(rank));
+    }
+
+    /// Signals one worker and its process group, even if they are suspended.
+    pub(super) fn signal(&self, serial: Serial, signal: Signal) {
+        if let Some(rank) = self.ranks.get(&serial).filter(|rank| rank.status.is_none()) {
+            children::signal_with_group(rank.pid, signal);
+            children::signal_with_group(rank.pid, Signal::CONT);
+        }
+    }
+
+    pub(super) fn take_exits(&mut self) -> Vec<(Serial, Exit)> {
+        std::mem::take(&mut self.unreported)
+    }
+
     pub(super) fn host(&self) -> &str {
-        &self.here.host
+        &self.host
     }
 
     pub(super) fn all_ended(&self) -> bool {
@@ -89,22 +116,33 @@ impl Ranks {
     }
 
     fn place(&mut self, pid: Pid) {
-        if let Some(&rank) = self.unreaped.get(&pid) {
-            self.ranks[rank].place.get_or_insert(self.deaths);
+        if let Some(rank) = self.unreaped.get(&pid).and_then(|it| self.ranks.get_mut(it)) {
+            rank.place.get_or_insert(self.deaths);
             self.deaths += 1;
         }
     }
 
-    /// Notes that a child has been reaped, if it is a rank.
+    /// Notes that a child has been reaped, if it is a worker.
     pub(super) fn record(&mut self, pid: Pid, status: Status) {
         self.place(pid);
-        let Some(index) = self.unreaped.remove(&pid) else { return };
-        let rank = &mut self.ranks[index];
+        let Some(serial) = self.unreaped.remove(&pid) else { return };
+        let Some(rank) = self.ranks.get_mut(&serial) else { return };
         rank.status = Some(status);
         if status.suggests_sigkill() {
             rank.out_of_memory = self.oom_kills.any();
             rank.died_early |= self.first_failure.is_some_and(|at| at.elapsed() < SIGKILL_LAG_MAX);
         }
+        if rank.label.rank().is_none() || !(self.are_vital || self.is_ending) {
+            rank.died_early = true;
+            self.unreported.push((serial, Exit::Open(rank.ending(&self.host, status))));
+            self.ranks.remove(&serial);
+            // The job goes on, and the slot's next worker needs the memory and the devices.
+            if status != Status::Exited(0) && !self.is_ending {
+                children::kill_orphans_of(pid);
+            }
+            return;
+        }
+        self.unreported.push((serial, Exit::Settled));
         if self.first_failure.is_none() && status != Status::Exited(0) && !rank.was_stopped() {
             rank.died_early = true;
             self.note_failure();
@@ -113,6 +151,7 @@ impl Ranks {
 
     /// Deaths that begin after the first call are taken for answers to that failure.
     pub(super) fn note_failure(&mut self) {
+        self.is_ending = true;
         if self.first_failure.is_none() {
             self.first_failure = Some(Instant::now());
             self.alive().for_each(|rank| rank.died_early = evidence::is_dying(rank.pid));
@@ -121,6 +160,7 @@ impl Ranks {
 
     /// Tells the ranks to end. Like a terminal, this reaches the programs that a rank's script runs.
     pub(super) fn stop(&mut self, signal: Signal) {
+        self.is_ending = true;
         // All are examined before any is signalled, or a quick peer would seem to fail by itself.
         let healthy = self.alive().filter(|rank| !evidence::is_dying(rank.pid));
         healthy.for_each(|rank| rank.told.push(signal.as_raw()));
@@ -140,35 +180,39 @@ impl Ranks {
 
     /// The process groups that have had a SIGTERM from us.
     pub(super) fn terminated_groups(&self) -> impl Iterator<Item = Pid> {
-        self.ranks.iter().filter(|rank| rank.told.contains(&libc::SIGTERM)).map(|rank| rank.pid)
+        self.ranks.values().filter(|rank| rank.told.contains(&libc::SIGTERM)).map(|rank| rank.pid)
     }
 
     /// The ranks that failed, the first of them first, and those that we stopped.
     pub(super) fn verdict(&self) -> (Vec<Ending>, Vec<Ending>) {
-        let mut ranks: Vec<_> = self.ranks.iter().enumerate().collect();
-        ranks.sort_by_key(|(_, rank)| (rank.precedence(), rank.place));
+        let mut ranks: Vec<_> = self.ranks.values().collect();
+        ranks.sort_by_key(|rank| (rank.precedence(), rank.place));
         let (mut failed, mut stopped) = (Vec::new(), Vec::new());
-        for (index, rank) in ranks {
+        for rank in ranks {
             let Some(status) = rank.status.filter(|&it| it != Status::Exited(0)) else { continue };
             let list = if rank.was_stopped() { &mut stopped } else { &mut failed };
-            list.push(Ending {
-                rank: self.here.first_rank + index,
-                host: self.here.host.clone(),
-                pid: rank.pid.as_raw_pid(),
-                status,
-                out_of_memory: rank.out_of_memory,
-                precedence: rank.precedence(),
-            });
+            list.push(rank.ending(&self.host, status));
         }
         (failed, stopped)
     }
 
     fn alive(&mut self) -> impl Iterator<Item = &mut Rank> {
-        self.ranks.iter_mut().filter(|rank| rank.status.is_none())
+        self.ranks.values_mut().filter(|rank| rank.status.is_none())
     }
 }
 
 impl Rank {
+    fn ending(&self, host: &str, status: Status) -> Ending {
+        Ending {
+            rank: self.label.rank().unwrap_or_default(),
+            host: host.to_owned(),
+            pid: self.pid.as_raw_pid(),
+            status,
+            out_of_memory: self.out_of_memory,
+            precedence: self.precedence(),
+        }
+    }
+
     fn was_stopped(&self) -> bool {
         match self.status {
             Some(Status::Killed(signal)) => self.told.contains(&signal),

@@ -9,35 +9,58 @@ use rustix::thread::CpuSet;
 
 use crate::launch::channel::Assignment;
 use crate::launch::environment::Environment;
-use crate::launch::output::Pipes;
+use crate::launch::output::{Label, Output};
+use crate::launch::staff::Serial;
 use crate::launch::{Bind, Error, Job, binding, sys, topology};
 
-/// Returns the pids in rank order. After an error, the ranks already started are still running.
-pub(super) fn ranks(assignment: &Assignment, pipes: &mut Pipes) -> Result<Vec<Pid>, Error> {
-    let (job, first_rank) = (&assignment.job, assignment.place.first_rank);
-    let cpus = topology::allowed_cpus();
-    let shares = binding::shares(&cpus, job.ranks).filter(|_| job.bind == Bind::Auto);
-    let cores_per_rank = topology::usable_cores(&cpus).checked_div(job.ranks).unwrap_or(0).max(1);
-    let environment = Environment::new(assignment, cores_per_rank);
-    let descriptors = Rlimit { current: assignment.descriptors_max, ..getrlimit(Resource::Nofile) };
+pub(super) struct Starter<'a> {
+    job: &'a Job,
+    environment: Environment<'a>,
+    /// The CPUs of each slot that is bound.
+    shares: Vec<Vec<usize>>,
+    descriptors: Rlimit,
+}
 
-    let start = |rank: usize| {
-        let mut command = Command::new(&job.program);
-        command.args(&job.args).process_group(0);
-        environment.apply(rank, &mut command);
-        if first_rank + rank > 0 {
+impl<'a> Starter<'a> {
+    pub(super) fn new(assignment: &'a Assignment) -> Self {
+        let (job, cpus) = (&assignment.job, topology::allowed_cpus());
+        let shares = binding::shares(&cpus, job.shares).filter(|_| job.bind == Bind::Auto);
+        let cores = topology::usable_cores(&cpus).checked_div(job.shares).unwrap_or(0).max(1);
+        let current = assignment.descriptors_max;
+        Self {
+            job,
+            environment: Environment::new(assignment, cores),
+            shares: shares.unwrap_or_default(),
+            descriptors: Rlimit { current, ..getrlimit(Resource::Nofile) },
+        }
+    }
+
+    /// A worker with no rank is a newcomer.
+    pub(super) fn start(
+        &self,
+        serial: Serial,
+        slot: usize,
+        rank: Option<usize>,
+        output: &Output,
+    ) -> Result<(Pid, Label), Error> {
+        let mut command = Command::new(&self.job.program);
+        command.args(&self.job.args).process_group(0);
+        self.environment.apply(serial, slot, rank, &mut command);
+        if rank != Some(0) {
             command.stdin(Stdio::null());
         }
-        if job.label {
+        if self.job.label {
             command.stdout(Stdio::piped()).stderr(Stdio::piped());
         }
-        let cpus = shares.as_ref().map(|shares| cpu_set(&shares[rank]));
-        let mut child =
-            sys::spawn_rank(command, cpus, descriptors).map_err(|it| explain(&it, job, rank))?;
-        pipes.take_from(first_rank + rank, &mut child);
-        Ok(Pid::from_child(&child))
-    };
-    (0..job.ranks).map(start).collect()
+        let cpus = self.shares.get(slot).map(|share| cpu_set(share));
+        let spawned = sys::spawn_rank(command, cpus, self.descriptors);
+        let mut child = spawned.map_err(|error| explain(&error, self.job, slot))?;
+        let label = Label::new(rank);
+        if let (Some(stdout), Some(stderr)) = (child.stdout.take(), child.stderr.take()) {
+            output.add(Some(&label), stdout.into(), stderr.into());
+        }
+        Ok((Pid::from_child(&child), label))
+    }
 }
 
 fn cpu_set(ids: &[usize]) -> CpuSet {
@@ -47,7 +70,7 @@ fn cpu_set(ids: &[usize]) -> CpuSet {
 }
 
 /// Tells a fault of the program from a shortage on the host.
-fn explain(error: &io::Error, job: &Job, rank: usize) -> Error {
+fn explain(error: &io::Error, job: &Job, slot: usize) -> Error {
     let advice = match error.raw_os_error() {
         Some(libc::EMFILE) => "; raise the hard limit on open files (ulimit -Hn)",
         Some(libc::EAGAIN) => {
@@ -56,6 +79,6 @@ fn explain(error: &io::Error, job: &Job, rank: usize) -> Error {
         Some(libc::ENOMEM | libc::ENFILE) | None => "",
         Some(errno) => return Error::Program { program: job.program.display().to_string(), errno },
     };
-    let action = format!("start rank {rank} of {}", job.ranks);
+    let action = format!("start rank {slot} of {}", job.ranks.max(slot + 1));
     Error::System { action, reason: format!("{error}{advice}") }
 }

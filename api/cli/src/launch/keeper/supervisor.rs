@@ -7,8 +7,10 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Signal, getpgid};
 
 use super::ranks::Ranks;
-use crate::launch::channel::{Channel, Order, Report};
+use super::start::Starter;
+use crate::launch::channel::{Channel, Exit, Order, Report, Task};
 use crate::launch::output::Output;
+use crate::launch::staff::Serial;
 use crate::launch::sys::Signals;
 use crate::launch::{Outcome, children};
 
@@ -21,6 +23,11 @@ const DRAIN: Duration = Duration::from_secs(2);
 
 pub(super) struct Supervisor<'a> {
     ranks: Ranks,
+    starter: Starter<'a>,
+    /// `None` once the workers are gone.
+    output: Option<Output>,
+    /// Whether the front may yet ask for a newcomer.
+    is_open: bool,
     grace: Duration,
     /// `None` once the front is dead, or has given the job up.
     front: Option<&'a Channel>,
@@ -34,32 +41,45 @@ pub(super) struct Supervisor<'a> {
 impl<'a> Supervisor<'a> {
     pub(super) fn new(
         ranks: Ranks,
+        starter: Starter<'a>,
+        output: Output,
         grace: Duration,
         front: &'a Channel,
         deaths: &'a Signals,
     ) -> Self {
         // Keeps the sums below from overflowing.
         let grace = grace.min(Duration::from_secs(u32::MAX.into()));
-        let front = Some(front);
-        Self { ranks, grace, front, deaths, interrupt: None, terminate_at: None, kill_at: None }
+        let (front, output) = (Some(front), Some(output));
+        let (interrupt, terminate_at, kill_at) = (None, None, None);
+        Self {
+            ranks,
+            starter,
+            output,
+            is_open: true,
+            grace,
+            front,
+            deaths,
+            interrupt,
+            terminate_at,
+            kill_at,
+        }
     }
 
-    pub(super) fn run(mut self, output: Output) -> Outcome {
+    pub(super) fn run(mut self) -> Outcome {
         self.await_ranks();
         self.await_leftovers();
         self.ranks.stop(Signal::KILL);
         let survivors = children::kill_all(&[], |pid, status| self.ranks.record(pid, status));
-        self.await_output(output);
+        self.await_output();
 
         let (failed, stopped) = self.ranks.verdict();
         let survivor = |pid: Pid| (self.ranks.host().to_owned(), pid.as_raw_pid());
         Outcome {
-            errors: Vec::new(),
             failed,
             stopped,
             interrupt: self.interrupt,
-            interrupted_on: None,
             survivors: survivors.into_iter().map(survivor).collect(),
+            ..Outcome::default()
         }
     }
 
@@ -67,10 +87,13 @@ impl<'a> Supervisor<'a> {
         loop {
             self.ranks.reap(self.deaths);
             if self.ranks.any_failed() && self.kill_at.is_none() {
-                let _ = self.front.map(|front| front.send(&Report::Failing));
+                self.report(&Report::Failing);
                 self.begin_grace(SETTLE);
             }
-            if self.ranks.all_ended() || is_past(self.kill_at) {
+            for (serial, exit) in self.ranks.take_exits() {
+                self.report(&Report::Gone(serial, exit));
+            }
+            if (self.ranks.all_ended() && !self.expects_more()) || is_past(self.kill_at) {
                 return;
             }
             if is_past(self.terminate_at) {
@@ -107,7 +130,8 @@ impl<'a> Supervisor<'a> {
     }
 
     /// A pager may take as long as it likes, unless we have been told to stop.
-    fn await_output(&mut self, mut output: Output) {
+    fn await_output(&mut self) {
+        let Some(mut output) = self.output.take() else { return };
         output.finish();
         let mut deadline = None;
         while self.front.is_some() && !output.is_done() && !is_past(deadline) {
@@ -115,6 +139,34 @@ impl<'a> Supervisor<'a> {
                 deadline.get_or_insert(Instant::now() + DRAIN);
             }
             self.wait(output.as_fd(), deadline);
+        }
+    }
+
+    fn expects_more(&self) -> bool {
+        self.is_open && self.kill_at.is_none()
+    }
+
+    fn report(&self, report: &Report) {
+        let _ = self.front.map(|front| front.send(report));
+    }
+
+    fn perform(&mut self, serial: Serial, task: Task) {
+        match task {
+            Task::Start(slot) => {
+                let Some(output) = self.output.as_ref().filter(|_| self.expects_more()) else {
+                    return;
+                };
+                match self.starter.start(serial, slot, None, output) {
+                    Ok((pid, label)) => self.ranks.add(serial, pid, label),
+                    Err(error) => self.report(&Report::Gone(serial, Exit::NeverStarted(error))),
+                }
+            }
+            Task::Rank(rank) => self.ranks.renumber(serial, rank),
+            Task::Signal(signal) => {
+                Signal::from_named_raw(signal)
+                    .into_iter()
+                    .for_each(|it| self.ranks.signal(serial, it));
+            }
         }
     }
 
@@ -133,6 +185,8 @@ impl<'a> Supervisor<'a> {
         let Some(front) = self.front.filter(|front| front.wait(event, deadline)) else { return };
         match front.receive() {
             Ok(Order::Signal(signal)) => self.pass_on(signal),
+            Ok(Order::Worker(serial, task)) => self.perform(serial, task),
+            Ok(Order::Finish) => self.is_open = false,
             Ok(Order::Fail) => {
                 self.ranks.reap(self.deaths);
                 self.ranks.note_failure();

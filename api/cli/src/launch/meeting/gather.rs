@@ -3,25 +3,26 @@
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
-use super::board::{Board, Post};
+use super::board::Board;
 use super::link::{Event, Link};
+use super::post::Post;
 use super::roster::{Offer, Roster};
 use super::{Ears, Plan, Word, attend};
 use crate::launch::channel::Order;
 use crate::launch::signals::Wish;
-use crate::launch::{Error, place, remark, sys};
+use crate::launch::{Error, Job, place, remark, sys};
 
 const RETRY_MIN: Duration = Duration::from_millis(10);
 const RETRY_MAX: Duration = Duration::from_millis(500);
 /// A user who has mistyped something should not have to sit out the timeout to learn what.
 const REMARK_AFTER: Duration = Duration::from_secs(5);
 
-/// Returns once a roster that has us in it is committed, with our seat.
+/// Returns once a roster that has us in it is committed, or a running job is open to us.
 pub(super) fn gather(
-    ranks: usize,
+    job: &Job,
     plan: &Plan,
     ears: &mut Ears,
-) -> Result<(Link, Board, usize), Error> {
+) -> Result<(Link, Board, Offer), Error> {
     let start = Instant::now();
     let mut wait = Wait {
         plan,
@@ -33,10 +34,11 @@ pub(super) fn gather(
     let mut pause = RETRY_MIN;
     loop {
         let mut link = Link::open(plan)?;
-        let mut board = Board::default();
-        if let Some(seat) = wait.for_seat(ranks, &mut link, &mut board)? {
-            let Some(flaw) = board.roster().flaw() else { return Ok((link, board, seat)) };
-            attend::linger(&mut link, &mut board, seat);
+        let mut board = Board::new(plan.patience);
+        if let Some(offer) = wait.for_seat(job, &mut link, &mut board)? {
+            board.pin();
+            let Some(flaw) = board.roster().flaw() else { return Ok((link, board, offer)) };
+            attend::linger(&mut link, &mut board, &offer);
             return Err(Error::Usage(flaw));
         }
         // Nothing listens yet, or it was the store of an earlier job, which has now ended.
@@ -62,25 +64,38 @@ impl Wait<'_> {
     /// `None` if the link fails.
     fn for_seat(
         &mut self,
-        ranks: usize,
+        job: &Job,
         link: &mut Link,
         board: &mut Board,
-    ) -> Result<Option<usize>, Error> {
+    ) -> Result<Option<Offer>, Error> {
         // The roster that we have already tried to replace.
         let mut contested: Option<Roster> = None;
+        let mut offer = Offer::default();
         loop {
             // Our own post comes after all that the store held before, so the board is then whole.
-            let is_whole = board.has_post(link.id);
+            let is_whole = board.post(link.id).is_some();
             match link.take() {
                 None => self.sleep(Some(link), is_whole.then_some(board), self.deadline)?,
                 Some(Event::Connected { serves, ip }) => {
-                    let Plan { ref host, order, size, .. } = *self.plan;
+                    let Plan { ref host, order, size, quorum, .. } = *self.plan;
                     let (id, host, port) = (link.id, host.clone(), place::free_port());
-                    let offer = Offer { id, host, order, ranks, size, serves, ip, port };
-                    link.post(&Post { offer, ..Post::default() });
+                    let Job { ranks, slots, terms, .. } = *job;
+                    offer = Offer {
+                        id,
+                        host,
+                        order,
+                        ranks,
+                        slots,
+                        size,
+                        quorum,
+                        terms,
+                        serves,
+                        ip,
+                        port,
+                    };
+                    link.post(&Post { offer: offer.clone(), ..Post::default() });
                 }
-                Some(Event::Change(change)) => board.apply(&change),
-                Some(Event::Silent(_)) => {}
+                Some(Event::Store(event)) => _ = board.apply(&event),
                 Some(Event::Lost(why)) => {
                     self.outage = why;
                     return Ok(None);
@@ -92,13 +107,16 @@ impl Wait<'_> {
                     )));
                 }
             }
-            if !board.has_post(link.id) {
+            if board.post(link.id).is_none() {
                 continue;
             }
-            if let Some(seat) = board.take_seat(link.id) {
-                return Ok(Some(seat));
+            if board.roster().seat(link.id).is_some() {
+                return Ok(Some(offer));
             }
-            if board.is_busy() {
+            if board.is_busy() && board.roster().terms().is_open() {
+                let objection = board.roster().objection(&offer.host, offer.terms);
+                return objection.map_or(Ok(Some(offer)), |why| Err(Error::Usage(why)));
+            } else if board.is_busy() {
                 return Err(Error::Meeting(format!(
                     "{} has a running job with all of its {} ranks: {}; give each job its own",
                     self.coordinator(),
@@ -109,7 +127,7 @@ impl Wait<'_> {
             if board.is_over() && contested.as_ref() != Some(board.roster()) {
                 let waiting = board.waiting();
                 if !waiting.is_short() {
-                    link.propose(board.roster(), &waiting);
+                    link.propose(board.founded(), &waiting);
                     contested = Some(board.roster().clone());
                 }
             }

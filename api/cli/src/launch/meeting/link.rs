@@ -1,46 +1,52 @@
-//! The threads that talk to the store, so that the launcher's own never blocks on it.
+//! The thread that talks to the store, so that the launcher's own never blocks on it.
 
 use std::collections::HashSet;
 use std::net::IpAddr;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::mpsc::{self, TryRecvError};
 use std::time::{Duration, Instant};
 
-use ringfold_engine::ErrorKind;
 use ringfold_engine::settings::Coordinator;
-use ringfold_engine::store::{Change, Server, Session};
-use serde::Serialize;
+use ringfold_engine::store::{self, Outage, Revision, Server, Store, Waker, Write};
+use ringfold_engine::{Observer, Roll};
 
-use super::board::{self, Post};
-use super::roster::{LauncherId, Roster};
-use super::{BEATS_PER_PATIENCE, Duty, Plan};
+use super::board::{self, LEDGER_KEY, ROSTER_KEY};
+use super::post::Post;
+use super::roster::Roster;
+use super::{Duty, Plan};
 use crate::launch::Error;
 use crate::launch::inbox::{Inbox, Mailer, background, inbox};
+use crate::launch::staff::{Amendment, LauncherId, Ledger, Name};
+
+/// The pause between attempts to get back to the store.
+const RETRY: Duration = Duration::from_millis(200);
 
 pub(super) enum Event {
-    /// The first event, unless it is `Lost` or `Refused`.
+    /// A session begins, and all that the store holds follows.
     Connected {
         serves: bool,
         ip: Option<IpAddr>,
     },
-    Change(Change),
-    /// Our ward's heartbeat has stopped.
-    Silent(LauncherId),
-    /// The store is out of reach, for this reason. Nothing after this counts.
+    Store(store::Event),
+    /// The store is out of reach, for this reason.
     Lost(String),
     /// The store will never let us in.
     Refused(String),
 }
 
 enum Mail {
-    Reached(Coordinator, Option<Server>),
+    Reached(Coordinator, Option<Server>, Waker),
     Event(Event),
 }
 
 enum Command {
-    Post(LauncherId, Vec<u8>),
-    Propose { old: Vec<u8>, new: Vec<u8> },
-    Guard(Option<LauncherId>),
+    Post(Box<Post>),
+    Propose(Write),
+    /// The amendment is made only if the write succeeds.
+    Decide(Write, Option<(Roll, Amendment)>),
+    GiveNotice(Roll, Name),
+    Persist,
+    Close,
 }
 
 /// One attempt to reach the store, and the connection if it succeeds. Readable when it has an event.
@@ -51,32 +57,36 @@ pub(super) struct Link {
     server: Option<Server>,
     mail: Inbox<Mail>,
     commands: mpsc::Sender<Command>,
+    waker: Waker,
 }
 
 impl Link {
     pub(super) fn open(plan: &Plan) -> Result<Self, Error> {
         let id = getrandom::u64().map_err(Error::while_trying("get random bytes"))?;
         let ((mailer, mail), (commands, orders)) = (inbox()?, mpsc::channel());
-        let (patience, coordinator, plan) =
-            (plan.patience, plan.coordinators[0].clone(), plan.clone());
-        background(move || {
-            let last = match connect(&plan, &mailer) {
-                Ok(session) => match serve(session, id, patience, &orders, &mailer) {
-                    Ok(()) => return,
-                    Err(error) => Event::Lost(error.to_string()),
-                },
-                Err(event) => event,
-            };
-            mailer.send(Mail::Event(last));
-        })?;
-        Ok(Self { id, patience, coordinator, server: None, mail, commands })
+        let clerk = Clerk { plan: plan.clone(), mailer, orders, post: None, persists: false };
+        background(move || clerk.run())?;
+        let (patience, coordinator) = (plan.patience, plan.coordinators[0].clone());
+        Ok(Self {
+            id,
+            patience,
+            coordinator,
+            server: None,
+            mail,
+            commands,
+            waker: Waker::default(),
+        })
     }
 
     /// Never blocks.
     pub(super) fn take(&mut self) -> Option<Event> {
         loop {
             match self.mail.take()? {
-                Mail::Reached(name, server) => (self.coordinator, self.server) = (name, server),
+                Mail::Reached(name, server, waker) => {
+                    waker.wake();
+                    (self.coordinator, self.waker) = (name, waker);
+                    self.server = self.server.take().or(server);
+                }
                 Mail::Event(event) => return Some(event),
             }
         }
@@ -86,19 +96,38 @@ impl Link {
         &self.coordinator
     }
 
-    /// Writing another launcher's post takes over its lease, which a dead host would never give up.
+    /// From now on, a session that is lost is followed by another.
+    pub(super) fn persist(&self) {
+        self.send(Command::Persist);
+    }
+
     pub(super) fn post(&self, post: &Post) {
-        let _ = self.commands.send(Command::Post(post.offer.id, encode(post)));
+        self.send(Command::Post(post.clone().into()));
     }
 
-    /// Commits `new`, unless another launcher has replaced `old` first.
-    pub(super) fn propose(&self, old: &Roster, new: &Roster) {
-        let old = if old.0.is_empty() { Vec::new() } else { encode(old) };
-        let _ = self.commands.send(Command::Propose { old, new: encode(new) });
+    /// Commits a roster, unless another launcher has replaced the one of that revision first.
+    pub(super) fn propose(&self, old: Revision, new: &Roster) {
+        self.send(Command::Propose(Write::new(ROSTER_KEY, new).expecting(old)));
     }
 
-    pub(super) fn guard(&self, ward: Option<LauncherId>) {
-        let _ = self.commands.send(Command::Guard(ward));
+    /// The same for the ledger.
+    pub(super) fn decide(&self, old: Revision, new: &Ledger, then: Option<(Roll, Amendment)>) {
+        self.send(Command::Decide(Write::new(LEDGER_KEY, new).expecting(old), then));
+    }
+
+    pub(super) fn give_notice(&self, roll: &Roll, worker: Name) {
+        self.send(Command::GiveNotice(Roll { group: roll.group, ..Roll::default() }, worker));
+    }
+
+    fn send(&self, command: Command) {
+        let _ = self.commands.send(command);
+        self.waker.wake();
+    }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        self.send(Command::Close);
     }
 }
 
@@ -108,85 +137,118 @@ impl AsFd for Link {
     }
 }
 
-fn encode(value: &impl Serialize) -> Vec<u8> {
-    postcard::to_stdvec(value).expect("our messages can be serialised")
+/// The thread's side.
+struct Clerk {
+    plan: Plan,
+    mailer: Mailer<Mail>,
+    orders: mpsc::Receiver<Command>,
+    /// The latest, for the next session.
+    post: Option<Box<Post>>,
+    persists: bool,
 }
 
-/// Opens one session to write with, and one to watch with, on a thread of its own.
-fn connect(plan: &Plan, mailer: &Mailer<Mail>) -> Result<Session, Event> {
-    let mut reasons = Vec::new();
-    for coordinator in &plan.coordinators {
-        let host = || Server::host(coordinator, plan.secret.clone());
-        let hosted = (plan.duty == Duty::IfVacant).then(host);
-        let open = || Session::open(coordinator, &plan.secret, plan.patience);
-        let (session, changes) = match open().and_then(|it| Ok((it, open()?.watch(board::PREFIX)?)))
-        {
-            Ok(opened) => opened,
-            Err(error) if error.kind() == ErrorKind::Mismatch => {
-                return Err(Event::Refused(error.to_string()));
+impl Clerk {
+    fn run(mut self) {
+        // Kept until its successor has taken over our post, or the others would count us as lost.
+        let mut broken = None;
+        loop {
+            let failure = match self.connect() {
+                Ok(mut store) => match self.serve(&mut *store, &mut broken) {
+                    Ok(()) => return,
+                    Err(outage) => {
+                        broken.get_or_insert(store);
+                        Event::Lost(outage.to_string())
+                    }
+                },
+                Err(event) => event,
+            };
+            if !self.mailer.send(Mail::Event(failure)) {
+                return;
             }
-            Err(error) => {
-                use std::io::ErrorKind::{AddrNotAvailable, NotFound};
-                let ours = hosted.and_then(Result::err);
-                let ours = ours.filter(|it| !matches!(it.kind(), AddrNotAvailable | NotFound));
-                reasons.push(error.to_string());
-                reasons.extend(ours.map(|why| format!("this launcher cannot listen there: {why}")));
-                continue;
-            }
-        };
-        let server = hosted.and_then(Result::ok);
-        let serves = server.is_some() || plan.duty == Duty::Serving;
-        mailer.send(Mail::Reached(coordinator.clone(), server));
-        mailer.send(Mail::Event(Event::Connected { serves, ip: session.local_ip() }));
-        let mailer = mailer.clone();
-        let watching = background(move || {
-            for change in changes {
-                let is_last = change.is_err();
-                let event = change.map_or_else(|why| Event::Lost(why.to_string()), Event::Change);
-                if !mailer.send(Mail::Event(event)) || is_last {
-                    return;
+            std::thread::sleep(RETRY);
+            for command in self.orders.try_iter() {
+                match command {
+                    Command::Post(post) => self.post = Some(post),
+                    Command::Persist => self.persists = true,
+                    Command::Close => return,
+                    // The launcher decides afresh once it has caught up.
+                    _ => {}
                 }
             }
-        });
-        return watching.map(|()| session).map_err(|error| Event::Refused(error.to_string()));
+            if !self.persists {
+                return;
+            }
+        }
     }
-    // Several names may lead to one address.
-    let mut seen = HashSet::new();
-    reasons.retain(|reason| seen.insert(reason.clone()));
-    Err(Event::Lost(reasons.join("; ")))
-}
 
-/// Runs until the link is dropped. Heartbeats lie outside the board, and each has one reader, so
-/// their cost grows with the hosts and not with their pairs.
-fn serve(
-    mut session: Session,
-    id: LauncherId,
-    patience: Duration,
-    commands: &mpsc::Receiver<Command>,
-    mailer: &Mailer<Mail>,
-) -> ringfold_engine::Result<()> {
-    let beat_key = |id| format!("launch-beat/{id}");
-    let (mut beats, mut beat_at) = (0_u64, Instant::now());
-    // Silence is counted in our own beats, so a pause of ours, or of the store, is not blamed on it.
-    let (mut ward, mut heard, mut missed) = (None, Vec::new(), 0);
-    loop {
-        match commands.recv_timeout(beat_at.saturating_duration_since(Instant::now())) {
-            Ok(Command::Post(id, post)) => session.lease(&board::post_key(id), &post)?,
-            Ok(Command::Propose { old, new }) => session.replace(board::ROSTER_KEY, &old, new)?,
-            Ok(Command::Guard(next)) => (ward, missed) = (next, 0),
-            Err(RecvTimeoutError::Disconnected) => return Ok(()),
-            Err(RecvTimeoutError::Timeout) => {
-                beats += 1;
-                session.lease(&beat_key(id), &beats.to_le_bytes())?;
-                if let Some(ward) = ward {
-                    let beat = session.get(&beat_key(ward))?;
-                    missed = if beat == heard { missed + 1 } else { 0 };
-                    heard = beat;
-                    if missed == BEATS_PER_PATIENCE {
-                        mailer.send(Mail::Event(Event::Silent(ward)));
+    fn connect(&mut self) -> Result<Box<dyn Store>, Event> {
+        let (plan, mut reasons) = (&self.plan, Vec::new());
+        for coordinator in &plan.coordinators {
+            let host = || Server::host(coordinator, plan.secret.clone());
+            let hosted = (plan.duty == Duty::IfVacant && !self.persists).then(host);
+            let deadline = Instant::now() + plan.patience;
+            match store::connect(coordinator, &plan.secret, plan.patience, deadline) {
+                Ok(store) => {
+                    let server = hosted.and_then(Result::ok);
+                    let serves = server.is_some() || plan.duty == Duty::Serving;
+                    self.mailer.send(Mail::Reached(coordinator.clone(), server, store.waker()));
+                    self.mailer
+                        .send(Mail::Event(Event::Connected { serves, ip: store.local_ip() }));
+                    return Ok(store);
+                }
+                Err(outage) if outage.is_final() => return Err(Event::Refused(outage.to_string())),
+                Err(outage) => {
+                    use std::io::ErrorKind::{AddrNotAvailable, NotFound};
+                    let ours = hosted.and_then(Result::err);
+                    let ours = ours.filter(|it| !matches!(it.kind(), AddrNotAvailable | NotFound));
+                    reasons.push(outage.to_string());
+                    reasons.extend(
+                        ours.map(|why| format!("this launcher cannot listen there: {why}")),
+                    );
+                }
+            }
+        }
+        // Several names may lead to one address.
+        let mut seen = HashSet::new();
+        reasons.retain(|reason| seen.insert(reason.clone()));
+        Err(Event::Lost(reasons.join("; ")))
+    }
+
+    /// Runs until the link is dropped.
+    fn serve(
+        &mut self,
+        store: &mut dyn Store,
+        broken: &mut Option<Box<dyn Store>>,
+    ) -> Result<(), Outage> {
+        let patience = self.plan.patience;
+        let write = |store: &mut dyn Store, write| store.write(write, Instant::now() + patience);
+        let posting = |post: &Post| Write::new(board::post_key(post.offer.id), post).leased();
+        store.attend();
+        if let Some(post) = &self.post {
+            write(store, posting(post))?;
+        }
+        *broken = None;
+        store.watch(Observer::PREFIX);
+        loop {
+            match self.orders.try_recv() {
+                Ok(Command::Post(post)) => _ = write(store, posting(self.post.insert(post)))?,
+                Ok(Command::Propose(roster)) => _ = write(store, roster)?,
+                Ok(Command::Decide(ledger, then)) => {
+                    if let (Some(_), Some((roll, (size, obstacle)))) = (write(store, ledger)?, then)
+                    {
+                        roll.amend(store, size, obstacle)?;
                     }
                 }
-                beat_at = Instant::now() + patience / BEATS_PER_PATIENCE;
+                Ok(Command::GiveNotice(roll, worker)) => {
+                    roll.give_notice(store, &worker.to_string())?
+                }
+                Ok(Command::Persist) => self.persists = true,
+                Ok(Command::Close) | Err(TryRecvError::Disconnected) => return Ok(()),
+                Err(TryRecvError::Empty) => {
+                    if let Some(event) = store.next_event(Instant::now() + patience)? {
+                        self.mailer.send(Mail::Event(Event::Store(event)));
+                    }
+                }
             }
         }
     }

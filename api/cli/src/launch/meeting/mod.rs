@@ -1,14 +1,16 @@
-//! One launcher's part in a job that has several.
+//! One launcher's part in a job.
 //!
 //! Each launcher keeps a post in the store and watches all the others, so all see one [`board`]
 //! change in one order. First they [`gather`] until their ranks make up the job, and one of them
 //! commits the [`roster`]. Then they [`attend`] to it: trouble posted by any stops the ranks of all.
-//! No launcher leaves before every post holds an ending, and so all reach the same verdict.
+//! Unless it has been given notice, no launcher leaves before every post holds an ending, and so all
+//! reach the same verdict.
 
 mod attend;
 mod board;
 mod gather;
 mod link;
+mod post;
 mod roster;
 #[cfg(test)]
 mod tests;
@@ -17,15 +19,19 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
 use ringfold_engine::settings::{Coordinator, Settings};
-use ringfold_engine::store::Secret;
+use ringfold_engine::store::{Secret, Server};
 
 use super::channel::{self, Assignment, Order};
+use super::desk::Desk;
 use super::inbox::Inbox;
 use super::signals::{Wish, Wishes};
 use super::{DescriptorLimit, Error, Job, Outcome, place};
+use crate::operator::{Access, http};
 
 /// Launchers do not wait on each other's data, so nothing is gained by suspecting one sooner.
 const PATIENCE_MIN: Duration = Duration::from_secs(2);
+/// A launcher that is alone with its store has nobody to suspect.
+const PATIENCE_ALONE: Duration = Duration::from_secs(3600);
 /// How many heartbeats are sent in the time that a silence is borne.
 pub(super) const BEATS_PER_PATIENCE: u32 = 5;
 
@@ -40,7 +46,11 @@ pub(super) struct Plan {
     pub(super) host: String,
     /// Its place in the user's list of hosts, if there is one.
     pub(super) order: usize,
+    /// How many ranks, and how many launchers, the job starts with at least.
     pub(super) size: usize,
+    pub(super) quorum: usize,
+    /// Whether the store is private, so that no other host can ever take part.
+    pub(super) is_alone: bool,
     /// How long the job may take to come together.
     pub(super) timeout: Duration,
     /// The silence after which a launcher, or the store, counts as lost.
@@ -73,8 +83,29 @@ pub(crate) fn run(
         host: place::host_name(),
         order: 0,
         size,
+        quorum: 1,
+        is_alone: false,
         timeout: settings.timeout,
         patience: patience(settings),
+        watched: false,
+    };
+    take_part(job, &plan, None)
+}
+
+/// Runs a job that has no other host.
+pub(super) fn run_alone(job: &Job) -> Result<Outcome, Error> {
+    let store = Server::private().map_err(Error::while_trying("start the store"))?;
+    let plan = Plan {
+        coordinators: vec![store.address().parse().map_err(Error::Usage)?],
+        duty: Duty::Serving,
+        secret: Secret::new(store.secret()),
+        host: place::host_name(),
+        order: 0,
+        size: job.ranks,
+        quorum: 1,
+        is_alone: true,
+        timeout: Duration::from_secs(60),
+        patience: PATIENCE_ALONE,
         watched: false,
     };
     take_part(job, &plan, None)
@@ -92,15 +123,20 @@ pub(super) fn take_part(
 ) -> Result<Outcome, Error> {
     let descriptors = DescriptorLimit::raise();
     let mut ears = Ears { wishes: Wishes::catch()?, orders };
-    let (link, board, seat) = gather::gather(job.ranks, plan, &mut ears)?;
+    let listener = job.http.map(http::listen).transpose()?;
+    let (link, board, offer) = gather::gather(job, plan, &mut ears)?;
+    let access = Access { coordinator: link.coordinator().clone(), secret: plan.secret.clone() };
+    let _desk = Desk::open(offer.id, &access);
+    listener.map(|listener| http::serve(listener, access)).transpose()?;
     let assignment = Assignment {
         job: job.clone(),
-        place: board.roster().place(seat, link.coordinator()),
+        place: board.roster().place(&offer, link.coordinator()),
+        launcher: offer.id,
         secret: plan.secret.reveal().to_owned(),
         descriptors_max: descriptors.original(),
         watched: plan.watched,
     };
-    Ok(attend::attend(&assignment, link, board, ears))
+    Ok(attend::attend(&assignment, plan, offer, link, board, ears))
 }
 
 /// What this launcher is told, by signal or by the launcher that started it.
@@ -120,10 +156,10 @@ impl Ears {
         self.wishes.take().map(Word::Wish).or_else(order)
     }
 
-    /// Sleeps until there is a word or one of `others` is readable, and says whether the first is.
-    fn wait(&self, others: &[BorrowedFd<'_>], deadline: Option<Instant>) -> bool {
+    /// Sleeps until there is a word or one of `others` is readable.
+    fn wait(&self, others: &[BorrowedFd<'_>], deadline: Option<Instant>) {
         let ours = [self.wishes.as_fd()].into_iter().chain(self.orders.as_ref().map(AsFd::as_fd));
-        channel::wait(&others.iter().copied().chain(ours).collect::<Vec<_>>(), deadline)
+        channel::wait(&others.iter().copied().chain(ours).collect::<Vec<_>>(), deadline);
     }
 }
 

@@ -2,16 +2,15 @@
 
 use std::net::IpAddr;
 
+use ringfold_engine::RANKS_MAX;
 use ringfold_engine::settings::Coordinator;
 use serde::{Deserialize, Serialize};
 
-use crate::launch::Place;
+use crate::launch::staff::LauncherId;
+use crate::launch::{Place, Terms};
 
 /// How many launchers a message names.
 const LISTED_MAX: usize = 16;
-
-/// Random, since neither a host's name nor its address tells one launcher from another.
-pub(super) type LauncherId = u64;
 
 /// What a launcher brings to a job.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
@@ -20,8 +19,11 @@ pub(super) struct Offer {
     pub(super) host: String,
     pub(super) order: usize,
     pub(super) ranks: usize,
-    /// The size that it expects the job to have.
+    pub(super) slots: usize,
+    /// How many ranks, and how many launchers, it expects the job to start with at least.
     pub(super) size: usize,
+    pub(super) quorum: usize,
+    pub(super) terms: Terms,
     /// Whether the store lives in it.
     pub(super) serves: bool,
     /// The address from which it reaches the store, and a free port.
@@ -29,7 +31,7 @@ pub(super) struct Offer {
     pub(super) port: u16,
 }
 
-/// Launchers in rank order. A launcher's index is its *seat*.
+/// The launchers that found a job, in rank order. A launcher's index is its *seat*.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 pub(super) struct Roster(pub(super) Vec<Offer>);
 
@@ -50,31 +52,58 @@ impl Roster {
         self.0.iter().map(|offer| offer.ranks).sum()
     }
 
+    /// Tells this job from every other.
+    pub(super) fn job(&self) -> u64 {
+        self.0.first().map_or(0, |first| first.id)
+    }
+
+    pub(super) fn terms(&self) -> Terms {
+        self.0.first().map(|first| first.terms).unwrap_or_default()
+    }
+
+    /// How many ranks the job starts with.
+    pub(super) fn size(&self) -> usize {
+        self.ranks().min(self.terms().max.unwrap_or(RANKS_MAX))
+    }
+
     /// Whether more launchers could complete it. If not, it is committed even if it has a flaw, so
     /// that all of its launchers report that.
     pub(super) fn is_short(&self) -> bool {
-        self.0.first().is_none_or(|first| self.ranks() < first.size && self.dissenter().is_none())
-    }
-
-    pub(super) fn flaw(&self) -> Option<String> {
-        let first = self.0.first()?;
-        if let Some(other) = self.dissenter() {
-            return Some(format!(
-                "--size is {} on {}, but {} on {}; give every launcher the same",
-                first.size, first.host, other.size, other.host
-            ));
-        }
-        let (ranks, size) = (self.ranks(), first.size);
-        (ranks != size).then(|| {
-            format!(
-                "the launchers have {ranks} ranks between them, but --size is {size}: {}",
-                self.list()
-            )
+        self.0.first().is_none_or(|first| {
+            (self.ranks() < first.size || self.0.len() < first.quorum) && self.dissent().is_none()
         })
     }
 
-    fn dissenter(&self) -> Option<&Offer> {
-        self.0.iter().find(|offer| offer.size != self.0[0].size)
+    pub(super) fn flaw(&self) -> Option<String> {
+        let (ranks, size) = (self.ranks(), self.0.first()?.size);
+        self.dissent().or_else(|| {
+            (ranks != size && !self.terms().is_open()).then(|| {
+                format!(
+                    "the launchers have {ranks} ranks between them, but --size is {size}: {}",
+                    self.list()
+                )
+            })
+        })
+    }
+
+    /// Why a launcher with these terms has no part in this job.
+    pub(super) fn objection(&self, host: &str, terms: Terms) -> Option<String> {
+        let first = self.0.first().filter(|first| first.terms != terms)?;
+        Some(format!(
+            "{} has {}, but {host} has {terms}; give every launcher the same",
+            first.host, first.terms
+        ))
+    }
+
+    fn dissent(&self) -> Option<String> {
+        self.0.iter().find_map(|it| self.objection(&it.host, it.terms)).or_else(|| {
+            let first = self.0.first()?;
+            let other = self.0.iter().find(|offer| offer.size != first.size)?;
+            Some(format!(
+                "--size is {} on {}, but {} on {}; give every launcher the same",
+                first.size, first.host, other.size, other.host
+            ))
+        })
     }
 
     /// As `a (4), b (2)`.
@@ -84,8 +113,8 @@ impl Roster {
         named.chain(more.map(|more| format!("{more} more"))).collect::<Vec<_>>().join(", ")
     }
 
-    /// `coordinator` is the name by which that seat's launcher has reached the store.
-    pub(super) fn place(&self, seat: usize, coordinator: &Coordinator) -> Place {
+    /// `coordinator` is the name by which that launcher has reached the store.
+    pub(super) fn place(&self, offer: &Offer, coordinator: &Coordinator) -> Place {
         let first = &self.0[0];
         // An address that the first host has towards itself may mean nothing to the others.
         let master = match (first.ip.filter(|ip| !first.serves && !ip.is_loopback()), coordinator) {
@@ -93,12 +122,14 @@ impl Roster {
             (None, Coordinator::Tcp(host, _)) => host.clone(),
             (None, _) => "127.0.0.1".to_owned(),
         };
+        let seat = self.seat(offer.id).unwrap_or(self.0.len());
+        let (before, size) = (self.0[..seat].iter().map(|it| it.ranks).sum::<usize>(), self.size());
         Place {
-            host: self.0[seat].host.clone(),
+            host: offer.host.clone(),
             host_index: seat,
             hosts: self.0.len(),
-            first_rank: self.0[..seat].iter().map(|offer| offer.ranks).sum(),
-            size: self.ranks(),
+            ranks: before.min(size)..(before + offer.ranks).min(size),
+            size,
             coordinator: coordinator.to_string(),
             master: (master, first.port),
         }

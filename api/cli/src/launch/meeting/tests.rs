@@ -1,7 +1,10 @@
-use ringfold_engine::settings::Coordinator;
-use ringfold_engine::store::Change;
+use std::time::Duration;
 
-use super::board::{Board, Post, ROSTER_KEY, post_key};
+use ringfold_engine::settings::Coordinator;
+use ringfold_engine::store::{Change, Event};
+
+use super::board::{Board, ROSTER_KEY, post_key};
+use super::post::Post;
 use super::roster::{Offer, Roster};
 use crate::launch::Outcome;
 use crate::launch::outcome::{Ending, Status};
@@ -11,12 +14,18 @@ fn offer(id: u64, host: &str, ranks: usize) -> Offer {
 }
 
 fn set(board: &mut Board, key: String, value: &impl serde::Serialize) {
-    board.apply(&Change { key, value: Some(postcard::to_stdvec(value).unwrap()) });
+    let value = Some(postcard::to_stdvec(value).unwrap());
+    board.apply(&Event::Change(Change { key, revision: 1, value }));
+}
+
+fn depart(board: &mut Board, id: u64) {
+    board.apply(&Event::Change(Change { key: post_key(id), revision: 0, value: None }));
 }
 
 /// Launchers 0, 1 and 2, on a, b and c, with two ranks each.
 fn running() -> Board {
-    let mut board = Board::default();
+    let mut board = Board::new(Duration::from_secs(2));
+    board.apply(&Event::Synced(String::new()));
     for (id, host) in (0..).zip(["a", "b", "c"]) {
         assert!(board.waiting().is_short());
         set(&mut board, post_key(id), &Post { offer: offer(id, host, 2), ..Post::default() });
@@ -50,8 +59,8 @@ fn the_coordinator_goes_first_and_the_rest_by_name() {
         (roster.list().as_str(), roster.flaw()),
         ("node11 (1), node9 (2), node10 (3)", None)
     );
-    let place = roster.place(2, &Coordinator::Tcp("node11".into(), 5));
-    assert_eq!((place.first_rank, place.size, place.master), (3, 6, ("node11".into(), 99)));
+    let place = roster.place(&roster.0[2], &Coordinator::Tcp("node11".into(), 5));
+    assert_eq!((place.ranks, place.size, place.master), (3..6, 6, ("node11".into(), 99)));
 }
 
 #[test]
@@ -69,18 +78,19 @@ fn failures_are_in_the_order_of_the_store_but_a_kill_goes_before_an_exit() {
 fn leaving_is_a_loss_only_before_an_ending() {
     let mut board = running();
     end(&mut board, 1, None);
-    board.apply(&Change { key: post_key(1), value: None });
+    depart(&mut board, 1);
     assert!(board.cause().is_none());
-    assert_eq!((board.ward(0), board.ward(2)), (Some(2), Some(0)));
-    board.apply(&Change { key: post_key(2), value: None });
-    assert_eq!(board.verdict(0).to_string(), "ringfold: the launcher on c went away\n");
-    assert_eq!(board.ward(0), None);
+    depart(&mut board, 2);
+    assert_eq!(
+        board.verdict(0).to_string(),
+        "ringfold: the launcher on c went away, or was silent for 2s\n"
+    );
 }
 
 #[test]
 fn the_next_job_does_not_replace_ours() {
     let mut board = running();
-    assert_eq!(board.take_seat(1), Some(1));
+    board.pin();
     set(&mut board, ROSTER_KEY.into(), &Roster::new(vec![offer(9, "z", 6)]));
     assert_eq!(board.roster().list(), "a (2), b (2), c (2)");
 }

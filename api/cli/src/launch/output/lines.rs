@@ -4,6 +4,10 @@
 //! go out unfinished stays open for its writer to continue. If another writer comes first, the line
 //! is broken there, and the rest gets a label of its own: no line ever mixes two writers.
 
+use std::io::Write;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
 /// The most that is held back for one writer.
 const HELD_BYTES_MAX: usize = 1 << 20;
 
@@ -28,9 +32,36 @@ impl Merged {
     }
 }
 
+/// The rank that a worker has now. A newcomer has none yet.
+#[derive(Clone, Default)]
+pub(in crate::launch) struct Label(Arc<AtomicUsize>);
+
+impl Label {
+    pub(in crate::launch) fn new(rank: Option<usize>) -> Self {
+        let label = Self::default();
+        rank.into_iter().for_each(|rank| label.set(rank));
+        label
+    }
+
+    pub(in crate::launch) fn rank(&self) -> Option<usize> {
+        self.0.load(Relaxed).checked_sub(1)
+    }
+
+    pub(in crate::launch) fn set(&self, rank: usize) {
+        self.0.store(rank + 1, Relaxed);
+    }
+
+    fn write(&self, to: &mut Vec<u8>) {
+        let _ = match self.rank() {
+            Some(rank) => write!(to, "[{rank}] "),
+            None => write!(to, "[new] "),
+        };
+    }
+}
+
 pub(super) struct Writer {
     id: i32,
-    label: String,
+    label: Option<Label>,
     held: Vec<u8>,
     /// The last byte that went out.
     last: u8,
@@ -38,8 +69,7 @@ pub(super) struct Writer {
 
 impl Writer {
     /// `id` tells this writer from every other, the same rank's other stream included.
-    pub(super) fn new(rank: Option<usize>, id: i32) -> Self {
-        let label = rank.map_or(String::new(), |rank| format!("[{rank}] "));
+    pub(super) fn new(label: Option<Label>, id: i32) -> Self {
         Self { id, label, held: Vec::new(), last: b'\n' }
     }
 
@@ -70,7 +100,7 @@ impl Writer {
                 merged.break_line();
             }
             if !continues || self.last == b'\r' {
-                merged.bytes.extend_from_slice(self.label.as_bytes());
+                self.label.iter().for_each(|label| label.write(&mut merged.bytes));
             }
             merged.bytes.extend_from_slice(&self.held);
             merged.open = (last != b'\n').then_some(self.id);
@@ -92,10 +122,14 @@ impl Writer {
 mod tests {
     use super::*;
 
+    fn writer(rank: usize) -> Writer {
+        Writer::new(Some(Label::new(Some(rank))), rank as i32)
+    }
+
     /// An empty write stands for the pause after which a prompt is shown.
     fn merge(writes: &[(usize, &str)]) -> String {
         let mut merged = Merged::default();
-        let mut writers = [Writer::new(Some(0), 0), Writer::new(Some(1), 1)];
+        let mut writers = [writer(0), writer(1)];
         for &(rank, text) in writes {
             match text {
                 "" => writers[rank].flush(&mut merged),
@@ -129,7 +163,7 @@ mod tests {
 
     #[test]
     fn an_endless_line_is_not_held() {
-        let (mut writer, mut merged) = (Writer::new(Some(0), 0), Merged::default());
+        let (mut writer, mut merged) = (writer(0), Merged::default());
         for _ in 0..1000 {
             writer.write(&[b'a'; 5000], &mut merged);
             assert!(writer.held.len() <= HELD_BYTES_MAX);

@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 
-use super::lines::{Merged, Writer};
+use super::lines::{Label, Merged, Writer};
+use crate::launch::inbox::Inbox;
 
 /// How long an unfinished line waits for its end before it is shown as a prompt.
 const PROMPT_AFTER: Duration = Duration::from_millis(100);
@@ -28,8 +29,8 @@ pub(super) struct Source {
 }
 
 impl Source {
-    pub(super) fn new(rank: Option<usize>, pipe: OwnedFd, shows_prompts: bool) -> Self {
-        Self { writer: Writer::new(rank, pipe.as_raw_fd()), pipe, shows_prompts, prompt_at: None }
+    pub(super) fn new(label: Option<Label>, pipe: OwnedFd, shows_prompts: bool) -> Self {
+        Self { writer: Writer::new(label, pipe.as_raw_fd()), pipe, shows_prompts, prompt_at: None }
     }
 
     /// Reads once from a readable pipe, and says whether there may be more.
@@ -43,20 +44,20 @@ impl Source {
     }
 }
 
-/// Returns when every source has ended, or `finishing` is closed and they have run dry.
-pub(super) fn run(mut sources: Vec<Source>, stream: Stream, finishing: &PipeReader) {
+/// Returns once `finishing` is closed and every source has run dry.
+pub(super) fn run(arrivals: &Inbox<Source>, stream: Stream, finishing: &PipeReader) {
     let (stdout, stderr) = (io::stdout(), io::stderr());
     let fd = match stream {
         Stream::Stdout => stdout.as_fd(),
         Stream::Stderr => stderr.as_fd(),
     };
     let mut sink = Sink { fd, warned: false, closed: false };
-    let mut merged = Merged::default();
+    let (mut sources, mut merged) = (Vec::new(), Merged::default());
     let mut buffer = vec![0; READ_BYTES];
 
     // When the sink closes, so do the pipes. The ranks then meet SIGPIPE, as `| head` intends.
-    while !sources.is_empty() && !sink.closed {
-        let Some((readable, finish)) = wait(&sources, finishing) else { continue };
+    while !sink.closed {
+        let Some((readable, finish)) = wait(&sources, arrivals, finishing) else { continue };
         let mut readable = readable.into_iter();
         sources.retain_mut(|source| {
             let readable = readable.next() == Some(true);
@@ -69,13 +70,22 @@ pub(super) fn run(mut sources: Vec<Source>, stream: Stream, finishing: &PipeRead
             sink.write(&merged.take());
             open
         });
+        sources.extend(std::iter::from_fn(|| arrivals.take()));
+        if finish && sources.is_empty() {
+            return;
+        }
     }
 }
 
 /// Which sources are readable, and whether it is time to finish.
-fn wait(sources: &[Source], finishing: &PipeReader) -> Option<(Vec<bool>, bool)> {
+fn wait(
+    sources: &[Source],
+    arrivals: &Inbox<Source>,
+    finishing: &PipeReader,
+) -> Option<(Vec<bool>, bool)> {
     // `finishing` is polled first, so that whatever was written before it closed is seen as well.
     let fds = [finishing.as_fd()].into_iter().chain(sources.iter().map(|it| it.pipe.as_fd()));
+    let fds = fds.chain([arrivals.as_fd()]);
     let mut fds: Vec<_> = fds.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
     let prompt_at = sources.iter().filter_map(|source| source.prompt_at).min();
     let left = prompt_at.map(|at| at.saturating_duration_since(Instant::now()));

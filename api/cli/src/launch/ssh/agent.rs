@@ -105,6 +105,8 @@ fn take_part(
         secret,
         host: setup.host.clone(),
         order: setup.order,
+        quorum: setup.hosts,
+        is_alone: false,
         size: setup.size,
         timeout: setup.timeout,
         patience,

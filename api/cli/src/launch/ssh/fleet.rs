@@ -11,7 +11,7 @@ use crate::launch::inbox::Inbox;
 use crate::launch::outcome::Status;
 use crate::launch::output::Output;
 use crate::launch::signals::{Wish, Wishes};
-use crate::launch::{Error, Outcome, sys};
+use crate::launch::{Error, Outcome, remark, sys};
 
 /// What ssh gets to end by itself, a message to be written, and an impatient user's reader to read.
 const MOMENT: Duration = Duration::from_secs(2);
@@ -35,6 +35,8 @@ pub(super) struct Fleet {
     is_launched: bool,
     /// The first verdict that is a failure, or else the first.
     verdict: Option<Outcome>,
+    /// The same, of the hosts that left or were lost. It counts only if none saw the job through.
+    partial: Option<Outcome>,
     interrupt: Option<i32>,
     give_up_at: Option<Instant>,
 }
@@ -42,8 +44,18 @@ pub(super) struct Fleet {
 impl Fleet {
     pub(super) fn new(remotes: Vec<Remote>, setups: Vec<Setup>, wishes: Wishes) -> Self {
         let stages = vec![Stage::LoggingIn; remotes.len()];
-        let (verdict, interrupt, give_up_at) = (None, None, None);
-        Self { remotes, setups, stages, wishes, is_launched: false, verdict, interrupt, give_up_at }
+        let (verdict, partial, interrupt, give_up_at) = Default::default();
+        Self {
+            remotes,
+            setups,
+            stages,
+            wishes,
+            is_launched: false,
+            verdict,
+            partial,
+            interrupt,
+            give_up_at,
+        }
     }
 
     pub(super) fn run(mut self, news: &Inbox<(usize, News)>, mut output: Output) -> Outcome {
@@ -63,7 +75,7 @@ impl Fleet {
             }
         }
         self.await_output(&mut output);
-        let mut verdict = self.verdict.unwrap_or_default();
+        let mut verdict = self.verdict.or(self.partial).unwrap_or_default();
         if self.interrupt.is_some() {
             (verdict.interrupt, verdict.interrupted_on) = (self.interrupt, None);
         }
@@ -99,7 +111,11 @@ impl Fleet {
                 let error = self.explain(host, breach);
                 self.remotes[host].kill();
                 self.stages[host] = Stage::Done;
-                self.judge(error.into());
+                let is_partial = self.is_launched && self.setups[host].job.terms.bears_losses();
+                if is_partial {
+                    remark(&error);
+                }
+                self.judge(Outcome { is_partial, ..error.into() });
             }
         }
     }
@@ -120,7 +136,13 @@ impl Fleet {
     }
 
     fn judge(&mut self, outcome: Outcome) {
-        if self.verdict.as_ref().is_none_or(|verdict| verdict.exit_code() == 0) {
+        let is_open =
+            |so_far: &Option<Outcome>| so_far.as_ref().is_none_or(|it| it.exit_code() == 0);
+        if outcome.is_partial {
+            if is_open(&self.partial) {
+                self.partial = Some(outcome);
+            }
+        } else if is_open(&self.verdict) {
             // The agents tell each other, but only once they have met and while the store lasts.
             if outcome.exit_code() != 0 {
                 self.order(Order::Fail, None);

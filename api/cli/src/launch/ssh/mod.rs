@@ -28,9 +28,9 @@ use rustix::process::{Resource, Rlimit, getrlimit};
 use self::fleet::Fleet;
 use self::remote::{Patience, Remote};
 use self::wire::{Setup, Store};
-use super::hosts::Host;
+use super::hosts::Share;
 use super::inbox::inbox;
-use super::output::Pipes;
+use super::output::Output;
 use super::signals::Wishes;
 use super::{DescriptorLimit, Error, Job, Outcome, meeting};
 
@@ -40,7 +40,7 @@ const START_WITHIN: Duration = Duration::from_secs(60);
 /// Runs so many ranks of `job` on each host, and returns once they are gone or out of reach.
 pub(crate) fn run(
     job: &Job,
-    hosts: &[(Host, usize)],
+    hosts: &[Share],
     ssh: &str,
     coordinator: Option<Coordinator>,
     settings: &Settings,
@@ -54,23 +54,22 @@ pub(crate) fn run(
 
     let wishes = Wishes::catch()?;
     let (mailer, news) = inbox()?;
-    let mut pipes = Pipes::new(setups[0].watched);
-    let start = |(index, (host, _)): (usize, &(Host, usize))| {
+    let output = Output::start(setups[0].watched)?;
+    let start = |(index, Share { host, .. }): (usize, &Share)| {
         let command = command::agent(host, ssh, &ringfold, patience.later);
-        Remote::start(command, descriptors, patience, &mut pipes, (index, mailer.clone()))
+        Remote::start(command, descriptors, patience, &output, (index, mailer.clone()))
     };
     let remotes = hosts.iter().enumerate().map(start).collect::<Result<_, _>>()?;
-    let output = pipes.relay().map_err(Error::while_trying("relay the ranks' output"))?;
     Ok(Fleet::new(remotes, setups, wishes).run(&news, output))
 }
 
 fn setups(
     job: &Job,
-    hosts: &[(Host, usize)],
+    hosts: &[Share],
     coordinator: Option<Coordinator>,
     settings: &Settings,
 ) -> Result<Vec<Setup>, Error> {
-    let first = &hosts[0].0;
+    let first = &hosts[0].host;
     let (secret, store, timeout) = match coordinator {
         // It may be running already, with this user's own secret.
         Some(it) => (settings.secret().map(Some), Store::Given(it.to_string()), settings.timeout),
@@ -87,14 +86,22 @@ fn setups(
     let env: Vec<_> = wire::carried_variables().chain(job.env.iter().cloned()).collect();
     let watched =
         io::stdin().is_terminal() || io::stdout().is_terminal() || io::stderr().is_terminal();
-    let size = hosts.iter().map(|(_, ranks)| ranks).sum();
-    let setup = |(order, (host, ranks)): (usize, &(Host, usize))| Setup {
-        job: Job { ranks: *ranks, env: env.clone(), ..job.clone() },
+    let size = hosts.iter().map(|share| share.ranks).sum();
+    let setup = |(order, &Share { ref host, ranks, slots }): (usize, &Share)| Setup {
+        job: Job {
+            ranks,
+            slots,
+            shares: if job.terms.is_open() { slots } else { ranks },
+            http: job.http.filter(|_| order == 0),
+            env: env.clone(),
+            ..job.clone()
+        },
         directory: directory.clone(),
         secret: secret.reveal().to_owned(),
         store: store.clone(),
         host: host.name.clone(),
         order,
+        hosts: hosts.len(),
         size,
         timeout,
         watched,

@@ -11,7 +11,7 @@ use super::wire::{CHUNK_BYTES, Down, GREETING, Patient, RELEASE, Up};
 use crate::launch::inbox::{Mailer, background};
 use crate::launch::meeting::BEATS_PER_PATIENCE;
 use crate::launch::outcome::Status;
-use crate::launch::output::Pipes;
+use crate::launch::output::Output;
 use crate::launch::{Error, Outcome, channel, children, sys};
 
 /// How much a login script may print.
@@ -58,7 +58,7 @@ impl Remote {
         mut command: Command,
         descriptors: Rlimit,
         patience: Patience,
-        pipes: &mut Pipes,
+        relay: &Output,
         (index, news): (usize, Mailer<(usize, News)>),
     ) -> Result<Self, Error> {
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
@@ -67,7 +67,7 @@ impl Remote {
             sys::spawn_detached(command, descriptors).map_err(Error::while_trying("start ssh"))?;
         let streams = ssh.stdin.take().zip(ssh.stdout.take()).zip(ssh.stderr.take());
         let ((down, up), stderr) = streams.expect("all three are pipes");
-        pipes.add(None, relayed.into(), stderr.into());
+        relay.add(None, relayed.into(), stderr.into());
 
         let ((letters, unwritten), (taken, input_taken)) = (mpsc::channel(), mpsc::channel());
         let replies = letters.clone();

@@ -42,7 +42,7 @@ pub(super) enum Up {
     Serving(Vec<String>),
     Output(Vec<u8>),
     InputTaken,
-    /// The last message: the verdict on the whole job.
+    /// The last message: the verdict on the whole job, unless it is partial.
     Ended(Outcome),
 }
 
@@ -55,6 +55,7 @@ pub(super) struct Setup {
     pub(super) store: Store,
     pub(super) host: String,
     pub(super) order: usize,
+    pub(super) hosts: usize,
     pub(super) size: usize,
     pub(super) timeout: Duration,
     pub(super) watched: bool,
@@ -76,7 +77,8 @@ pub(super) enum Store {
 /// The variables that every rank gets as they are here: our settings, but for those that differ
 /// from rank to rank or from host to host, and whatever decides which program runs.
 pub(super) fn carried_variables() -> impl Iterator<Item = (OsString, OsString)> {
-    const OWN: [&str; 6] = ["RANK", "SIZE", "COORDINATOR", "SECRET", "SECRET_FILE", "ADVERTISE"];
+    const OWN: [&str; 8] =
+        ["RANK", "SIZE", "JOIN", "WORKER", "COORDINATOR", "SECRET", "SECRET_FILE", "ADVERTISE"];
     const OTHERS: [&str; 9] = [
         "PATH",
         "LD_LIBRARY_PATH",
