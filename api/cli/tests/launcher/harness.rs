@@ -45,11 +45,15 @@ pub(crate) fn run(options: &str, program: &[&str]) -> Launcher {
 }
 
 pub(crate) fn coordinator(address: &str) -> Launcher {
-    Launcher([RINGFOLD, "coordinator", address].map(str::to_owned).into())
+    ringfold(&format!("coordinator {address}"))
+}
+
+pub(crate) fn ringfold(words: &str) -> Launcher {
+    Launcher([RINGFOLD].into_iter().chain(words.split_whitespace()).map(str::to_owned).collect())
 }
 
 /// A command line.
-pub(crate) struct Launcher(Vec<String>);
+pub(crate) struct Launcher(pub(crate) Vec<String>);
 
 impl Launcher {
     /// Has a shell run `setup` and then become the launcher.
@@ -168,6 +172,9 @@ impl Running {
 
 impl Drop for Running {
     fn drop(&mut self) {
+        if thread::panicking() {
+            eprintln!("the standard error of pid {}:\n{}", self.child.id(), self.read("stderr"));
+        }
         let _ = self.child.kill();
         let _ = self.child.wait();
     }

@@ -1,5 +1,6 @@
 //! `ringfold run`, with real processes.
 
+mod elastic;
 mod failures;
 mod harness;
 mod meeting;

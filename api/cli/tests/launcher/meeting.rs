@@ -9,10 +9,10 @@ use crate::harness::{Launcher, Running, coordinator, eventually, run, shell};
 /// Ranks say where they are by `ready`, and end at `go` with the code that is in it.
 const OBEDIENT: &str = r#"ready; await go.$RANK; exit $(cat go.$RANK)"#;
 
-struct Venue(String);
+pub(crate) struct Venue(pub(crate) String);
 
 impl Venue {
-    fn new() -> Self {
+    pub(crate) fn new() -> Self {
         static COUNT: AtomicUsize = AtomicUsize::new(0);
         let count = COUNT.fetch_add(1, Ordering::Relaxed);
         Self(format!("unix:ringfold-test-{}-{count}", std::process::id()))
@@ -26,14 +26,14 @@ impl Venue {
         start(shell(&self.options(ranks, size), script))
     }
 
-    fn apart(&self) -> Running {
+    pub(crate) fn apart(&self) -> Running {
         let running = start(coordinator(&self.0));
         running.await_stderr("listening");
         running
     }
 }
 
-fn start(launcher: Launcher) -> Running {
+pub(crate) fn start(launcher: Launcher) -> Running {
     launcher.start_with(|command| command.env("RINGFOLD_SECRET", "open sesame"))
 }
 

@@ -315,3 +315,47 @@ fn launchers_on_each_side_of_a_cut_both_end() {
     h1.expect_exit(1).expect_stderr("the launcher on h2 was silent").await_no_processes();
     h2.expect_exit(1).expect_stderr("the launcher on h1 went away").await_no_processes();
 }
+
+/// An operator's command, on a host of the one job that is running.
+fn operate(host: &str, words: &str) -> Running {
+    harness::ringfold(words).under(&[checked("on"), host]).start()
+}
+
+#[test]
+#[ignore = "tier ssh"]
+fn an_elastic_job_grows_onto_idle_hosts_and_outlives_a_notice_and_a_lost_host() {
+    let options = "--hosts h1:2,h2:2,h3:2 -n 1 --min 1 --max-restarts 1 --grace 30m";
+    let mut job = crate::elastic::elastic(options, "").under(&[checked("env")]).start();
+    let await_size = |size| job.await_size_by(size, || operate("h1", "status"));
+    await_size(1);
+    operate("h3", "resize 3").expect_exit(0);
+    let host = |pid: Pid| fs::read_link(format!("/proc/{pid}/ns/uts")).unwrap();
+    let pids = await_size(3);
+    assert!(
+        host(pids[0]) != host(pids[1])
+            && host(pids[1]) != host(pids[2])
+            && host(pids[2]) != host(pids[0])
+    );
+    operate("h1", "resize 7").expect_exit(1).expect_stderr("slots for 6 workers");
+    operate("h1", "resize 3").expect_exit(0);
+
+    kill_process(parent(parent(pids[1])), Signal::TERM).unwrap();
+    job.await_stdout("detached", 1);
+    await_size(3);
+    job.expect_no_stderr("broken");
+    kill_process(parent(parent(pids[2])), Signal::KILL).unwrap();
+    job.await_stderr("went away");
+    let on_h1 = || await_size(2).iter().all(|&pid| host(pid) == host(pids[0])).then_some(());
+    harness::eventually("both workers to be on h1", on_h1);
+    job.finish();
+}
+
+#[test]
+#[ignore = "tier ssh"]
+fn sigterm_to_the_first_launcher_stops_an_elastic_job() {
+    let options = "--hosts h1:1,h2:1,h3:1 -n 2 --min 1 --grace 30m";
+    let mut job = crate::elastic::elastic(options, "").under(&[checked("env")]).start();
+    job.await_size_by(2, || operate("h1", "status"));
+    job.signal(Signal::TERM);
+    job.expect_exit(143).await_no_processes();
+}
