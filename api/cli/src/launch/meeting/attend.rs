@@ -223,15 +223,10 @@ impl Attendant<'_> {
                 if let Some(roll) = self.board.apply(&event).then(|| self.board.roll()).flatten() {
                     self.crew.handle_roll(&roll, Instant::now());
                 }
-                match (event, self.board.latest_job()) {
-                    (store::Event::Synced(_), Some(job)) if Some(job) == self.post.job => {
-                        self.outage = None
-                    }
-                    (store::Event::Synced(_), Some(_)) if !self.board.bears_losses() => {
-                        self.drop_out("was out of reach for so long that another job has begun");
-                    }
-                    // A store that has been restarted knows nothing of our job.
-                    _ => {}
+                match event {
+                    store::Event::Change(_) => {}
+                    _ if self.board.latest_job() == self.post.job => self.outage = None,
+                    _ => self.drop_out("was out of reach for so long that another job has begun"),
                 }
             }
             Event::Lost(why) | Event::Refused(why) if self.outage.is_none() => {

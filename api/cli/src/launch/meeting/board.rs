@@ -92,7 +92,7 @@ impl Board {
     }
 
     fn refresh(&mut self, id: LauncherId) {
-        if !self.observer.is_synced() || self.latest_job.is_none() {
+        if !self.observer.is_synced() {
             return;
         }
         match (self.posts.get(&id), self.seat(id)) {

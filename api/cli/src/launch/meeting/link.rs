@@ -18,6 +18,8 @@ use crate::launch::Error;
 use crate::launch::inbox::{Inbox, Mailer, background, inbox};
 use crate::launch::staff::{Amendment, LauncherId, Ledger, Name};
 
+/// A random number, which tells a store from one that was restarted and knows nothing of our job.
+const STORE_KEY: &str = "launch/store";
 /// The pause between attempts to get back to the store.
 const RETRY: Duration = Duration::from_millis(200);
 
@@ -64,7 +66,7 @@ impl Link {
     pub(super) fn open(plan: &Plan) -> Result<Self, Error> {
         let id = getrandom::u64().map_err(Error::while_trying("get random bytes"))?;
         let ((mailer, mail), (commands, orders)) = (inbox()?, mpsc::channel());
-        let clerk = Clerk { plan: plan.clone(), mailer, orders, post: None, persists: false };
+        let clerk = Clerk { plan: plan.clone(), mailer, orders, id, store: None, post: None, persists: false };
         background(move || clerk.run())?;
         let (patience, coordinator) = (plan.patience, plan.coordinators[0].clone());
         Ok(Self {
@@ -142,6 +144,9 @@ struct Clerk {
     plan: Plan,
     mailer: Mailer<Mail>,
     orders: mpsc::Receiver<Command>,
+    id: LauncherId,
+    /// The mark of the store that we first reached.
+    store: Option<Vec<u8>>,
     /// The latest, for the next session.
     post: Option<Box<Post>>,
     persists: bool,
@@ -162,7 +167,8 @@ impl Clerk {
                 },
                 Err(event) => event,
             };
-            if !self.mailer.send(Mail::Event(failure)) {
+            let is_final = matches!(failure, Event::Refused(_));
+            if !self.mailer.send(Mail::Event(failure)) || is_final {
                 return;
             }
             std::thread::sleep(RETRY);
@@ -187,8 +193,16 @@ impl Clerk {
             let host = || Server::host(coordinator, plan.secret.clone());
             let hosted = (plan.duty == Duty::IfVacant && !self.persists).then(host);
             let deadline = Instant::now() + plan.patience;
-            match store::connect(coordinator, &plan.secret, plan.patience, deadline) {
-                Ok(store) => {
+            let reached = store::connect(coordinator, &plan.secret, plan.patience, deadline).and_then(|mut store| {
+                store.write(Write::new(STORE_KEY, &self.id).expecting(0), deadline)?;
+                Ok((store.get(STORE_KEY, deadline)?.1, store))
+            });
+            match reached {
+                Ok((mark, _)) if self.store.as_ref().is_some_and(|first| *first != mark) => {
+                    return Err(Event::Refused("it has been restarted".into()));
+                }
+                Ok((mark, store)) => {
+                    self.store = Some(mark);
                     let server = hosted.and_then(Result::ok);
                     let serves = server.is_some() || plan.duty == Duty::Serving;
                     self.mailer.send(Mail::Reached(coordinator.clone(), server, store.waker()));
