@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
-use rustix::event::{EventfdFlags, PollFd, Timespec, eventfd};
+use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd};
 use rustix::io::Errno;
 
 use crate::ChannelId;
@@ -24,6 +24,18 @@ impl Waker {
     pub(crate) fn new(polls: bool, doorbell: Option<(Arc<Pool>, ChannelId)>) -> io::Result<Self> {
         let open = || Fd::open(|| eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK));
         Ok(Self { event: polls.then(open).transpose()?.map(Arc::new), doorbell })
+    }
+
+    /// One that belongs to no channel or switchboard, and ends only its own [`Self::sleep`].
+    pub fn standalone() -> io::Result<Self> {
+        Self::new(true, None)
+    }
+
+    /// Returns whether a wake ended the sleep. A signal may end it early too.
+    pub fn sleep(&self, timeout: Duration) -> io::Result<bool> {
+        let Some(event) = self.event() else { return Err(io::ErrorKind::Unsupported.into()) };
+        poll(&mut [PollFd::new(&event, PollFlags::IN)], timeout)?;
+        Ok(rustix::io::read(event, &mut [0; 8]).is_ok())
     }
 
     /// Never blocks, takes no lock and allocates nothing.
