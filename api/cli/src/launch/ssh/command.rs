@@ -40,7 +40,7 @@ pub(super) fn agent(host: &Host, ssh: &str, ringfold: &Path, patience: Duration)
         command.arg(&host.name).arg(OsString::from_vec(words.join(&b' ')));
     }
     // `SendEnv` would pass it on, and `ssh -v` would then print it.
-    command.env_remove("RINGFOLD_SECRET");
+    command.env_remove("RINGFOLD_SECRET").env_remove("RINGFOLD_ETCD_PASSWORD");
     command
 }
 
