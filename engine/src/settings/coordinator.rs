@@ -6,6 +6,8 @@ use std::{fmt, io};
 
 use ringfold_transport::control::{Address, Interface};
 
+use super::Etcd;
+
 /// An abstract socket's name has 107 bytes at most.
 const NAME_BYTES_MAX: usize = 100;
 
@@ -16,6 +18,8 @@ pub enum Coordinator {
     Tcp(String, u16),
     /// A name that the processes of one user on one host agree on, or the absolute path of a socket.
     Unix(String),
+    /// An etcd cluster, which no process of the job hosts.
+    Etcd(Box<Etcd>),
 }
 
 impl Coordinator {
@@ -28,16 +32,20 @@ impl Coordinator {
             },
             Self::Unix(path) if path.starts_with('/') => Ok(vec![Address::File(path.into())]),
             Self::Unix(name) => Ok(vec![Address::Unix(name.clone())]),
+            Self::Etcd(_) => {
+                Err(io::Error::new(io::ErrorKind::AddrNotAvailable, "that is an etcd cluster"))
+            }
         }
     }
 
     /// Whether it is written so that no other host could reach it. A host's own name is not, even
     /// if it resolves to 127.0.1.1 there.
     pub(crate) fn is_private(&self) -> bool {
-        let Self::Tcp(host, _) = self else { return true };
-        let host = host.to_lowercase();
-        host.parse().is_ok_and(|ip: IpAddr| ip.to_canonical().is_loopback())
-            || host.split('.').any(|label| label == "localhost" || label == "ip6-localhost")
+        match self {
+            Self::Tcp(host, _) => is_loopback(host),
+            Self::Unix(_) => true,
+            Self::Etcd(etcd) => etcd.members.iter().all(|member| is_loopback(&member.host)),
+        }
     }
 
     /// Where to listen so as to be this coordinator.
@@ -71,24 +79,36 @@ impl Coordinator {
     }
 }
 
+fn is_loopback(host: &str) -> bool {
+    let host = host.to_lowercase();
+    host.parse().is_ok_and(|ip: IpAddr| ip.to_canonical().is_loopback())
+        || host.split('.').any(|label| label == "localhost" || label == "ip6-localhost")
+}
+
+pub(super) fn host_and_port(text: &str) -> Option<(String, u16)> {
+    let (host, port) = text.rsplit_once(':')?;
+    let bracketed = host.strip_prefix('[').and_then(|host| host.strip_suffix(']'));
+    let host = bracketed.or((!host.contains([':', '/'])).then_some(host))?;
+    let port = port.parse().ok().filter(|&port| port != 0)?;
+    (!host.is_empty()).then(|| (host.into(), port))
+}
+
 impl FromStr for Coordinator {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
         let text = text.trim();
+        if let Some(etcd) = Etcd::parse(text) {
+            return etcd.map(|etcd| Self::Etcd(etcd.into()));
+        }
         let parsed = match text.strip_prefix("unix:") {
             Some(name) => {
                 (1..=NAME_BYTES_MAX).contains(&name.len()).then(|| Self::Unix(name.into()))
             }
-            None => text.rsplit_once(':').and_then(|(host, port)| {
-                let bracketed = host.strip_prefix('[').and_then(|host| host.strip_suffix(']'));
-                let host = bracketed.or((!host.contains([':', '/'])).then_some(host))?;
-                let port = port.parse().ok().filter(|&port| port != 0)?;
-                (!host.is_empty()).then(|| Self::Tcp(host.into(), port))
-            }),
+            None => host_and_port(text).map(|(host, port)| Self::Tcp(host, port)),
         };
         parsed.ok_or_else(|| {
-            format!("expected HOST:PORT, [IPV6]:PORT, or unix:NAME or unix:/PATH of up to {NAME_BYTES_MAX} bytes")
+            format!("expected HOST:PORT, [IPV6]:PORT, etcd://HOST:PORT, or unix:NAME or unix:/PATH of up to {NAME_BYTES_MAX} bytes")
         })
     }
 }
@@ -99,6 +119,7 @@ impl fmt::Display for Coordinator {
             Self::Tcp(host, port) if host.contains(':') => write!(f, "[{host}]:{port}"),
             Self::Tcp(host, port) => write!(f, "{host}:{port}"),
             Self::Unix(name) => write!(f, "unix:{name}"),
+            Self::Etcd(etcd) => etcd.fmt(f),
         }
     }
 }

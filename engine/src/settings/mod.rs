@@ -2,6 +2,7 @@
 //! another launcher says.
 
 mod coordinator;
+mod etcd;
 mod launchers;
 mod network;
 mod rdma;
@@ -16,11 +17,13 @@ use ringfold_transport::tcp::STREAMS_MAX;
 use tracing::level_filters::LevelFilter;
 
 pub use self::coordinator::Coordinator;
+pub use self::etcd::Etcd;
+pub(crate) use self::etcd::{Credentials, EtcdMember};
 pub(crate) use self::launchers::{JobId, Mpirun, Site};
 use self::launchers::{Launch, Meeting};
 pub use self::network::Network;
 pub use self::rdma::Rdma;
-pub(crate) use self::secret::personal_folder;
+pub(crate) use self::secret::{is_personal, personal_folder};
 use crate::plan::{Algorithm, Forced};
 use crate::{Error, RANKS_MAX, Rank, Result};
 
@@ -46,6 +49,7 @@ pub struct Settings {
     launch: Result<Option<Launch>>,
     secret: Option<Secret>,
     secret_file: Option<PathBuf>,
+    etcd: Credentials,
     pub transports: Transports,
     pub tcp_streams: usize,
     pub network: Network,
@@ -69,6 +73,7 @@ impl Default for Settings {
             launch: Ok(None),
             secret: None,
             secret_file: None,
+            etcd: Credentials::default(),
             transports: Transports::AUTO,
             tcp_streams: 1,
             network: Network::default(),
@@ -115,7 +120,7 @@ const SETTINGS: &[(&str, Setter)] = &[
 ];
 
 fn every_setting() -> impl Iterator<Item = &'static (&'static str, Setter)> {
-    SETTINGS.iter().chain(network::SETTINGS).chain(rdma::SETTINGS)
+    SETTINGS.iter().chain(network::SETTINGS).chain(rdma::SETTINGS).chain(etcd::SETTINGS)
 }
 
 impl Settings {
@@ -150,6 +155,9 @@ impl Settings {
             };
             set(&mut settings, text)
                 .map_err(|why| refuse(&format!("setting {name}"), text, &why))?;
+        }
+        if let Some(Coordinator::Etcd(etcd)) = &mut settings.coordinator {
+            etcd.credentials = Some(settings.etcd.clone());
         }
         settings.consult_launcher(&env)?;
         Ok(settings)
@@ -240,7 +248,9 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
 }
 
 fn refuse(name: &str, text: &str, why: &str) -> Error {
-    let shown: String = text.chars().take(200).collect();
+    // An address may have been written with a password in it.
+    let shown = text.rsplit_once('@').map_or(text.into(), |(_, rest)| format!("...@{rest}"));
+    let shown: String = shown.chars().take(200).collect();
     Error::invalid(format!("{name} is {shown:?}: {why}"))
 }
 

@@ -57,7 +57,13 @@ pub(crate) fn personal_folder() -> io::Result<PathBuf> {
     Ok(home.ok_or_else(|| io::Error::other("there is no home directory"))?.join(".config/ringfold"))
 }
 
-fn read(file: File) -> io::Result<Secret> {
+/// Whether this is the secret that all of this user's jobs have unless they are given one.
+pub(crate) fn is_personal(secret: &Secret) -> bool {
+    let file = personal_folder().and_then(|folder| File::open(folder.join("secret")));
+    file.and_then(read).is_ok_and(|personal| personal == *secret)
+}
+
+pub(super) fn read(file: File) -> io::Result<Secret> {
     let mut bytes = Vec::new();
     if file.take(FILE_BYTES_MAX + 1).read_to_end(&mut bytes)? as u64 > FILE_BYTES_MAX {
         return Err(io::Error::other(format!("it is longer than {FILE_BYTES_MAX} bytes")));

@@ -108,7 +108,8 @@ fn a_useless_secret_file_is_refused_and_not_shown() {
 fn the_manual_lists_every_setting() {
     let page =
         |name| std::fs::read_to_string(format!("{}/../docs/{name}.md", env!("CARGO_MANIFEST_DIR")));
-    let manual: String = ["settings", "network", "rdma"].into_iter().flat_map(page).collect();
+    let manual: String =
+        ["settings", "network", "rdma", "etcd"].into_iter().flat_map(page).collect();
     for (name, _) in every_setting() {
         assert!(manual.contains(&format!("`RINGFOLD_{}`", name.to_uppercase())), "{name}");
     }

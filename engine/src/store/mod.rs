@@ -2,6 +2,7 @@
 //! passes through it.
 
 mod embedded;
+mod etcd;
 mod session;
 
 use std::net::IpAddr;
@@ -17,7 +18,7 @@ pub use self::embedded::Server;
 pub use self::session::Session;
 use crate::settings::Coordinator;
 
-/// Counts a store's writes. A key that does not exist has revision 0.
+/// Grows with each write, not always by one. A key that does not exist has revision 0.
 pub type Revision = u64;
 
 /// One session with a store. After an [`Outage`] it is of no more use.
@@ -33,6 +34,7 @@ pub trait Store: Send {
     fn write(&mut self, write: Write, deadline: Instant) -> Result<Option<Revision>, Outage>;
 
     /// Reports the keys that exist under the prefix, then [`Event::Synced`], and then each change.
+    /// It begins before any later `get` or `write` of this session takes effect.
     fn watch(&mut self, prefix: &str);
 
     /// `None` at the deadline, after a wake, or earlier for no reason.
@@ -56,7 +58,10 @@ pub fn connect(
     lease: Duration,
     deadline: Instant,
 ) -> Result<Box<dyn Store>, Outage> {
-    Ok(Box::new(Client::connect(coordinator.resolve()?, 0, secret, lease, deadline)?))
+    Ok(match coordinator {
+        Coordinator::Etcd(etcd) => Box::new(etcd::Client::connect(etcd, secret, lease, deadline)?),
+        _ => Box::new(Client::connect(coordinator.resolve()?, 0, secret, lease, deadline)?),
+    })
 }
 
 /// A new value for a key.
@@ -114,12 +119,24 @@ pub enum Outage {
     Deadline,
     #[error(transparent)]
     Closed(#[from] Closed),
+    /// What went wrong at each member of an etcd cluster.
+    #[error("no member of etcd could serve us ({0})")]
+    Unavailable(String),
+    /// Our settings or credentials do not fit the store.
+    #[error("{0}")]
+    Refused(String),
+    #[error("it had not heard from us for too long, and has ended our session")]
+    Expired,
+    #[error("it has compacted away changes that we had not seen yet")]
+    Compacted,
 }
 
 impl Outage {
     /// Whether we reached a store that will never let us in.
     pub fn is_final(&self) -> bool {
-        let Self::Closed(Closed::Unreached(failures)) = self else { return false };
+        let Self::Closed(Closed::Unreached(failures)) = self else {
+            return matches!(self, Self::Refused(_));
+        };
         failures.iter().any(|(_, reason)| match reason {
             Closed::Refused(refusal) => !matches!(refusal, Refusal::Stranger | Refusal::Misdialled),
             _ => false,

@@ -75,7 +75,9 @@ impl<'a> Machine<'a> {
                     blocked.push(rank);
                 }
             }
-            if !blocked.is_empty() && before == self.ranks.iter().map(|state| state.cursor).sum() {
+            if !blocked.is_empty()
+                && before == self.ranks.iter().map(|state| state.cursor).sum::<usize>()
+            {
                 return Err(Problem::Deadlock.at(first));
             }
             running = blocked;
