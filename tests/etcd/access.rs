@@ -12,7 +12,7 @@ use ringfold_tests::{assert_error, stdout_of};
 use tempfile::TempDir;
 
 use crate::cluster::{Cluster, ip};
-use crate::session::{LONG_LEASE, Site, far, put, written};
+use crate::session::{LONG_LEASE, SHORT_LEASE, Site, far, put, written};
 
 #[track_caller]
 fn assert_refused(site: &Site, hint: &str) {
@@ -188,7 +188,9 @@ fn with_tls_each_end_checks_the_others_certificate() {
     assert_refused(&shows(&anonymous, "job", "admin"), "with RINGFOLD_ETCD_KEY");
     assert_refused(&site.with("etcd_key", &format!("{root}/job.pem")), "no unencrypted key");
     assert_refused(&site.with("etcd_ca", &format!("{root}/other-ca.pem")), "RINGFOLD_ETCD_CA");
-    assert_refused(&Site::new(&address.replace("etcds:", "etcd:")), "etcds://");
+    let plain = Site::new(&address.replace("etcds:", "etcd:"));
+    let outage = plain.connect(LONG_LEASE, Instant::now() + SHORT_LEASE).err().unwrap();
+    assert!(outage.to_string().contains("write etcds://"), "{outage}");
 
     demand_passwords(&cluster);
     let site = site.with("etcd_user", "trainer").with("etcd_password", "hush");

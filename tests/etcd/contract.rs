@@ -40,6 +40,7 @@ on_both_stores! {
     an_idle_session_keeps_its_keys,
     leased_keys_go_when_their_process_is_killed,
     a_stopped_process_loses_its_keys_and_learns_so,
+    settling_does_not_wait_for_the_living,
     sessions_block_signals_and_leave_no_thread_or_descriptor,
 }
 
@@ -218,6 +219,17 @@ fn a_stopped_process_loses_its_keys_and_learns_so(site: &Site) {
             assert_eq!(watcher.get("held").0, 0);
         },
     );
+}
+
+fn settling_does_not_wait_for_the_living(site: &Site) {
+    let mut sessions = Vec::new();
+    for count in 0..5 {
+        let mut session = site.open();
+        session.0.settle(far()).unwrap();
+        assert_eq!(session.watch("").len(), count);
+        session.write(put(&count.to_string(), "").leased());
+        sessions.push(session);
+    }
 }
 
 fn sessions_block_signals_and_leave_no_thread_or_descriptor(site: &Site) {

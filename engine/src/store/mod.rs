@@ -40,6 +40,10 @@ pub trait Store: Send {
     /// `None` at the deadline, after a wake, or earlier for no reason.
     fn next_event(&mut self, deadline: Instant) -> Result<Option<Event>, Outage>;
 
+    /// Waits until the leased keys are no longer those of a job that has died as a whole. To be
+    /// called before a process first takes part in a job, and not when it connects again.
+    fn settle(&mut self, deadline: Instant) -> Result<(), Outage>;
+
     /// Promises to be in one of these methods nearly all the time from now on. In return, each end
     /// gives the other up after the session's lease of silence, and may do so sooner for a death.
     fn attend(&mut self);
@@ -129,6 +133,10 @@ pub enum Outage {
     Expired,
     #[error("it has compacted away changes that we had not seen yet")]
     Compacted,
+    #[error(
+        "it still holds the entries of an earlier job, which go after that job's RINGFOLD_LIVENESS"
+    )]
+    Unsettled,
 }
 
 impl Outage {

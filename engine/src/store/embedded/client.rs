@@ -134,6 +134,11 @@ impl Store for Client {
         Ok(self.events.pop_front())
     }
 
+    /// The store ends with its job, or else sees the job's connections close.
+    fn settle(&mut self, _: Instant) -> Result<(), Outage> {
+        Ok(())
+    }
+
     fn attend(&mut self) {
         self.next_beat = Some(Instant::now());
     }

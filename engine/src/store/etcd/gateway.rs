@@ -1,5 +1,6 @@
 //! HTTP with one member of etcd, and what its failures mean.
 
+use std::io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
 use std::io::{self, BufRead, BufReader, Read};
 use std::marker::PhantomData;
 use std::sync::Arc;
@@ -91,7 +92,16 @@ impl Gateway {
             post = post.header("Authorization", token.reveal());
         }
         let body = serde_json::to_vec(request).expect("our messages can be serialised");
-        let response = post.config().timeout_global(timeout).build().send(&body)?;
+        let response = match post.config().timeout_global(timeout).build().send(&body) {
+            // A member that wants TLS does this, but so does one that is stopping.
+            Err(ureq::Error::Io(error))
+                if self.url.starts_with("http:")
+                    && matches!(error.kind(), UnexpectedEof | ConnectionReset | BrokenPipe) =>
+            {
+                return Err(Failure::Passing("it hung up; if it uses TLS, write etcds://".into()));
+            }
+            response => response?,
+        };
         let status = response.status().as_u16();
         let body = BufReader::new(response.into_body().into_reader());
         Ok(Replies { body, status, request: PhantomData })

@@ -38,7 +38,7 @@ impl Inbox {
         Ok(Self { state: Mutex::default(), settled: Condvar::new(), waker: Waker::standalone()? })
     }
 
-    pub(super) fn post(&self, events: impl Iterator<Item = Event>) -> Result<(), Outage> {
+    pub(super) fn post(&self, events: Vec<Event>) -> Result<(), Outage> {
         let mut state = self.state();
         for event in events {
             if matches!(event, Event::Synced(_)) {

@@ -1,5 +1,6 @@
 //! The lease that stands for a session.
 
+use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
 use super::cluster::Cluster;
@@ -46,17 +47,17 @@ impl Lease {
     }
 
     /// Renews it for as long as the session lasts, and says why that has ended.
-    pub(super) fn keep(self, cluster: &Cluster, inbox: &Inbox) -> Outage {
+    pub(super) fn keep(self, cluster: &Cluster, inbox: &Inbox) -> Result<Infallible, Outage> {
         let renew = Renew { id: Number(self.id) };
         loop {
             let renewed = cluster
                 .pause(INTERVAL_MAX.min(self.length / RENEWALS_PER_LEASE))
                 .and_then(|()| cluster.call(&renew, Instant::now() + self.length.max(SILENCE_MIN)));
             match renewed {
-                Ok(renewed) if renewed.result.seconds.0 == 0 => return Outage::Expired,
+                Ok(renewed) if renewed.result.seconds.0 == 0 => return Err(Outage::Expired),
                 Ok(_) => {}
                 Err(Outage::Unavailable(_)) if !inbox.is_attended() => {}
-                Err(outage) => return outage,
+                Err(outage) => return Err(outage),
             }
         }
     }

@@ -25,6 +25,7 @@ macro_rules! requests {
 requests! {
     Authenticate<'_> => "auth/authenticate" => Token,
     Range => "kv/range" => Found,
+    Put => "kv/put" => IgnoredAny,
     Transaction => "kv/txn" => Outcome,
     Grant => "lease/grant" => Granted,
     Renew => "lease/keepalive" => Streamed<Granted>,
@@ -53,6 +54,14 @@ pub(super) struct Token {
 pub(super) struct Range {
     key: Bytes,
     range_end: Bytes,
+    limit: Number,
+}
+
+#[derive(Serialize)]
+pub(super) struct Put {
+    key: Bytes,
+    value: Bytes,
+    lease: Number,
 }
 
 #[derive(Deserialize)]
@@ -94,7 +103,7 @@ struct Compare {
 #[derive(Serialize)]
 pub(super) enum Operation {
     #[serde(rename = "request_put")]
-    Put { key: Bytes, value: Bytes, lease: Number },
+    Put(Put),
     #[serde(rename = "request_range")]
     Range(Range),
     #[serde(rename = "request_txn")]
@@ -145,8 +154,8 @@ pub(super) struct Follow {
 
 #[derive(Serialize)]
 struct Create {
-    #[serde(flatten)]
-    range: Range,
+    key: Bytes,
+    range_end: Bytes,
     start_revision: Number,
     progress_notify: bool,
 }
@@ -200,13 +209,17 @@ pub(super) struct Status {
 
 impl Range {
     pub(super) fn of(key: &str) -> Self {
-        Self { key: Bytes(key.into()), range_end: Bytes::default() }
+        Self { key: Bytes(key.into()), range_end: Bytes::default(), limit: Number(0) }
     }
 
     pub(super) fn under(prefix: &str) -> Self {
         // No text holds this byte, so it comes after every key that has the prefix.
         let end = [prefix.as_bytes(), &[0xff]].concat();
         Self { range_end: Bytes(end), ..Self::of(prefix) }
+    }
+
+    pub(super) fn at_most(self, keys: u64) -> Self {
+        Self { limit: Number(keys), ..self }
     }
 }
 
@@ -226,9 +239,9 @@ impl Transaction {
     }
 }
 
-impl Operation {
-    pub(super) fn put(key: &str, value: Vec<u8>, lease: Option<u64>) -> Self {
-        Self::Put { key: Bytes(key.into()), value: Bytes(value), lease: Number(lease.unwrap_or(0)) }
+impl Put {
+    pub(super) fn new(key: &str, value: Vec<u8>, lease: Option<u64>) -> Self {
+        Self { key: Bytes(key.into()), value: Bytes(value), lease: Number(lease.unwrap_or(0)) }
     }
 }
 
@@ -239,9 +252,14 @@ impl Outcome {
 }
 
 impl Follow {
-    pub(super) fn new(range: Range, start: Revision) -> Self {
+    pub(super) fn new(Range { key, range_end, .. }: Range, start: Revision) -> Self {
         Self {
-            create_request: Create { range, start_revision: Number(start), progress_notify: true },
+            create_request: Create {
+                key,
+                range_end,
+                start_revision: Number(start),
+                progress_notify: true,
+            },
         }
     }
 }

@@ -4,17 +4,19 @@
 //! session's inbox. All of them talk to one member, and move to the next together.
 //!
 //! Under the job's root, `keys/` holds the store's keys and `sessions/` a *receipt* for each
-//! session, which records its last write.
+//! session, which records its last write. The rest is the [`roll_call`]'s.
 
 mod cluster;
 mod gateway;
 mod inbox;
 mod lease;
 mod messages;
+mod roll_call;
 mod socket;
 mod tls;
 mod watch;
 
+use std::convert::Infallible;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::thread::JoinHandle;
@@ -26,7 +28,7 @@ use sha2::{Digest, Sha256};
 use self::cluster::Cluster;
 use self::inbox::Inbox;
 use self::lease::Lease;
-use self::messages::{Operation, Range, Transaction};
+use self::messages::{Operation, Put, Range, Transaction};
 use self::watch::Watch;
 use super::{Event, Outage, Revision, Secret, Store, Waker, Write};
 use crate::settings::{self, Etcd};
@@ -40,10 +42,12 @@ pub(super) struct Client {
     cluster: Arc<Cluster>,
     inbox: Arc<Inbox>,
     lease: Lease,
+    root: String,
     /// What each of the store's keys begins with in etcd.
     folder: String,
     receipt: String,
     receipt_revision: Revision,
+    answers_calls: bool,
     threads: Vec<JoinHandle<()>>,
     generation: Generation,
 }
@@ -68,6 +72,8 @@ impl Client {
             folder: format!("{root}keys/"),
             receipt: format!("{root}sessions/{:016x}", lease.id),
             receipt_revision: 0,
+            root,
+            answers_calls: false,
             threads: Vec::new(),
             generation: Generation::current(),
         };
@@ -79,10 +85,13 @@ impl Client {
     fn spawn(
         &mut self,
         name: &str,
-        work: impl FnOnce(&Cluster, &Inbox) -> Outage + Send + 'static,
+        work: impl FnOnce(&Cluster, &Inbox) -> Result<Infallible, Outage> + Send + 'static,
     ) {
         let (cluster, inbox) = (Arc::clone(&self.cluster), Arc::clone(&self.inbox));
-        let thread = crate::thread::spawn(name, move || inbox.fail(work(&cluster, &inbox)));
+        let thread = crate::thread::spawn(name, move || {
+            let Err(outage) = work(&cluster, &inbox);
+            inbox.fail(outage);
+        });
         match thread {
             Ok(thread) => self.threads.push(thread),
             Err(error) => self.inbox.fail(std::io::Error::other(error).into()),
@@ -93,8 +102,9 @@ impl Client {
     /// Only the first to arrive finds the receipt as we left it, and the rest read what it did.
     fn transaction(&self, write: Write) -> Transaction {
         let (key, lease) = (format!("{}{}", self.folder, write.key), self.lease.id);
-        let sign = |outcome: &[u8]| Operation::put(&self.receipt, outcome.into(), Some(lease));
-        let put = Operation::put(&key, write.value, write.leased.then_some(lease));
+        let sign =
+            |outcome: &[u8]| Operation::Put(Put::new(&self.receipt, outcome.into(), Some(lease)));
+        let put = Operation::Put(Put::new(&key, write.value, write.leased.then_some(lease)));
         let first = Transaction::new(
             write.expected.map(|revision| (key.as_str(), revision)),
             vec![put, sign(WRITTEN)],
@@ -131,6 +141,10 @@ impl Store for Client {
 
     fn write(&mut self, write: Write, deadline: Instant) -> Result<Option<Revision>, Outage> {
         self.inbox.wait_for_watches(deadline)?;
+        if write.leased && !std::mem::replace(&mut self.answers_calls, true) {
+            let (root, us) = (self.root.clone(), self.lease.id);
+            self.spawn("ringfold-answer", move |cluster, _| roll_call::answer(cluster, &root, us));
+        }
         let outcome = self.cluster.call(&self.transaction(write), deadline)?;
         let receipt = outcome.into_last_read().ok_or(Outage::Expired)?;
         self.receipt_revision = receipt.mod_revision.0;
@@ -141,13 +155,16 @@ impl Store for Client {
         let watch = Watch { folder: self.folder.clone(), prefix: prefix.into() };
         self.inbox.expect_watch();
         self.spawn("ringfold-watch", move |cluster, inbox| {
-            let Err(outage) = watch.follow(cluster, inbox);
-            outage
+            watch.follow(cluster, |events| inbox.post(events))
         });
     }
 
     fn next_event(&mut self, deadline: Instant) -> Result<Option<Event>, Outage> {
         self.inbox.next(deadline)
+    }
+
+    fn settle(&mut self, deadline: Instant) -> Result<(), Outage> {
+        roll_call::call(&self.cluster, &self.root, self.lease.id, deadline)
     }
 
     fn attend(&mut self) {

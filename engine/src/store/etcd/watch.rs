@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
 use super::cluster::{Cluster, Route};
-use super::inbox::Inbox;
+
 use super::messages::{Entry, Follow, Found, Kind, Range};
 use crate::store::{Change, Event, Outage, Revision};
 
@@ -18,16 +18,20 @@ pub(super) struct Watch {
 }
 
 impl Watch {
-    pub(super) fn follow(&self, cluster: &Cluster, inbox: &Inbox) -> Result<Infallible, Outage> {
+    pub(super) fn follow(
+        &self,
+        cluster: &Cluster,
+        mut report: impl FnMut(Vec<Event>) -> Result<(), Outage>,
+    ) -> Result<Infallible, Outage> {
         let start = format!("{}{}", self.folder, self.prefix);
         let (found, mut route) = read(cluster, &Range::under(&start))?;
         let mut seen = found.header.revision.0;
         let present = found.kvs.into_iter().filter_map(|entry| self.change(Kind::Put, entry));
-        inbox.post(present.chain([Event::Synced(self.prefix.clone())]))?;
+        report(present.chain([Event::Synced(self.prefix.clone())]).collect())?;
         loop {
             // Starting at what we have seen, and not after it, keeps clear of the revision that etcd
             // last compacted at, whose deletions some versions leave out in silence.
-            self.listen(&route, &Follow::new(Range::under(&start), seen), &mut seen, inbox)?;
+            self.listen(&route, &Follow::new(Range::under(&start), seen), &mut seen, &mut report)?;
             cluster.leave(&route);
             cluster.pause(PAUSE)?;
             // This finds a member that is up to date, and a token that it takes.
@@ -41,7 +45,7 @@ impl Watch {
         route: &Route,
         request: &Follow,
         seen: &mut Revision,
-        inbox: &Inbox,
+        mut report: impl FnMut(Vec<Event>) -> Result<(), Outage>,
     ) -> Result<(), Outage> {
         let Ok(mut replies) = route.gateway.open(request, route.token.as_ref(), None) else {
             return Ok(());
@@ -60,7 +64,7 @@ impl Watch {
                 None => news.header.revision.0,
             };
             let fresh = news.events.into_iter().filter(|event| event.kv.mod_revision.0 > *seen);
-            inbox.post(fresh.filter_map(|event| self.change(event.kind, event.kv)))?;
+            report(fresh.filter_map(|event| self.change(event.kind, event.kv)).collect())?;
             *seen = reached.max(*seen);
         }
         Ok(())
