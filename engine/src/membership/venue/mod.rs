@@ -78,6 +78,7 @@ impl Venue {
             let now = Instant::now();
             let patience = deadline.clamp(now + RETRY_MAX, now + ATTEMPT);
             let attempt = self.connect(secret, lease, patience).and_then(|mut store| {
+                store.settle(deadline.max(patience))?;
                 Formed::read(store.as_mut(), deadline.max(patience)).map(|formed| (store, formed))
             });
             let (kind, cause) = match attempt {
