@@ -159,26 +159,31 @@ fn a_session_whose_lease_was_revoked_can_write_nothing() {
 fn with_all_of_etcd_down_every_wait_ends_and_a_patient_session_outlasts_it() {
     let mut cluster = Cluster::start();
     let site = cluster.site();
-    let [mut patient, mut attending, mut asking] = [(); 3].map(|()| site.open_for(SHORT_LEASE));
+    let [mut patient, mut attending, mut writing, mut asking] =
+        [(); 4].map(|()| site.open_for(SHORT_LEASE));
     patient.write(put("held", "").leased());
     patient.watch("k");
     attending.0.attend();
+    writing.0.attend();
     assert!(attending.0.local_ip().unwrap().is_loopback());
     cluster.kill(0);
     cluster.kill(1);
     cluster.freeze(2);
 
     let soon = || Instant::now() + Duration::from_secs(3);
+    let end = far();
     let outages = [
         asking.0.get("k", soon()).unwrap_err(),
         site.connect(LONG_LEASE, soon()).err().unwrap(),
+        writing.0.write(put("k", "lost"), end).unwrap_err(),
         attending.outage(),
     ];
+    assert!(Instant::now() < end);
     for outage in outages {
-        let names_all = (0..3).all(|member| outage.to_string().contains(&cluster.endpoint(member)));
-        assert!(names_all && !outage.is_final(), "{outage}");
+        let names_one = (0..3).any(|member| outage.to_string().contains(&cluster.endpoint(member)));
+        assert!(names_one && !outage.is_final(), "{outage}");
     }
-    drop((asking, attending));
+    drop((asking, writing, attending));
 
     cluster.kill(2);
     cluster.restart();

@@ -5,5 +5,6 @@ mod access;
 mod cluster;
 mod contract;
 mod failover;
+mod jobs;
 mod relay;
 mod session;

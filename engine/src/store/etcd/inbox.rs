@@ -101,6 +101,10 @@ impl Inbox {
         self.state().is_attended
     }
 
+    pub(super) fn check(&self) -> Result<(), Outage> {
+        self.state().check()
+    }
+
     pub(super) fn waker(&self) -> Waker {
         self.waker.clone()
     }

@@ -28,7 +28,7 @@ use sha2::{Digest, Sha256};
 use self::cluster::Cluster;
 use self::inbox::Inbox;
 use self::lease::Lease;
-use self::messages::{Operation, Put, Range, Transaction};
+use self::messages::{Operation, Put, Range, Request, Transaction};
 use self::watch::Watch;
 use super::{Event, Outage, Revision, Secret, Store, Waker, Write};
 use crate::settings::{self, Etcd};
@@ -91,11 +91,18 @@ impl Client {
         let thread = crate::thread::spawn(name, move || {
             let Err(outage) = work(&cluster, &inbox);
             inbox.fail(outage);
+            cluster.close();
         });
         match thread {
             Ok(thread) => self.threads.push(thread),
             Err(error) => self.inbox.fail(std::io::Error::other(error).into()),
         }
+    }
+
+    fn request<R: Request>(&self, request: &R, deadline: Instant) -> Result<R::Reply, Outage> {
+        self.inbox.wait_for_watches(deadline)?;
+        // If a thread has ended the session under the request, it knows why.
+        self.cluster.call(request, deadline).or_else(|outage| self.inbox.check().and(Err(outage)))
     }
 
     /// A write that can be sent any number of times, and in any order with its earlier copies.
@@ -133,19 +140,17 @@ fn root(etcd: &Etcd, secret: &Secret) -> Result<String, Outage> {
 
 impl Store for Client {
     fn get(&mut self, key: &str, deadline: Instant) -> Result<(Revision, Vec<u8>), Outage> {
-        self.inbox.wait_for_watches(deadline)?;
-        let found = self.cluster.call(&Range::of(&format!("{}{key}", self.folder)), deadline)?;
+        let found = self.request(&Range::of(&format!("{}{key}", self.folder)), deadline)?;
         let entry = found.kvs.into_iter().next().unwrap_or_default();
         Ok((entry.mod_revision.0, entry.value.0))
     }
 
     fn write(&mut self, write: Write, deadline: Instant) -> Result<Option<Revision>, Outage> {
-        self.inbox.wait_for_watches(deadline)?;
         if write.leased && !std::mem::replace(&mut self.answers_calls, true) {
             let (root, us) = (self.root.clone(), self.lease.id);
             self.spawn("ringfold-answer", move |cluster, _| roll_call::answer(cluster, &root, us));
         }
-        let outcome = self.cluster.call(&self.transaction(write), deadline)?;
+        let outcome = self.request(&self.transaction(write), deadline)?;
         let receipt = outcome.into_last_read().ok_or(Outage::Expired)?;
         self.receipt_revision = receipt.mod_revision.0;
         Ok((receipt.value.0 == WRITTEN).then_some(self.receipt_revision))
@@ -189,6 +194,8 @@ impl Drop for Client {
                 Arc::clone(&self.cluster),
             ));
         }
+        // After a failure the cluster is closed already. The lease then runs out, which leaves a
+        // successor the time to take over its keys.
         self.lease.revoke(&self.cluster);
         self.cluster.close();
         self.threads.drain(..).for_each(|thread| drop(thread.join()));
