@@ -27,22 +27,35 @@ pub(crate) fn main(arguments: &Arguments) -> ExitCode {
     launch::conclude(served.map(|()| Outcome::default()))
 }
 
-fn start(arguments: &Arguments) -> Result<Server, Error> {
+fn start(arguments: &Arguments) -> Result<Option<Server>, Error> {
     let settings = Settings::load(&[]).map_err(Error::usage)?;
-    let address = (arguments.address.as_ref().or(settings.coordinator.as_ref()))
+    let coordinator = (arguments.address.clone().or(settings.coordinator.clone()))
         .ok_or_else(|| Error::usage("give HOST:PORT, or set RINGFOLD_COORDINATOR"))?;
-    let secret = settings.secret().map_err(Error::usage)?;
-    let server = Server::host(address, secret.clone()).map_err(|error| {
+    let access = Access { coordinator, secret: settings.secret().map_err(Error::usage)? };
+    let listener = arguments.http.map(http::listen).transpose()?;
+    let server = match access.coordinator {
+        Coordinator::Etcd(_) if listener.is_some() => None,
+        Coordinator::Etcd(_) => {
+            return Err(Error::usage("etcd is the store, so give --http, or run nothing here"));
+        }
+        _ => Some(host(&access)?),
+    };
+    listener.map(|listener| http::serve(listener, access)).transpose()?;
+    Ok(server)
+}
+
+fn host(Access { coordinator, secret }: &Access) -> Result<Server, Error> {
+    let server = Server::host(coordinator, secret.clone()).map_err(|error| {
         let advice = match error.kind() {
             ErrorKind::AddrNotAvailable => "; run this there, or give 0.0.0.0:PORT",
             ErrorKind::AddrInUse => "; choose another port",
             _ => "",
         };
-        Error::System { action: format!("listen at {address}"), reason: format!("{error}{advice}") }
+        Error::System {
+            action: format!("listen at {coordinator}"),
+            reason: format!("{error}{advice}"),
+        }
     })?;
-    if let Some(listener) = arguments.http.map(http::listen).transpose()? {
-        http::serve(listener, Access { coordinator: address.clone(), secret })?;
-    }
-    launch::remark(format_args!("the coordinator is listening at {address}"));
+    launch::remark(format_args!("the coordinator is listening at {coordinator}"));
     Ok(server)
 }

@@ -66,7 +66,15 @@ impl Link {
     pub(super) fn open(plan: &Plan) -> Result<Self, Error> {
         let id = getrandom::u64().map_err(Error::while_trying("get random bytes"))?;
         let ((mailer, mail), (commands, orders)) = (inbox()?, mpsc::channel());
-        let clerk = Clerk { plan: plan.clone(), mailer, orders, id, store: None, post: None, persists: false };
+        let clerk = Clerk {
+            plan: plan.clone(),
+            mailer,
+            orders,
+            id,
+            store: None,
+            post: None,
+            persists: false,
+        };
         background(move || clerk.run())?;
         let (patience, coordinator) = (plan.patience, plan.coordinators[0].clone());
         Ok(Self {
@@ -193,10 +201,11 @@ impl Clerk {
             let host = || Server::host(coordinator, plan.secret.clone());
             let hosted = (plan.duty == Duty::IfVacant && !self.persists).then(host);
             let deadline = Instant::now() + plan.patience;
-            let reached = store::connect(coordinator, &plan.secret, plan.patience, deadline).and_then(|mut store| {
-                store.write(Write::new(STORE_KEY, &self.id).expecting(0), deadline)?;
-                Ok((store.get(STORE_KEY, deadline)?.1, store))
-            });
+            let reached = store::connect(coordinator, &plan.secret, plan.patience, deadline)
+                .and_then(|mut store| {
+                    store.write(Write::new(STORE_KEY, &self.id).expecting(0), deadline)?;
+                    Ok((store.get(STORE_KEY, deadline)?.1, store))
+                });
             match reached {
                 Ok((mark, _)) if self.store.as_ref().is_some_and(|first| *first != mark) => {
                     return Err(Event::Refused("it has been restarted".into()));

@@ -7,12 +7,12 @@ use crate::harness::{Running, eventually};
 use crate::meeting::{Venue, start};
 
 impl Venue {
-    fn host(&self, options: &str) -> Running {
+    pub(super) fn host(&self, options: &str) -> Running {
         start(elastic(&format!("--coordinator {} {options}", self.0), ""))
     }
 
     /// Each is admitted before the next comes.
-    fn hosts<const N: usize>(&self, ranks: usize, options: &str) -> [Running; N] {
+    pub(super) fn hosts<const N: usize>(&self, ranks: usize, options: &str) -> [Running; N] {
         std::array::from_fn(|index| {
             let host = self.host(&format!("-n {ranks} {options}"));
             host.await_size((index + 1) * ranks);

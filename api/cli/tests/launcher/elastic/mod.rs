@@ -1,5 +1,6 @@
 //! Jobs that change size, lose workers, and gain and lose hosts.
 
+mod etcd;
 mod hosts;
 mod one_host;
 mod operator;
