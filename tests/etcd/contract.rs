@@ -123,7 +123,7 @@ fn large_values_arrive_whole_and_too_large_ones_are_refused(site: &Site) {
     assert!(all.iter().all(|event| watcher.next() == *event));
     assert!(site.open().watch("big/") == all);
 
-    for bytes in [1_800_000, 5_000_000] {
+    for bytes in [1_100_000, 5_000_000] {
         let deadline = far();
         site.open().0.write(put("big/huge", vec![1; bytes]), deadline).unwrap_err();
         assert!(Instant::now() < deadline);

@@ -31,6 +31,7 @@ pub trait Store: Send {
     fn get(&mut self, key: &str, deadline: Instant) -> Result<(Revision, Vec<u8>), Outage>;
 
     /// Returns the key's new revision, or `None` if it did not have the expected one.
+    /// A value holds up to a million bytes.
     fn write(&mut self, write: Write, deadline: Instant) -> Result<Option<Revision>, Outage>;
 
     /// Reports the keys that exist under the prefix, then [`Event::Synced`], and then each change.

@@ -22,6 +22,7 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
+use ringfold_transport::control::{Closed, FRAME_BYTES_MAX};
 use ringfold_transport::fork::Generation;
 use sha2::{Digest, Sha256};
 
@@ -146,6 +147,10 @@ impl Store for Client {
     }
 
     fn write(&mut self, write: Write, deadline: Instant) -> Result<Option<Revision>, Outage> {
+        // Far past its own limit etcd only hangs up, which would look like a reason to try again.
+        if write.key.len() + write.value.len() > FRAME_BYTES_MAX {
+            return Err(Closed::Overflow.into());
+        }
         if write.leased && !std::mem::replace(&mut self.answers_calls, true) {
             let (root, us) = (self.root.clone(), self.lease.id);
             self.spawn("ringfold-answer", move |cluster, _| roll_call::answer(cluster, &root, us));
