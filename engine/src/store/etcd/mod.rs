@@ -147,7 +147,7 @@ impl Store for Client {
     }
 
     fn write(&mut self, write: Write, deadline: Instant) -> Result<Option<Revision>, Outage> {
-        // Far past its own limit etcd only hangs up, which would look like a reason to try again.
+        // etcd has limits of its own, but does not always say that a request is past them.
         if write.key.len() + write.value.len() > FRAME_BYTES_MAX {
             return Err(Closed::Overflow.into());
         }
