@@ -22,6 +22,8 @@ use crate::launch::staff::{Amendment, LauncherId, Ledger, Name};
 const STORE_KEY: &str = "launch/store";
 /// The pause between attempts to get back to the store.
 const RETRY: Duration = Duration::from_millis(200);
+/// How long the end of a session may hold us up.
+const FAREWELL: Duration = Duration::from_secs(1);
 
 pub(super) enum Event {
     /// A session begins, and all that the store holds follows.
@@ -60,6 +62,8 @@ pub(super) struct Link {
     mail: Inbox<Mail>,
     commands: mpsc::Sender<Command>,
     waker: Waker,
+    /// Closed when the thread has ended its session.
+    ended: mpsc::Receiver<()>,
 }
 
 impl Link {
@@ -75,7 +79,11 @@ impl Link {
             post: None,
             persists: false,
         };
-        background(move || clerk.run())?;
+        let (running, ended) = mpsc::channel();
+        background(move || {
+            clerk.run();
+            drop(running);
+        })?;
         let (patience, coordinator) = (plan.patience, plan.coordinators[0].clone());
         Ok(Self {
             id,
@@ -85,6 +93,7 @@ impl Link {
             mail,
             commands,
             waker: Waker::default(),
+            ended,
         })
     }
 
@@ -138,6 +147,10 @@ impl Link {
 impl Drop for Link {
     fn drop(&mut self) {
         self.send(Command::Close);
+        // etcd would not see us exit, and the next job would wait for our post to run out.
+        if matches!(self.coordinator, Coordinator::Etcd(_)) {
+            _ = self.ended.recv_timeout(FAREWELL);
+        }
     }
 }
 
@@ -203,6 +216,9 @@ impl Clerk {
             let deadline = Instant::now() + plan.patience;
             let reached = store::connect(coordinator, &plan.secret, plan.patience, deadline)
                 .and_then(|mut store| {
+                    if !self.persists {
+                        store.settle(deadline)?;
+                    }
                     store.write(Write::new(STORE_KEY, &self.id).expecting(0), deadline)?;
                     Ok((store.get(STORE_KEY, deadline)?.1, store))
                 });

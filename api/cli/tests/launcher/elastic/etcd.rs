@@ -4,12 +4,10 @@ use std::net::TcpListener;
 
 use rustix::process::Signal;
 
-use crate::harness::Launcher;
+use crate::harness::{Launcher, Running};
 use crate::meeting::Venue;
 
-#[test]
-#[ignore = "tier etcd"]
-fn no_launcher_is_vital() {
+fn etcd() -> (Running, Venue) {
     let ports = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
     let [clients, peers] = ports.map(|port| port.local_addr().unwrap());
     let command = format!(
@@ -17,8 +15,28 @@ fn no_launcher_is_vital() {
          --listen-peer-urls http://{peers} --initial-advertise-peer-urls http://{peers} \
          --initial-cluster default=http://{peers}"
     );
-    let _etcd = Launcher(command.split_whitespace().map(String::from).collect()).start();
-    let venue = Venue(format!("etcd://{clients}/launchers"));
+    let etcd = Launcher(command.split_whitespace().map(String::from).collect()).start();
+    (etcd, Venue(format!("etcd://{clients}/launchers")))
+}
+
+#[test]
+#[ignore = "tier etcd"]
+fn a_job_that_was_killed_can_be_started_again_at_once() {
+    let (_etcd, venue) = etcd();
+    for options in ["-n 2", "-n 2 --min 1 --max 4"] {
+        let killed = venue.host(options);
+        killed.await_size(2);
+        killed.signal(Signal::KILL);
+        let mut again = venue.host(options);
+        again.await_size(2);
+        again.finish();
+    }
+}
+
+#[test]
+#[ignore = "tier etcd"]
+fn no_launcher_is_vital() {
+    let (_etcd, venue) = etcd();
 
     let options = "--slots 2 --min 1 --max-restarts 1 --grace 30m";
     let [founder, mut second, mut third] = venue.hosts(1, options);
