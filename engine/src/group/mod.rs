@@ -20,7 +20,7 @@ pub use self::change::Change;
 use self::drive::Driver;
 pub use self::state::Part;
 use crate::execute::Buffers;
-use crate::membership::{Alarm, Cause, Fault, Ledger, Path, Tenure, View};
+use crate::membership::{Alarm, Cause, Fault, Ledger, Lodging, Path, Tenure, View};
 use crate::reduce::{Form, Operand, Reducer};
 use crate::settings::Settings;
 use crate::store::Server;
@@ -48,6 +48,7 @@ struct State {
     tenure: Option<Tenure>,
     /// A group of one has none.
     driver: Option<Driver>,
+    lodging: Option<Lodging>,
     server: Option<Server>,
 }
 
@@ -198,7 +199,7 @@ impl State {
         tracing::info!("rank {}: {error}", self.shared.view.rank);
         if let ErrorKind::Evicted | ErrorKind::Detached | ErrorKind::StateLost = error.kind() {
             // The others keep memory away from us until we have let go of it.
-            (self.tenure, self.driver) = (None, None);
+            (self.tenure, self.driver, self.lodging) = (None, None, None);
         }
         self.broken.insert(error).clone()
     }

@@ -55,6 +55,7 @@ impl Group {
             broken: None,
             holds_state: !settings.join,
             settings: settings.clone(),
+            lodging: tenure.as_ref().map(|tenure| tenure.agent.lodging()),
             tenure,
             driver: None,
             server: None,

@@ -2,7 +2,7 @@
 //! passes through it.
 
 mod embedded;
-mod session;
+mod etcd;
 
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
@@ -14,10 +14,9 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::embedded::Client;
 pub use self::embedded::Server;
-pub use self::session::Session;
 use crate::settings::Coordinator;
 
-/// Counts a store's writes. A key that does not exist has revision 0.
+/// Grows with each write, not always by one. A key that does not exist has revision 0.
 pub type Revision = u64;
 
 /// One session with a store. After an [`Outage`] it is of no more use.
@@ -30,13 +29,19 @@ pub trait Store: Send {
     fn get(&mut self, key: &str, deadline: Instant) -> Result<(Revision, Vec<u8>), Outage>;
 
     /// Returns the key's new revision, or `None` if it did not have the expected one.
+    /// A value holds up to a million bytes.
     fn write(&mut self, write: Write, deadline: Instant) -> Result<Option<Revision>, Outage>;
 
     /// Reports the keys that exist under the prefix, then [`Event::Synced`], and then each change.
+    /// It begins before any later `get` or `write` of this session takes effect.
     fn watch(&mut self, prefix: &str);
 
     /// `None` at the deadline, after a wake, or earlier for no reason.
     fn next_event(&mut self, deadline: Instant) -> Result<Option<Event>, Outage>;
+
+    /// Waits until the leased keys are no longer those of a job that has died as a whole. To be
+    /// called before a process first takes part in a job, and not when it connects again.
+    fn settle(&mut self, deadline: Instant) -> Result<(), Outage>;
 
     /// Promises to be in one of these methods nearly all the time from now on. In return, each end
     /// gives the other up after the session's lease of silence, and may do so sooner for a death.
@@ -56,7 +61,10 @@ pub fn connect(
     lease: Duration,
     deadline: Instant,
 ) -> Result<Box<dyn Store>, Outage> {
-    Ok(Box::new(Client::connect(coordinator.resolve()?, 0, secret, lease, deadline)?))
+    Ok(match coordinator {
+        Coordinator::Etcd(etcd) => Box::new(etcd::Client::connect(etcd, secret, lease, deadline)?),
+        _ => Box::new(Client::connect(coordinator.resolve()?, 0, secret, lease, deadline)?),
+    })
 }
 
 /// A new value for a key.
@@ -114,12 +122,28 @@ pub enum Outage {
     Deadline,
     #[error(transparent)]
     Closed(#[from] Closed),
+    /// What went wrong at each member of an etcd cluster.
+    #[error("no member of etcd could serve us ({0})")]
+    Unavailable(String),
+    /// Our settings or credentials do not fit the store.
+    #[error("{0}")]
+    Refused(String),
+    #[error("it had not heard from us for too long, and has ended our session")]
+    Expired,
+    #[error("it has compacted away changes that we had not seen yet")]
+    Compacted,
+    #[error(
+        "it still holds the entries of an earlier job, which go after that job's RINGFOLD_LIVENESS"
+    )]
+    Unsettled,
 }
 
 impl Outage {
     /// Whether we reached a store that will never let us in.
     pub fn is_final(&self) -> bool {
-        let Self::Closed(Closed::Unreached(failures)) = self else { return false };
+        let Self::Closed(Closed::Unreached(failures)) = self else {
+            return matches!(self, Self::Refused(_));
+        };
         failures.iter().any(|(_, reason)| match reason {
             Closed::Refused(refusal) => !matches!(refusal, Refusal::Stranger | Refusal::Misdialled),
             _ => false,

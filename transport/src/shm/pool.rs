@@ -123,6 +123,11 @@ impl Pool {
         fits.then_some(()).ok_or_else(full)
     }
 
+    /// Forgets all peers. No channel may be open, or be opened later.
+    pub fn vacate(&self) {
+        self.rings.iter().for_each(|ring| drop(ring.take()));
+    }
+
     /// What a peer reads if it really shares memory with us.
     pub fn nonce(&self) -> Nonce {
         self.mapping.nonce()

@@ -196,8 +196,8 @@ impl Session<'_> {
             let Some(order) = self.desk.lock().orders.front().copied() else { return Ok(()) };
             let written = match order {
                 Order::Request(size) => self.write(self.brief.group.want(size, None))?,
-                Order::Commit => {
-                    let commit = self.desk.lock().roster.commit();
+                Order::Commit(exactly) => {
+                    let commit = self.desk.lock().roster.commit(exactly);
                     commit.map_or(Ok(None), |commit| self.carry_out(commit))?
                 }
             };

@@ -57,8 +57,13 @@ impl Succession<'_> {
         let mut places = self.record.places.clone();
         places.retain(|place| self.statuses.contains_key(&place.id));
         let disputes = self.disputes(&places);
-        if (places.len() < self.record.places.len() && !admissible.absence)
-            || (!disputes.is_empty() && !admissible.accusations)
+        let charges =
+            places.iter().filter_map(|place| self.current(place.id)).flat_map(|it| &it.accuses);
+        let accused: BTreeSet<_> = charges.map(|&(member, _)| member).collect();
+        let is_unexplained =
+            |place: &Place| !self.statuses.contains_key(&place.id) && !accused.contains(&place.id);
+        if (!admissible.absence && self.record.places.iter().any(is_unexplained))
+            || (!admissible.accusations && !disputes.is_empty())
         {
             return Err(Holdup::Hearing);
         }

@@ -80,6 +80,8 @@ pub(super) struct Watch {
     suspicion: Option<(Instant, Fault)>,
     last_tick: (Instant, Standing),
     last_heartbeat: Instant,
+    /// When we last woke from a stop that was long enough to explain our silence.
+    last_stall: Option<Instant>,
     outputs: VecDeque<Output>,
     accusations: Vec<(MemberId, Charge)>,
 }
@@ -97,6 +99,7 @@ impl Watch {
             suspicion: None,
             last_tick: (now, Standing::default()),
             last_heartbeat: now,
+            last_stall: None,
             outputs: VecDeque::new(),
             accusations: Vec::new(),
         }
@@ -146,13 +149,22 @@ impl Watch {
                 let is_farewell =
                     fault.culprit == from && matches!(fault.cause, Cause::Left { .. });
                 self.accusations.extend(is_farewell.then_some((from, Charge::Gone)));
-                self.declare(fault);
+                self.note_stall(now);
+                let was_stopped = self.last_stall.is_some_and(|woke| now - woke < self.liveness);
+                match fault.cause {
+                    // It may be the accuser that is cut off. That is for a recovery to decide.
+                    Cause::Silent(time) if fault.culprit == self.me && !was_stopped => {
+                        self.declare(Fault { cause: Cause::Unheard(time), ..fault })
+                    }
+                    _ => self.declare(fault),
+                }
             }
             Message::Goodbye => _ = self.peers.remove(&from),
         }
     }
 
     pub(super) fn handle_tick(&mut self, now: Instant) {
+        self.note_stall(now);
         // Time in which we ourselves did not run says nothing about the others.
         let absence = now.saturating_duration_since(self.next_tick() + self.tick());
         self.peers.values_mut().for_each(|peer| peer.heard = now.min(peer.heard + absence));
@@ -234,6 +246,12 @@ impl Watch {
             .chain([Message::Goodbye]);
         for member in std::mem::take(&mut self.peers).into_keys() {
             self.outputs.extend(news.clone().map(|message| Output::Send(member, message)));
+        }
+    }
+
+    fn note_stall(&mut self, now: Instant) {
+        if now.saturating_duration_since(self.last_tick.0) > self.liveness / 2 {
+            self.last_stall = Some(now);
         }
     }
 
