@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ringfold_transport::shm::LOCAL_RANKS_MAX;
 
-use super::record::{Place, Record, Stance, Status};
+use super::record::{Place, Record, Stance, Status, Terms};
 use crate::membership::view::MemberId;
 
 /// Why a broken view has no successor yet.
@@ -43,10 +43,16 @@ impl Succession<'_> {
         let is_leaving = |place: &Place| self.statuses.get(&place.id).is_some_and(|it| it.leaving);
         let staying: Vec<_> = all.iter().copied().filter(|place| !is_leaving(place)).collect();
         let fit = |places: &[Place]| self.fill(places[..places.len().min(self.wanted)].into());
+        let Terms { size_min, size_max, .. } = self.record.terms;
+        let relieved = if staying.is_empty() {
+            // One stays for another view, to hand the state on, even if that exceeds the wanted size.
+            let roomy = Succession { wanted: self.wanted.max(2).min(size_max), ..*self };
+            Some(roomy.fill(all[..1].into())).filter(|places| places.len() > 1)
+        } else {
+            Some(fit(&staying))
+        };
         // Those with notice stay for as long as the group cannot do without them.
-        let places = Some(fit(&staying))
-            .filter(|places| !staying.is_empty() && places.len() >= self.record.terms.size_min)
-            .unwrap_or_else(|| fit(all));
+        let places = relieved.filter(|it| it.len() >= size_min).unwrap_or_else(|| fit(all));
         let kept: BTreeSet<_> = places.iter().map(|place| place.id).collect();
         let detached = all.iter().map(|place| place.id).filter(|id| !kept.contains(id)).collect();
         (places != *all).then(|| Record { planned: true, detached, ..self.with(places) })
