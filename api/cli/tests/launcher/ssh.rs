@@ -312,7 +312,7 @@ fn launchers_on_each_side_of_a_cut_both_end() {
     let (mut h1, mut h2) = (start("h1"), start("h2"));
     let _ranks = (h1.await_rank(0), h2.await_rank(1));
     let _cut = Cut::new("h2");
-    h1.expect_exit(1).expect_stderr("the launcher on h2 was silent").await_no_processes();
+    h1.expect_exit(1).expect_stderr("on h2 went away, or was silent").await_no_processes();
     h2.expect_exit(1).expect_stderr("the launcher on h1 went away").await_no_processes();
 }
 

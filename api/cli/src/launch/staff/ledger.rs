@@ -33,6 +33,7 @@ struct Call {
     launcher: LauncherId,
     /// A `resize` may be waiting for it.
     is_requested: bool,
+    is_restart: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
@@ -130,7 +131,11 @@ impl Ledger {
                 Some((_, failure)) => failure.clone(),
                 None if tally.is_some_and(|tally| !tally.leaving) => return true,
                 None if names.contains(&Name(call.launcher, serial)) => return tally.is_some(),
-                None => Some("a newcomer's host left before it had joined".to_owned()),
+                None => {
+                    // A host that has died takes calls until its lease runs out.
+                    self.restarts_left += usize::from(call.is_restart);
+                    Some("a newcomer's host left before it had joined".to_owned())
+                }
             };
             if let Some(failure) = failure.filter(|_| call.is_requested) {
                 self.level = self.level.saturating_sub(1);
@@ -184,7 +189,8 @@ impl Ledger {
             return false;
         };
         let is_requested = self.credit > 0;
-        if is_requested || account.unused > 0 {
+        let is_restart = !is_requested && account.unused == 0;
+        if !is_restart {
             self.credit = self.credit.saturating_sub(1);
             account.unused = account.unused.saturating_sub(1);
         } else if self.restarts_left > 0 {
@@ -192,7 +198,7 @@ impl Ledger {
         } else {
             return false;
         }
-        self.calls.insert(self.next_serial, Call { launcher, is_requested });
+        self.calls.insert(self.next_serial, Call { launcher, is_requested, is_restart });
         self.next_serial += 1;
         census.total += 1;
         census.loads.entry(launcher).and_modify(|load| *load += 1);

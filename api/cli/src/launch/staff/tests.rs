@@ -148,3 +148,12 @@ fn the_workers_of_a_host_with_notice_move_without_a_restart() {
     job.launchers[0].2.leaving = true;
     assert_eq!((job.revise(), job.calls()), (None, vec![0, 2]));
 }
+
+#[test]
+fn a_restart_is_not_spent_on_a_host_that_turns_out_to_be_dead() {
+    let mut job = Job::new(&[2, 2], &[0, 1], 1);
+    job.lose(1);
+    assert_eq!(job.calls(), [0, 1]);
+    job.launchers.pop();
+    assert_eq!((job.revise(), job.calls()), (None, vec![1]));
+}
