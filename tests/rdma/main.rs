@@ -1,7 +1,9 @@
 //! Jobs over RDMA. `tests/rdma/run` runs them, on real NICs or in the Soft-RoCE guest.
 
+mod absent;
 mod collectives;
 mod faults;
+mod network;
 mod soft_roce;
 
 use ringfold::{Group, Transport};

@@ -1,18 +1,18 @@
 //! Tests that need the cables of `tests/with-soft-roce`, or that pull them.
 
-use std::process::Command;
 use std::time::{Duration, Instant};
 
-use ringfold::{ErrorKind, Op, Transport};
+use ringfold::{ErrorKind, Op, Options, Transport};
 use ringfold_tests::{Job, Rank, assert_error, oracle};
 use rustix::process::{Resource, Rlimit, setrlimit};
 use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
 
 use crate::assert_path;
+use crate::network::{self, Change};
 
 /// A rank for each list of devices.
 fn job(transports: &str, devices: &[&str]) -> Job {
-    assert!(std::env::var_os("TEST_SOFT_ROCE").is_some(), "this test is only for the guest");
+    assert!(network::is_emulated(), "this test is only for the guest");
     let job = Job::new(devices.len()).set("TRANSPORT", transports).set("LOG", "warn");
     devices.iter().enumerate().fold(job, |job, (rank, list)| job.set_on(rank, "RDMA_DEVICES", list))
 }
@@ -43,24 +43,6 @@ fn limit_locked_memory(bytes: u64) {
     let mut sets = capabilities(None).unwrap();
     sets.effective.remove(CapabilitySet::IPC_LOCK);
     set_capabilities(None, sets).unwrap();
-}
-
-/// Plugs the cable back in when it is dropped.
-struct Unplugged(&'static str);
-
-impl Unplugged {
-    fn new(interface: &'static str) -> Self {
-        assert!(
-            Command::new("ip").args(["link", "set", interface, "down"]).status().unwrap().success()
-        );
-        Self(interface)
-    }
-}
-
-impl Drop for Unplugged {
-    fn drop(&mut self) {
-        let _ = Command::new("ip").args(["link", "set", self.0, "up"]).status();
-    }
 }
 
 #[test]
@@ -136,6 +118,36 @@ fn low_locked_memory_on_one_rank_means_tcp_or_copies_and_the_log_says_how_to_fix
     run_and_expect_warning(job, no_buffer, &[1], "raise `ulimit -l`");
 }
 
+#[test]
+#[ignore = "needs the Soft-RoCE guest; tests/tiers/rdma runs it"]
+#[allow(unsafe_code)]
+fn hosts_of_several_ranks_reduce_in_two_levels_and_copy_nothing_for_rdma() {
+    const ALGORITHMS: [&str; 3] = ["ring", "halving-doubling", "tree"];
+    let job = job("shm,rdma", &["rxe0,rxe1"; 6]);
+    job.set("COORDINATOR", "127.0.0.1:29400").run(|rank| {
+        // Users share no memory, so each stands for a host.
+        // SAFETY: it takes only a number.
+        assert_eq!(unsafe { libc::setuid(1000 + rank.index as u32 / 2) }, 0);
+        for algorithm in ALGORITHMS {
+            let options = Options::new().set("allreduce_algorithm", algorithm);
+            let mut group = ringfold::init_with(&options).unwrap();
+            let mut buffer = group.alloc::<f32>(900_001).unwrap();
+            oracle::allreduce(&mut group, &mut buffer, Op::Sum);
+            assert_path(&group, rank.index ^ 1, Transport::Shm, &[]);
+            let mut direct_bytes = 0;
+            for path in (0..6).filter_map(|peer| group.path(peer)) {
+                let Some(counters) = path.counters().filter(|it| it.direct_bytes > 0) else {
+                    continue;
+                };
+                let is_on_our_rail = path.reason().contains(&format!("to rxe{}", rank.index % 2));
+                assert!(is_on_our_rail && counters.copied_bytes == 0, "{path}: {counters:?}");
+                direct_bytes += counters.direct_bytes;
+            }
+            assert!(direct_bytes >= 4 * 400_000, "{algorithm} sent {direct_bytes} bytes");
+        }
+    });
+}
+
 /// Two ranks make a call that begins just after rank 0's cable is pulled.
 fn call_while_unplugged(rank: &Rank) -> ringfold::Result<()> {
     let mut group = rank.init();
@@ -157,7 +169,7 @@ fn a_link_that_is_down_for_two_seconds_ends_nothing() {
         |rank| call_while_unplugged(&rank).unwrap(),
         |running| {
             running.wait_for("ready");
-            let _cable = Unplugged::new("veth0");
+            let _cable = Change::unplug("port0");
             running.post("unplugged");
             std::thread::sleep(Duration::from_secs(2));
         },
@@ -171,12 +183,12 @@ fn a_link_that_stays_down_fails_both_ends_though_heartbeats_still_pass() {
         |rank| {
             let began = Instant::now();
             let error = call_while_unplugged(&rank).unwrap_err().to_string();
-            assert!(error.contains("RDMA port rxe") && error.contains("down for 4s"), "{error}");
+            assert!(error.contains("RDMA port rxe0:1") && error.contains("down for 4s"), "{error}");
             assert!(began.elapsed() >= Duration::from_secs(4));
         },
         |running| {
             running.wait_for("ready");
-            let _cable = Unplugged::new("veth0");
+            let _cable = Change::unplug("port0");
             running.post("unplugged");
             (0..2).for_each(|rank| _ = running.wait_for_exit(rank));
         },
