@@ -1,0 +1,209 @@
+//! The processes of a run, their store, and all that is known of them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, PipeWriter, Write};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc::{self, Receiver};
+use std::time::{Duration, Instant};
+
+use ringfold_engine::store::Server;
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::Scenario;
+use crate::audit::Audit;
+use crate::protocol::{self, Label, Order, Phase, Report};
+
+const POLL: Duration = Duration::from_millis(2);
+const JOURNAL_LINES_SHOWN: usize = 150;
+
+pub(crate) struct Crew<'a> {
+    scenario: &'a Scenario,
+    store: Server,
+    /// Those that have not been killed and have not exited.
+    pub(crate) workers: BTreeMap<Label, Worker>,
+    pub(crate) audit: Audit,
+    pub(crate) started: Label,
+    /// Those that have been stopped for long. No other may be evicted.
+    pub(crate) silent: BTreeSet<Label>,
+    pub(crate) evicted: usize,
+    /// Killed, and not yet reaped.
+    dying: Vec<Child>,
+    pipe: PipeWriter,
+    lines: Receiver<String>,
+    journal: (PathBuf, File),
+    began: Instant,
+}
+
+pub(crate) struct Worker {
+    pub(crate) child: Child,
+    pub(crate) phase: Phase,
+    ordered: usize,
+    /// The epoch of its last `Calm`, if it has had no order since.
+    pub(crate) calm: Option<u64>,
+    pub(crate) heap_bytes: usize,
+    /// Since when, and for how long. With no length it waits for [`Crew::thaw`].
+    pub(crate) stop: Option<(Instant, Option<Duration>)>,
+    /// How long it has been stopped since it last took part in a step.
+    pub(crate) silence: Duration,
+}
+
+impl<'a> Crew<'a> {
+    pub(crate) fn new(scenario: &'a Scenario, name: &str) -> Self {
+        let ((reader, pipe), (sender, lines)) = (io::pipe().unwrap(), mpsc::channel());
+        std::thread::spawn(move || {
+            BufReader::new(reader).lines().try_for_each(|line| sender.send(line.unwrap()))
+        });
+        let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("chaos-{name}.log"));
+        Self {
+            scenario,
+            store: Server::private().unwrap(),
+            workers: BTreeMap::new(),
+            audit: Audit::default(),
+            started: 0,
+            silent: BTreeSet::new(),
+            evicted: 0,
+            dying: Vec::new(),
+            pipe,
+            lines,
+            journal: (path.clone(), File::create(path).unwrap()),
+            began: Instant::now(),
+        }
+    }
+
+    /// Starts this test again, as one of so many founders or else as a newcomer.
+    pub(crate) fn start(&mut self, host: usize, founders: Option<usize>) {
+        let Scenario { transport, rdma_ports, size_min, size_max, liveness, .. } = self.scenario;
+        let (label, mut command) = (self.started, Command::new(std::env::current_exe().unwrap()));
+        command.arg(std::thread::current().name().unwrap());
+        command.args(["--exact", "--include-ignored", "--nocapture"]);
+        let mut set = |name, value: &dyn ToString| {
+            command.env(format!("RINGFOLD_{name}"), value.to_string());
+        };
+        set("COORDINATOR", &self.store.address());
+        set("SECRET", &self.store.secret());
+        set("TRANSPORT", transport);
+        set("SHM_DOMAIN", &host);
+        set("MIN_SIZE", size_min);
+        set("MAX_SIZE", size_max);
+        set("LIVENESS", &format!("{}ms", liveness.as_millis()));
+        // No timeout is to get a run out of a hang.
+        set("TIMEOUT", &"24h");
+        rdma_ports.iter().cycle().nth(host).inspect(|port| set("RDMA_DEVICES", port));
+        match founders {
+            Some(size) => {
+                set("RANK", &label);
+                set("SIZE", &size);
+            }
+            None => set("JOIN", &1),
+        }
+        command.env(protocol::LABEL, label.to_string()).stdin(Stdio::piped()).stdout(Stdio::null());
+        let child = command.stderr(self.pipe.try_clone().unwrap()).spawn().unwrap();
+        self.note(format_args!("start {label}, pid {}, on host {host}", child.id()));
+        let (ordered, calm, heap_bytes, stop, silence) = Default::default();
+        let phase = Phase::Init;
+        let worker = Worker { child, phase, ordered, calm, heap_bytes, stop, silence };
+        self.workers.insert(label, worker);
+        self.started += 1;
+    }
+
+    pub(crate) fn order(&mut self, label: Label, order: Order) {
+        self.note(format_args!("order {label}: {order:?}"));
+        let worker = self.workers.get_mut(&label).unwrap();
+        (worker.ordered, worker.calm) = (worker.ordered + 1, None);
+        // It may just have exited.
+        let _ = protocol::send(worker.child.stdin.as_mut().unwrap(), &order);
+    }
+
+    pub(crate) fn kill(&mut self, label: Label) {
+        let mut child = self.workers.remove(&label).unwrap().child;
+        child.kill().unwrap();
+        self.dying.push(child);
+        self.note(format_args!("kill {label}"));
+    }
+
+    pub(crate) fn stop(&mut self, label: Label, length: Option<Duration>) {
+        let worker = self.workers.get_mut(&label).unwrap();
+        worker.stop = Some((Instant::now(), length));
+        kill_process(Pid::from_child(&worker.child), Signal::STOP).unwrap();
+        self.note(format_args!("stop {label} for {length:?}"));
+    }
+
+    /// Resumes all that are stopped.
+    pub(crate) fn thaw(&mut self) {
+        self.resume_if(|_, _| true);
+    }
+
+    fn resume_if(&mut self, is_due: impl Fn(Duration, Option<Duration>) -> bool) {
+        let mut resumed = Vec::new();
+        for (&label, worker) in &mut self.workers {
+            if let Some((since, _)) = worker.stop.take_if(|it| is_due(it.0.elapsed(), it.1)) {
+                kill_process(Pid::from_child(&worker.child), Signal::CONT).unwrap();
+                worker.silence += since.elapsed();
+                self.silent.extend((worker.silence > self.scenario.liveness / 2).then_some(label));
+                resumed.push(label);
+            }
+        }
+        resumed.into_iter().for_each(|label| self.note(format_args!("resume {label}")));
+    }
+
+    /// Takes in one line, if one comes soon, and sees to exits and to stops that are over.
+    pub(crate) fn poll(&mut self, patience: Duration) {
+        if let Ok(line) = self.lines.recv_timeout(patience.min(POLL)) {
+            self.note(format_args!("{line}"));
+            protocol::parse(&line)
+                .into_iter()
+                .for_each(|(label, it)| self.handle_report(label, it));
+            return;
+        }
+        self.resume_if(|elapsed, length| length.is_some_and(|length| elapsed >= length));
+        self.dying.retain_mut(|child| child.try_wait().unwrap().is_none());
+        self.workers.retain(|label, worker| {
+            let Some(status) = worker.child.try_wait().unwrap() else { return true };
+            assert!(status.success(), "worker {label} ended with {status}");
+            false
+        });
+    }
+
+    fn handle_report(&mut self, label: Label, report: Report) {
+        self.audit.handle_report(label, &report);
+        if let Report::Evicted = report {
+            assert!(self.silent.contains(&label), "worker {label} was evicted, but was not silent");
+            self.evicted += 1;
+        }
+        let Some(worker) = self.workers.get_mut(&label) else { return };
+        match report {
+            Report::Phase(phase) => worker.phase = phase,
+            Report::Calm { epoch, obeyed, heap_bytes, .. } if obeyed == worker.ordered => {
+                (worker.calm, worker.heap_bytes) = (Some(epoch), heap_bytes);
+            }
+            _ => {}
+        }
+    }
+
+    pub(crate) fn note(&mut self, text: std::fmt::Arguments) {
+        let line = format!("{:9.4} {text}\n", self.began.elapsed().as_secs_f64());
+        self.journal.1.write_all(line.as_bytes()).unwrap();
+    }
+}
+
+impl Drop for Crew<'_> {
+    fn drop(&mut self) {
+        while let Ok(line) = self.lines.try_recv() {
+            self.note(format_args!("{line}"));
+        }
+        let workers = self.workers.values_mut().map(|worker| &mut worker.child);
+        let mut children: Vec<_> = workers.chain(&mut self.dying).collect();
+        children.iter_mut().for_each(|child| _ = child.kill());
+        children.iter_mut().for_each(|child| _ = child.wait());
+        let path = &self.journal.0;
+        if !std::thread::panicking() {
+            return fs::remove_file(path).unwrap();
+        }
+        let journal = fs::read_to_string(path).unwrap_or_default();
+        let lines: Vec<_> = journal.lines().collect();
+        let shown = &lines[lines.len().saturating_sub(JOURNAL_LINES_SHOWN)..];
+        eprintln!("the end of {}:\n{}", path.display(), shown.join("\n"));
+    }
+}

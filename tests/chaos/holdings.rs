@@ -1,0 +1,87 @@
+//! What a worker holds, which must not grow with the number of faults that it has lived through.
+
+#![allow(unsafe_code)]
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+static HEAP_BYTES: AtomicUsize = AtomicUsize::new(0);
+
+struct Counting;
+
+// SAFETY: the system allocator does the work.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        HEAP_BYTES.fetch_add(layout.size(), Relaxed);
+        // SAFETY: the same contract.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        HEAP_BYTES.fetch_add(layout.size(), Relaxed);
+        // SAFETY: the same contract.
+        unsafe { System.alloc_zeroed(layout) }
+    }
+
+    unsafe fn dealloc(&self, start: *mut u8, layout: Layout) {
+        HEAP_BYTES.fetch_sub(layout.size(), Relaxed);
+        // SAFETY: the same contract.
+        unsafe { System.dealloc(start, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+/// What this process has allocated and not freed.
+pub(crate) fn heap_bytes() -> usize {
+    HEAP_BYTES.load(Relaxed)
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Holdings {
+    descriptors: usize,
+    threads: usize,
+    mappings: usize,
+    shared_mappings: usize,
+    heap_kib: usize,
+    private_kib: usize,
+    /// The pages of its memfds, whether or not they are mapped.
+    shared_kib: usize,
+}
+
+impl Holdings {
+    pub(crate) fn of(pid: u32, heap_bytes: usize) -> Self {
+        let entries = |folder| fs::read_dir(format!("/proc/{pid}/{folder}")).unwrap().flatten();
+        let read = |file| fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap();
+        let (maps, status) = (read("maps"), read("status"));
+        let private = status.split_once("RssAnon:").unwrap().1.split_whitespace().next();
+        let memfds = entries("fd").map(|entry| entry.path()).filter(|path| {
+            fs::read_link(path).is_ok_and(|target| target.to_string_lossy().contains("memfd:"))
+        });
+        let blocks: u64 = memfds.flat_map(fs::metadata).map(|file| file.blocks()).sum();
+        Self {
+            descriptors: entries("fd").count(),
+            threads: entries("task").count(),
+            mappings: maps.lines().count(),
+            shared_mappings: maps.matches("memfd:").count(),
+            heap_kib: heap_bytes / 1024,
+            private_kib: private.unwrap().parse().unwrap(),
+            shared_kib: blocks as usize / 2,
+        }
+    }
+
+    /// The allowances are for what is bounded but may first be needed late: a table's capacity,
+    /// the pages of a buffer or a ring, and the stacks and free memory that the C library keeps.
+    pub(crate) fn is_within(&self, first: &Self) -> bool {
+        self.descriptors <= first.descriptors
+            && self.threads <= first.threads
+            && self.shared_mappings <= first.shared_mappings
+            && self.mappings <= first.mappings + 16
+            && self.heap_kib <= first.heap_kib + 32
+            && self.private_kib <= first.private_kib + 8192
+            && self.shared_kib <= first.shared_kib + 4096
+    }
+}

@@ -1,0 +1,272 @@
+//! Strikes in bursts, so that faults land in each other's aftermath, and after each burst demands
+//! that the group trains again at the wanted size.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use fastrand::Rng;
+
+use crate::Scenario;
+use crate::crew::{Crew, Worker};
+use crate::holdings::Holdings;
+use crate::protocol::{Label, Order, Phase};
+
+const FOUNDERS: usize = 4;
+const BURST_MAX: usize = 5;
+/// A group that has not healed after so many liveness times has hung.
+const HANG: u32 = 40;
+/// How long a strike waits for its victim to begin the call that it is meant for.
+const AMBUSH: Duration = Duration::from_millis(50);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Fault {
+    Kill,
+    /// Two or more at once.
+    KillMany,
+    /// A stop too short for anyone to be evicted.
+    Pause,
+    /// A stop of about the liveness time, which may end either way.
+    Lapse,
+    /// A stop that lasts until the others have gone on.
+    Freeze,
+    Join,
+    Propose,
+    Resize,
+    Abort,
+}
+
+const ODDS: [(Fault, usize); 9] = [
+    (Fault::Kill, 8),
+    (Fault::KillMany, 2),
+    (Fault::Pause, 3),
+    (Fault::Lapse, 1),
+    (Fault::Freeze, 1),
+    (Fault::Join, 2),
+    (Fault::Propose, 3),
+    (Fault::Resize, 4),
+    (Fault::Abort, 3),
+];
+
+struct Supervisor<'a> {
+    scenario: &'a Scenario,
+    crew: Crew<'a>,
+    /// The faults have a generator to themselves, so that timing does not change which they are.
+    faults: Rng,
+    random: Rng,
+    /// The size last asked for, and the most that the group may be waiting for.
+    wanted: usize,
+    needed: usize,
+    /// Carries the state through this burst, with its rank at the start. It is only ever paused.
+    keeper: (Label, usize),
+    tally: BTreeMap<Fault, usize>,
+    /// What the victims of signals had last said that they were doing.
+    hits: BTreeMap<Phase, usize>,
+}
+
+pub(crate) fn run(scenario: &Scenario, seed: u64) {
+    let name = format!("{}-{seed}", std::thread::current().name().unwrap());
+    let mix = |seed: u64, byte: u8| seed.wrapping_mul(31).wrapping_add(byte.into());
+    let (mut faults, began) = (Rng::with_seed(name.bytes().fold(0, mix)), Instant::now());
+    let mut run = Supervisor {
+        scenario,
+        crew: Crew::new(scenario, &name),
+        random: faults.fork(),
+        faults,
+        wanted: FOUNDERS,
+        needed: FOUNDERS,
+        keeper: (0, 0),
+        tally: BTreeMap::new(),
+        hits: BTreeMap::new(),
+    };
+    (0..FOUNDERS).for_each(|rank| run.crew.start(rank % scenario.hosts, Some(FOUNDERS)));
+    run.await_calm(Some(FOUNDERS));
+
+    let warm_up = scenario.faults / 5;
+    run.rage(warm_up);
+    let first = (scenario.size_min == 1).then(|| run.first_holdings());
+    run.rage(scenario.faults - warm_up);
+    let holdings = first.map(|first| (first, run.holdings_within(&first)));
+
+    let Supervisor { crew: Crew { audit, started, evicted, .. }, tally, hits, .. } = &run;
+    let (epochs, calls, syncs) = (audit.newest().unwrap().0, audit.calls, audit.syncs);
+    println!(
+        "{name}: {} faults in {:.0?}: {tally:?}\n  signals by phase: {hits:?}\n  \
+         {epochs} epochs, {started} processes, {evicted} evicted; checked {calls} results and {syncs} states",
+        scenario.faults,
+        began.elapsed(),
+    );
+    holdings.inspect(|(first, last)| println!("  early: {first:?}\n  last:  {last:?}"));
+}
+
+impl Supervisor<'_> {
+    fn rage(&mut self, mut faults: usize) {
+        let odds = ODDS.iter().flat_map(|&(fault, odds)| std::iter::repeat_n(fault, odds));
+        let odds: Vec<_> = odds.collect();
+        while faults > 0 {
+            let length = self.faults.usize(1..=BURST_MAX).min(faults);
+            let burst: Vec<_> = (0..length).map(|_| *self.faults.choice(&odds).unwrap()).collect();
+            burst.iter().for_each(|&fault| self.strike(fault));
+            self.heal(&burst);
+            faults -= length;
+        }
+    }
+
+    fn strike(&mut self, fault: Fault) {
+        let Scenario { size_min, size_max, liveness, .. } = *self.scenario;
+        let phase = self.random.choice([Phase::Recover, Phase::Resize, Phase::Sync, Phase::Step]);
+        let is_in_phase = |worker: &Worker| Some(worker.phase) == phase;
+        self.wait(AMBUSH, |crew| crew.workers.values().any(is_in_phase));
+        let delay = Duration::from_micros(1 << self.random.u32(..14));
+        self.wait(delay, |_| false);
+
+        let (keeper, rank) = self.keeper;
+        let is_fit = |label: Label, worker: &Worker| match fault {
+            Fault::Kill | Fault::KillMany => label != keeper,
+            Fault::Lapse | Fault::Freeze => label != keeper && worker.stop.is_none(),
+            Fault::Pause => worker.stop.is_none(),
+            _ => worker.phase != Phase::Init,
+        };
+        let fit = self.crew.workers.iter().filter(|&(&label, worker)| is_fit(label, worker));
+        let mut victims: Vec<_> = fit.map(|(&label, _)| label).collect();
+        self.random.shuffle(&mut victims);
+        victims.sort_by_key(|label| !is_in_phase(&self.crew.workers[label]));
+        if victims.is_empty() {
+            self.start_newcomer();
+            return self.strike(fault);
+        }
+        victims.truncate(if fault == Fault::KillMany {
+            self.random.usize(2..=size_max)
+        } else {
+            1
+        });
+
+        *self.tally.entry(fault).or_default() += 1;
+        // A shrink must not take the keeper.
+        let size = self.random.usize(size_min.max(rank + 1)..=size_max);
+        for victim in victims {
+            if fault <= Fault::Freeze {
+                *self.hits.entry(self.crew.workers[&victim].phase).or_default() += 1;
+            }
+            let share = self.random.f64();
+            match fault {
+                Fault::Kill | Fault::KillMany => self.crew.kill(victim),
+                Fault::Pause => self.crew.stop(victim, Some(liveness.mul_f64(share / 12.0))),
+                Fault::Lapse => self.crew.stop(victim, Some(liveness.mul_f64(0.8 + share * 0.7))),
+                Fault::Freeze => self.crew.stop(victim, None),
+                Fault::Abort => self.crew.order(victim, Order::Abort),
+                Fault::Propose => self.ask(victim, Order::Propose, size),
+                Fault::Resize => self.ask(victim, Order::Resize, size),
+                Fault::Join => {
+                    self.start_newcomer();
+                    self.ask(victim, Order::Propose, size_max.min(self.wanted + 1).max(rank + 1));
+                }
+            }
+        }
+    }
+
+    fn ask(&mut self, worker: Label, request: fn(usize) -> Order, size: usize) {
+        (self.wanted, self.needed) = (size, self.needed.max(size));
+        self.crew.order(worker, request(size));
+    }
+
+    fn heal(&mut self, burst: &[Fault]) {
+        let is_request = |fault| matches!(fault, &Fault::Join | &Fault::Propose | &Fault::Resize);
+        self.await_calm(None);
+        self.crew.thaw();
+        // Another fault may have killed or overruled a request.
+        if burst.len() > 1 && burst.iter().any(is_request) {
+            self.crew.order(self.keeper.0, Order::Propose(self.wanted));
+        }
+        let members = self.await_calm(Some(self.wanted));
+        self.needed = self.wanted;
+        if self.scenario.size_min > 1 {
+            let rank = self.random.usize(..members.len());
+            self.keeper = (members[rank], rank);
+        }
+    }
+
+    /// Waits until a whole view has finished a step. With a size, the view must have that, and all
+    /// that it has left behind must have exited. Returns its members.
+    fn await_calm(&mut self, size: Option<usize>) -> Vec<Label> {
+        let labels: Vec<_> = self.crew.workers.keys().copied().collect();
+        labels.into_iter().for_each(|label| self.crew.order(label, Order::Ping));
+        let is_calm = |crew: &Crew| {
+            let Some((epoch, members)) = crew.audit.newest() else { return false };
+            let is_working = |worker: &Worker| worker.calm == Some(epoch) && worker.stop.is_none();
+            let is_accounted_for = |(label, worker): (&Label, &Worker)| {
+                worker.phase == Phase::Init || members.contains(label)
+            };
+            members.iter().all(|label| crew.workers.get(label).is_some_and(is_working))
+                && size.is_none_or(|size| {
+                    members.len() == size && crew.workers.iter().all(is_accounted_for)
+                })
+        };
+        let patience = HANG * self.scenario.liveness;
+        if !self.wait(patience, is_calm) {
+            let phases: Vec<_> = self.crew.workers.iter().map(|(it, at)| (it, at.phase)).collect();
+            panic!("no calm at size {size:?} after {patience:?}; the workers are in {phases:?}");
+        }
+        let members = self.crew.audit.newest().unwrap().1;
+        for label in &members {
+            self.crew.workers.get_mut(label).unwrap().silence = Duration::ZERO;
+        }
+        self.crew.note(format_args!("calm: {members:?}"));
+        members
+    }
+
+    /// Meanwhile it replaces the lost, as a launcher would. Returns whether the condition came true.
+    fn wait(&mut self, patience: Duration, condition: impl Fn(&Crew) -> bool) -> bool {
+        let deadline = Instant::now() + patience;
+        while !condition(&self.crew) {
+            let Some(left) = deadline.checked_duration_since(Instant::now()) else { return false };
+            self.crew.poll(left);
+            let is_frozen = |worker: &&Worker| matches!(worker.stop, Some((_, None)));
+            if self.crew.workers.values().filter(|it| !is_frozen(it)).count() < self.needed {
+                self.start_newcomer();
+            }
+        }
+        true
+    }
+
+    fn start_newcomer(&mut self) {
+        self.crew.start(self.random.usize(..self.scenario.hosts), None);
+    }
+
+    /// What a worker holds depends on its peers, so the keeper is always measured with none.
+    fn isolate_keeper(&mut self) {
+        (self.wanted, self.needed) = (1, 1);
+        self.crew.order(0, Order::Propose(1));
+        self.await_calm(Some(1));
+        let spares: Vec<_> = self.crew.workers.keys().skip(1).copied().collect();
+        spares.into_iter().for_each(|label| self.crew.kill(label));
+    }
+
+    fn holdings(&mut self) -> Holdings {
+        self.await_calm(Some(1));
+        let keeper = &self.crew.workers[&0];
+        Holdings::of(keeper.child.id(), keeper.heap_bytes)
+    }
+
+    fn first_holdings(&mut self) -> Holdings {
+        self.isolate_keeper();
+        // So long the links of the last view may linger.
+        self.wait(self.scenario.liveness, |_| false);
+        let holdings = self.holdings();
+        self.ask(0, Order::Propose, FOUNDERS);
+        self.await_calm(Some(FOUNDERS));
+        holdings
+    }
+
+    fn holdings_within(&mut self, first: &Holdings) -> Holdings {
+        self.isolate_keeper();
+        let deadline = Instant::now() + HANG * self.scenario.liveness;
+        loop {
+            let last = self.holdings();
+            if last.is_within(first) {
+                return last;
+            }
+            assert!(Instant::now() < deadline, "worker 0 has grown from {first:?} to {last:?}");
+            self.wait(self.scenario.liveness / 4, |_| false);
+        }
+    }
+}

@@ -1,0 +1,246 @@
+//! An elastic training loop that checks every result, and says what it is doing.
+
+use std::io::stderr;
+use std::sync::mpsc::{self, Receiver};
+
+use ringfold::{AbortHandle, Buffer, ErrorKind, Group, Op, Result, StatePart};
+use ringfold_tests::oracle;
+use rustix::process::{Signal, set_parent_process_death_signal};
+
+use crate::holdings::heap_bytes;
+use crate::protocol::{self, Label, Order, Phase, Report, Version};
+
+/// Several chunks, so that a fault can find a call half done.
+const COUNT_MAX: usize = 400_000;
+const WEIGHTS: usize = 100_000;
+const CANARY: i32 = 0x5afe_5afe;
+
+struct Worker {
+    label: Label,
+    group: Group,
+    orders: Receiver<Order>,
+    obeyed: usize,
+    /// The size that it has been told to resize to, or 0.
+    wish: usize,
+    version: Version,
+    weights: Vec<u64>,
+    holds_state: bool,
+    /// The epochs of the last `sync_state`, and of the last `Calm` with its count of orders.
+    synced: u64,
+    calm: (u64, usize),
+    calls: u64,
+    private: Vec<i32>,
+    allocated: Buffer<i32>,
+    /// Was `allocated` in a call that failed. A peer that wakes late must not write to it.
+    retired: Buffer<i32>,
+}
+
+pub(crate) fn main(label: Label) -> ! {
+    set_parent_process_death_signal(Some(Signal::KILL)).unwrap();
+    let outcome = ringfold::init().and_then(|group| {
+        let mut worker = Worker::new(label, group);
+        let outcome = worker.train();
+        // Half of them leave without finalizing.
+        if label.is_multiple_of(2) {
+            std::mem::forget(worker);
+        }
+        outcome
+    });
+    match outcome {
+        Ok(()) => report(label, Report::Detached),
+        Err(error) if error.kind() == ErrorKind::Evicted => report(label, Report::Evicted),
+        Err(error) => panic!("worker {label}: {error:?}"),
+    }
+    std::process::exit(0)
+}
+
+fn report(label: Label, report: Report) {
+    protocol::send(&mut stderr(), &(label, report)).unwrap();
+}
+
+/// Aborts at once, wherever the calling thread is, and passes every order on to it.
+fn listen(abort: AbortHandle) -> Receiver<Order> {
+    let (sender, orders) = mpsc::channel();
+    std::thread::spawn(move || {
+        for line in std::io::stdin().lines() {
+            let order = protocol::parse(&line.unwrap()).unwrap();
+            if let Order::Abort = order {
+                abort.abort();
+            }
+            let _ = sender.send(order);
+        }
+    });
+    orders
+}
+
+fn weights(Version { progress, digest }: Version) -> impl Iterator<Item = u64> {
+    let key = oracle::bits(0, progress as usize, digest as usize) | 1;
+    (1..=WEIGHTS as u64).map(move |index| index.wrapping_mul(key))
+}
+
+impl Worker {
+    fn new(label: Label, group: Group) -> Self {
+        let holds_state = std::env::var("RINGFOLD_JOIN").is_err();
+        // A newcomer would win every election, if it could stand.
+        let progress = if holds_state { 0 } else { u64::MAX };
+        let version = Version { progress, digest: label.into() };
+        let mut retired = group.alloc(COUNT_MAX).unwrap();
+        retired.fill(CANARY);
+        Self {
+            label,
+            orders: listen(group.abort_handle()),
+            obeyed: 0,
+            wish: 0,
+            version,
+            weights: weights(version).collect(),
+            holds_state,
+            synced: 0,
+            calm: (0, 0),
+            calls: 0,
+            private: vec![0; COUNT_MAX],
+            allocated: group.alloc(COUNT_MAX).unwrap(),
+            retired,
+            group,
+        }
+    }
+
+    /// Returns once it is detached.
+    fn train(&mut self) -> Result<()> {
+        let mut is_broken = false;
+        while !self.group.is_detached() {
+            let outcome = match () {
+                () if is_broken => self.recover(),
+                () if self.synced < self.group.epoch() => self.synchronise(),
+                () => self.step(),
+            };
+            is_broken = outcome.is_err();
+            if let Err(error) = outcome {
+                let line = format!("{} in epoch {}: {error:?}\n", self.label, self.group.epoch());
+                eprint!("{line}");
+                if !matches!(error.kind(), ErrorKind::PeerLost | ErrorKind::Aborted) {
+                    return Err(error);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn recover(&mut self) -> Result<()> {
+        let epoch = self.group.epoch();
+        // Otherwise the same buffer goes into the next view's calls.
+        if epoch.is_multiple_of(2) {
+            self.check_canary();
+            let fresh = self.group.alloc(COUNT_MAX)?;
+            self.retired = std::mem::replace(&mut self.allocated, fresh);
+            self.retired.fill(CANARY);
+        }
+        self.report(Report::Phase(Phase::Recover));
+        let change = self.group.recover()?;
+        assert!(change.changed && change.epoch > epoch, "{change:?} after epoch {epoch}");
+        Ok(())
+    }
+
+    fn synchronise(&mut self) -> Result<()> {
+        self.report_place();
+        self.report(Report::Offer(self.holds_state.then_some(self.version)));
+        self.report(Report::Phase(Phase::Sync));
+        let (epoch, mut digest) = (self.group.epoch(), [self.version.digest]);
+        let parts = &mut [StatePart::new(&mut self.weights), StatePart::new(&mut digest)];
+        let outcome = self.group.sync_state(&mut self.version.progress, parts);
+        self.version.digest = digest[0];
+        assert!(self.weights.iter().copied().eq(weights(self.version)), "the state is torn");
+        let change = outcome?;
+        assert_eq!(change.changed, change.epoch > epoch);
+        if change.detached {
+            return Ok(());
+        }
+        (self.synced, self.holds_state) = (change.epoch, true);
+        self.report_place();
+        self.report(Report::Synced { epoch: change.epoch, version: self.version });
+        self.report(Report::Phase(Phase::Step));
+
+        let mut labels = vec![0; self.group.size()];
+        labels[self.group.rank()] = self.label;
+        self.group.allreduce(&mut labels, Op::Sum)?;
+        self.report(Report::Roll { epoch: change.epoch, labels });
+        Ok(())
+    }
+
+    fn step(&mut self) -> Result<()> {
+        while let Ok(order) = self.orders.try_recv() {
+            self.obeyed += 1;
+            match order {
+                Order::Propose(size) => self.group.propose(size)?,
+                Order::Resize(size) => self.wish = size,
+                Order::Abort | Order::Ping => {}
+            }
+        }
+        let mut wish = [self.wish as u64];
+        self.group.allreduce(&mut wish, Op::Max)?;
+
+        // Only ranks with one state make the same call.
+        let (epoch, Version { progress, digest }) = (self.group.epoch(), self.version);
+        let digest = oracle::bits(epoch as usize, progress as usize, digest as usize);
+        self.call(digest)?;
+        self.calls += 1;
+        self.version = Version { progress: progress + 1, digest };
+        self.weights.clear();
+        self.weights.extend(weights(self.version));
+
+        let change = if wish == [0] {
+            self.group.update()?
+        } else {
+            self.wish = 0;
+            self.report(Report::Phase(Phase::Resize));
+            let change = self.group.resize(wish[0] as usize)?;
+            self.report(Report::Phase(Phase::Step));
+            change
+        };
+        assert_eq!(change.changed, change.epoch > epoch);
+        if wish == [0] && !change.changed && self.calm != (epoch, self.obeyed) {
+            self.calm = (epoch, self.obeyed);
+            self.check_canary();
+            let (obeyed, calls) = (self.obeyed, std::mem::take(&mut self.calls));
+            self.report(Report::Calm { epoch, obeyed, calls, heap_bytes: heap_bytes() });
+        }
+        Ok(())
+    }
+
+    /// The oracle's values depend on the count, so a stale result is a wrong one.
+    fn call(&mut self, seed: u64) -> Result<()> {
+        let (mut random, group) = (fastrand::Rng::with_seed(seed), &mut self.group);
+        let (rank, size) = (group.rank(), group.size());
+        let limit = random.choice([30, 2_000, 50_000, COUNT_MAX, COUNT_MAX]).unwrap();
+        let count = random.usize(1..=limit);
+        let (mut buffer, mut other) = (&mut self.private[..count], &mut self.allocated[..count]);
+        if random.choice([false, true, true, rank.is_multiple_of(2)]).unwrap() {
+            std::mem::swap(&mut buffer, &mut other);
+        }
+        oracle::fill(buffer, rank, Op::Sum);
+        let ranks = match (random.u8(..5), random.usize(..size)) {
+            (0, root) => group.broadcast(buffer, root).map(|()| root..root + 1)?,
+            (1, _) => {
+                group.allreduce_into(buffer, other, Op::Sum)?;
+                oracle::assert_reduced(other, 0..size, Op::Sum);
+                rank..rank + 1
+            }
+            _ => group.allreduce(buffer, Op::Sum).map(|()| 0..size)?,
+        };
+        oracle::assert_reduced(buffer, ranks, Op::Sum);
+        Ok(())
+    }
+
+    fn check_canary(&self) {
+        let is_whole = self.retired.iter().all(|&value| value == CANARY);
+        assert!(is_whole, "a peer wrote to a buffer after its call had failed");
+    }
+
+    fn report_place(&self) {
+        let (epoch, rank, size) = (self.group.epoch(), self.group.rank(), self.group.size());
+        self.report(Report::Placed { epoch, rank, size });
+    }
+
+    fn report(&self, news: Report) {
+        report(self.label, news);
+    }
+}
