@@ -16,7 +16,7 @@ const BURST_MAX: usize = 5;
 /// A group that has not healed after so many liveness times has hung.
 const HANG: u32 = 40;
 /// How long a strike waits for its victim to begin the call that it is meant for.
-const AMBUSH: Duration = Duration::from_millis(50);
+const AMBUSH: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Fault {
@@ -98,6 +98,16 @@ pub(crate) fn run(scenario: &Scenario, seed: u64) {
     holdings.inspect(|(first, last)| println!("  early: {first:?}\n  last:  {last:?}"));
 }
 
+/// The phases that these faults are about to put the workers through.
+fn aftermath(faults: &[Fault]) -> &'static [Phase] {
+    match faults.last() {
+        Some(Fault::Kill | Fault::KillMany | Fault::Abort) => &[Phase::Recover, Phase::Sync],
+        Some(Fault::Resize) => &[Phase::Resize, Phase::Resize, Phase::Sync],
+        Some(Fault::Join | Fault::Propose) => &[Phase::Init, Phase::Sync],
+        Some(Fault::Pause | Fault::Lapse | Fault::Freeze) | None => &[Phase::Step],
+    }
+}
+
 impl Supervisor<'_> {
     fn rage(&mut self, mut faults: usize) {
         let odds = ODDS.iter().flat_map(|&(fault, odds)| std::iter::repeat_n(fault, odds));
@@ -105,18 +115,21 @@ impl Supervisor<'_> {
         while faults > 0 {
             let length = self.faults.usize(1..=BURST_MAX).min(faults);
             let burst: Vec<_> = (0..length).map(|_| *self.faults.choice(&odds).unwrap()).collect();
-            burst.iter().for_each(|&fault| self.strike(fault));
+            for (index, &fault) in burst.iter().enumerate() {
+                let phase = self.random.choice(aftermath(&burst[..index])).unwrap();
+                self.strike(fault, *phase);
+            }
             self.heal(&burst);
             faults -= length;
         }
     }
 
-    fn strike(&mut self, fault: Fault) {
+    /// Aims at a worker that is in this phase.
+    fn strike(&mut self, fault: Fault, phase: Phase) {
         let Scenario { size_min, size_max, liveness, .. } = *self.scenario;
-        let phase = self.random.choice([Phase::Recover, Phase::Resize, Phase::Sync, Phase::Step]);
-        let is_in_phase = |worker: &Worker| Some(worker.phase) == phase;
+        let is_in_phase = |worker: &Worker| worker.phase == phase;
         self.wait(AMBUSH, |crew| crew.workers.values().any(is_in_phase));
-        let delay = Duration::from_micros(1 << self.random.u32(..14));
+        let delay = Duration::from_micros(1 << self.random.u32(..12));
         self.wait(delay, |_| false);
 
         let (keeper, rank) = self.keeper;
@@ -132,7 +145,7 @@ impl Supervisor<'_> {
         victims.sort_by_key(|label| !is_in_phase(&self.crew.workers[label]));
         if victims.is_empty() {
             self.start_newcomer();
-            return self.strike(fault);
+            return self.strike(fault, phase);
         }
         victims.truncate(if fault == Fault::KillMany {
             self.random.usize(2..=size_max)
