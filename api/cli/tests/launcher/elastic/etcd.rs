@@ -23,7 +23,7 @@ fn etcd() -> (Running, Venue) {
 #[ignore = "tier etcd"]
 fn a_job_that_was_killed_can_be_started_again_at_once() {
     let (_etcd, venue) = etcd();
-    for options in ["-n 2", "-n 2 --min 1 --max 4"] {
+    for options in ["-n 2 --size 2", "-n 2 --min 1 --max 4"] {
         let killed = venue.host(options);
         killed.await_size(2);
         killed.signal(Signal::KILL);
