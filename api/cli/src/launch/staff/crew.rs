@@ -199,16 +199,14 @@ impl Crew {
                     if bears_losses {
                         let (Ending { host, pid, status, .. }, hint) = (&ending, ending.hint());
                         let fate = match standing {
-                            Standing::Evicted => "was evicted, and",
-                            Standing::Detached => "had been detached, and",
-                            _ => "is lost: it",
+                            // The view can also drop a worker that has crashed, before it is reaped.
+                            Standing::Evicted if worker.signal.is_none() => {
+                                "was evicted, and has been killed".to_owned()
+                            }
+                            Standing::Detached => format!("had been detached, and {status}{hint}"),
+                            _ => format!("is lost: it {status}{hint}"),
                         };
-                        let hint = if standing == Standing::Evicted && !ending.out_of_memory {
-                            ""
-                        } else {
-                            hint
-                        };
-                        let text = format!("rank {rank} ({host}, pid {pid}) {fate} {status}{hint}");
+                        let text = format!("rank {rank} ({host}, pid {pid}) {fate}");
                         self.deeds.push_back(Deed::Remark(text));
                     }
                     if standing == Standing::Member || !bears_losses {
