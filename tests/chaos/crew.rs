@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, PipeWriter, Write};
+use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, Receiver};
@@ -28,6 +29,8 @@ pub(crate) struct Crew<'a> {
     /// Those that have been stopped for long. No other may be evicted.
     pub(crate) silent: BTreeSet<Label>,
     pub(crate) evicted: usize,
+    /// What the victims of signals had last said that they were doing.
+    pub(crate) hits: BTreeMap<Phase, usize>,
     /// Killed, and not yet reaped.
     dying: Vec<Child>,
     pipe: PipeWriter,
@@ -40,6 +43,7 @@ pub(crate) struct Worker {
     pub(crate) child: Child,
     pub(crate) phase: Phase,
     ordered: usize,
+    pub(crate) is_doomed: bool,
     /// The epoch of its last `Calm`, if it has had no order since.
     pub(crate) calm: Option<u64>,
     pub(crate) heap_bytes: usize,
@@ -64,6 +68,7 @@ impl<'a> Crew<'a> {
             started: 0,
             silent: BTreeSet::new(),
             evicted: 0,
+            hits: BTreeMap::new(),
             dying: Vec::new(),
             pipe,
             lines,
@@ -101,9 +106,9 @@ impl<'a> Crew<'a> {
         command.env(protocol::LABEL, label.to_string()).stdin(Stdio::piped()).stdout(Stdio::null());
         let child = command.stderr(self.pipe.try_clone().unwrap()).spawn().unwrap();
         self.note(format_args!("start {label}, pid {}, on host {host}", child.id()));
-        let (ordered, calm, heap_bytes, stop, silence) = Default::default();
+        let (ordered, is_doomed, calm, heap_bytes, stop, silence) = Default::default();
         let phase = Phase::Init;
-        let worker = Worker { child, phase, ordered, calm, heap_bytes, stop, silence };
+        let worker = Worker { child, phase, ordered, is_doomed, calm, heap_bytes, stop, silence };
         self.workers.insert(label, worker);
         self.started += 1;
     }
@@ -112,12 +117,14 @@ impl<'a> Crew<'a> {
         self.note(format_args!("order {label}: {order:?}"));
         let worker = self.workers.get_mut(&label).unwrap();
         (worker.ordered, worker.calm) = (worker.ordered + 1, None);
+        worker.is_doomed |= matches!(order, Order::Doom(_));
         // It may just have exited.
         let _ = protocol::send(worker.child.stdin.as_mut().unwrap(), &order);
     }
 
     pub(crate) fn kill(&mut self, label: Label) {
-        let mut child = self.workers.remove(&label).unwrap().child;
+        let Worker { mut child, phase, .. } = self.workers.remove(&label).unwrap();
+        *self.hits.entry(phase).or_default() += 1;
         child.kill().unwrap();
         self.dying.push(child);
         self.note(format_args!("kill {label}"));
@@ -125,6 +132,7 @@ impl<'a> Crew<'a> {
 
     pub(crate) fn stop(&mut self, label: Label, length: Option<Duration>) {
         let worker = self.workers.get_mut(&label).unwrap();
+        *self.hits.entry(worker.phase).or_default() += 1;
         worker.stop = Some((Instant::now(), length));
         kill_process(Pid::from_child(&worker.child), Signal::STOP).unwrap();
         self.note(format_args!("stop {label} for {length:?}"));
@@ -161,7 +169,11 @@ impl<'a> Crew<'a> {
         self.dying.retain_mut(|child| child.try_wait().unwrap().is_none());
         self.workers.retain(|label, worker| {
             let Some(status) = worker.child.try_wait().unwrap() else { return true };
-            assert!(status.success(), "worker {label} ended with {status}");
+            if worker.is_doomed && status.signal() == Some(libc::SIGKILL) {
+                *self.hits.entry(worker.phase).or_default() += 1;
+            } else {
+                assert!(status.success(), "worker {label} ended with {status}");
+            }
             false
         });
     }

@@ -6,6 +6,7 @@
 
 mod audit;
 mod crew;
+mod fuse;
 mod holdings;
 mod protocol;
 mod supervisor;

@@ -19,6 +19,8 @@ pub(crate) enum Order {
     /// The worker has all the others call it too.
     Resize(usize),
     Abort,
+    /// The worker is to die just after it next enters this phase.
+    Doom(Phase),
     /// Asks only for another `Calm`.
     Ping,
 }

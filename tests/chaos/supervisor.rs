@@ -23,6 +23,8 @@ enum Fault {
     Kill,
     /// Two or more at once.
     KillMany,
+    /// A resize or an abort, with a death in the midst of what follows.
+    Trap,
     /// A stop too short for anyone to be evicted.
     Pause,
     /// A stop of about the liveness time, which may end either way.
@@ -35,9 +37,10 @@ enum Fault {
     Abort,
 }
 
-const ODDS: [(Fault, usize); 9] = [
-    (Fault::Kill, 8),
+const ODDS: [(Fault, usize); 10] = [
+    (Fault::Kill, 6),
     (Fault::KillMany, 2),
+    (Fault::Trap, 6),
     (Fault::Pause, 3),
     (Fault::Lapse, 1),
     (Fault::Freeze, 1),
@@ -59,8 +62,6 @@ struct Supervisor<'a> {
     /// Carries the state through this burst, with its rank at the start. It is only ever paused.
     keeper: (Label, usize),
     tally: BTreeMap<Fault, usize>,
-    /// What the victims of signals had last said that they were doing.
-    hits: BTreeMap<Phase, usize>,
 }
 
 pub(crate) fn run(scenario: &Scenario, seed: u64) {
@@ -76,7 +77,6 @@ pub(crate) fn run(scenario: &Scenario, seed: u64) {
         needed: FOUNDERS,
         keeper: (0, 0),
         tally: BTreeMap::new(),
-        hits: BTreeMap::new(),
     };
     (0..FOUNDERS).for_each(|rank| run.crew.start(rank % scenario.hosts, Some(FOUNDERS)));
     run.await_calm(Some(FOUNDERS));
@@ -87,7 +87,7 @@ pub(crate) fn run(scenario: &Scenario, seed: u64) {
     run.rage(scenario.faults - warm_up);
     let holdings = first.map(|first| (first, run.holdings_within(&first)));
 
-    let Supervisor { crew: Crew { audit, started, evicted, .. }, tally, hits, .. } = &run;
+    let Supervisor { crew: Crew { audit, started, evicted, hits, .. }, tally, .. } = &run;
     let (epochs, calls, syncs) = (audit.newest().unwrap().0, audit.calls, audit.syncs);
     println!(
         "{name}: {} faults in {:.0?}: {tally:?}\n  signals by phase: {hits:?}\n  \
@@ -101,7 +101,9 @@ pub(crate) fn run(scenario: &Scenario, seed: u64) {
 /// The phases that these faults are about to put the workers through.
 fn aftermath(faults: &[Fault]) -> &'static [Phase] {
     match faults.last() {
-        Some(Fault::Kill | Fault::KillMany | Fault::Abort) => &[Phase::Recover, Phase::Sync],
+        Some(Fault::Kill | Fault::KillMany | Fault::Trap | Fault::Abort) => {
+            &[Phase::Recover, Phase::Sync]
+        }
         Some(Fault::Resize) => &[Phase::Resize, Phase::Resize, Phase::Sync],
         Some(Fault::Join | Fault::Propose) => &[Phase::Init, Phase::Sync],
         Some(Fault::Pause | Fault::Lapse | Fault::Freeze) | None => &[Phase::Step],
@@ -119,7 +121,8 @@ impl Supervisor<'_> {
                 let phase = self.random.choice(aftermath(&burst[..index])).unwrap();
                 self.strike(fault, *phase);
             }
-            self.heal(&burst);
+            let is_request = |it| matches!(it, &Fault::Join | &Fault::Propose | &Fault::Resize);
+            self.heal(burst.contains(&Fault::Trap) || length > 1 && burst.iter().any(is_request));
             faults -= length;
         }
     }
@@ -136,6 +139,7 @@ impl Supervisor<'_> {
         let is_fit = |label: Label, worker: &Worker| match fault {
             Fault::Kill | Fault::KillMany => label != keeper,
             Fault::Lapse | Fault::Freeze => label != keeper && worker.stop.is_none(),
+            Fault::Trap => label != keeper && worker.phase != Phase::Init,
             Fault::Pause => worker.stop.is_none(),
             _ => worker.phase != Phase::Init,
         };
@@ -144,7 +148,9 @@ impl Supervisor<'_> {
         self.random.shuffle(&mut victims);
         victims.sort_by_key(|label| !is_in_phase(&self.crew.workers[label]));
         if victims.is_empty() {
-            self.start_newcomer();
+            // The group is too small, or has been struck too hard.
+            self.ask(keeper, Order::Propose, self.wanted.max(FOUNDERS));
+            self.heal(true);
             return self.strike(fault, phase);
         }
         victims.truncate(if fault == Fault::KillMany {
@@ -157,15 +163,13 @@ impl Supervisor<'_> {
         // A shrink must not take the keeper.
         let size = self.random.usize(size_min.max(rank + 1)..=size_max);
         for victim in victims {
-            if fault <= Fault::Freeze {
-                *self.hits.entry(self.crew.workers[&victim].phase).or_default() += 1;
-            }
             let share = self.random.f64();
             match fault {
                 Fault::Kill | Fault::KillMany => self.crew.kill(victim),
                 Fault::Pause => self.crew.stop(victim, Some(liveness.mul_f64(share / 12.0))),
                 Fault::Lapse => self.crew.stop(victim, Some(liveness.mul_f64(0.8 + share * 0.7))),
                 Fault::Freeze => self.crew.stop(victim, None),
+                Fault::Trap => self.trap(victim, size),
                 Fault::Abort => self.crew.order(victim, Order::Abort),
                 Fault::Propose => self.ask(victim, Order::Propose, size),
                 Fault::Resize => self.ask(victim, Order::Resize, size),
@@ -177,17 +181,25 @@ impl Supervisor<'_> {
         }
     }
 
+    fn trap(&mut self, victim: Label, size: usize) {
+        let phase = self.random.choice([Phase::Resize, Phase::Recover, Phase::Sync]).unwrap();
+        self.crew.order(victim, Order::Doom(phase));
+        match phase {
+            Phase::Resize => self.ask(victim, Order::Resize, size),
+            _ => self.crew.order(victim, Order::Abort),
+        }
+    }
+
     fn ask(&mut self, worker: Label, request: fn(usize) -> Order, size: usize) {
         (self.wanted, self.needed) = (size, self.needed.max(size));
         self.crew.order(worker, request(size));
     }
 
-    fn heal(&mut self, burst: &[Fault]) {
-        let is_request = |fault| matches!(fault, &Fault::Join | &Fault::Propose | &Fault::Resize);
+    /// `is_disputed` if a fault may have killed or overruled a request for a size.
+    fn heal(&mut self, is_disputed: bool) {
         self.await_calm(None);
         self.crew.thaw();
-        // Another fault may have killed or overruled a request.
-        if burst.len() > 1 && burst.iter().any(is_request) {
+        if is_disputed {
             self.crew.order(self.keeper.0, Order::Propose(self.wanted));
         }
         let members = self.await_calm(Some(self.wanted));
@@ -205,7 +217,9 @@ impl Supervisor<'_> {
         labels.into_iter().for_each(|label| self.crew.order(label, Order::Ping));
         let is_calm = |crew: &Crew| {
             let Some((epoch, members)) = crew.audit.newest() else { return false };
-            let is_working = |worker: &Worker| worker.calm == Some(epoch) && worker.stop.is_none();
+            let is_working = |worker: &Worker| {
+                worker.calm == Some(epoch) && worker.stop.is_none() && !worker.is_doomed
+            };
             let is_accounted_for = |(label, worker): (&Label, &Worker)| {
                 worker.phase == Phase::Init || members.contains(label)
             };

@@ -7,6 +7,7 @@ use ringfold::{AbortHandle, Buffer, ErrorKind, Group, Op, Result, StatePart};
 use ringfold_tests::oracle;
 use rustix::process::{Signal, set_parent_process_death_signal};
 
+use crate::fuse;
 use crate::holdings::heap_bytes;
 use crate::protocol::{self, Label, Order, Phase, Report, Version};
 
@@ -58,14 +59,16 @@ fn report(label: Label, report: Report) {
     protocol::send(&mut stderr(), &(label, report)).unwrap();
 }
 
-/// Aborts at once, wherever the calling thread is, and passes every order on to it.
+/// Acts at once on what cannot wait for a step, and passes every order on to the calling thread.
 fn listen(abort: AbortHandle) -> Receiver<Order> {
     let (sender, orders) = mpsc::channel();
     std::thread::spawn(move || {
         for line in std::io::stdin().lines() {
             let order = protocol::parse(&line.unwrap()).unwrap();
-            if let Order::Abort = order {
-                abort.abort();
+            match order {
+                Order::Abort => abort.abort(),
+                Order::Doom(phase) => fuse::lay(phase),
+                _ => {}
             }
             let _ = sender.send(order);
         }
@@ -134,7 +137,7 @@ impl Worker {
             self.retired = std::mem::replace(&mut self.allocated, fresh);
             self.retired.fill(CANARY);
         }
-        self.report(Report::Phase(Phase::Recover));
+        self.enter(Phase::Recover);
         let change = self.group.recover()?;
         assert!(change.changed && change.epoch > epoch, "{change:?} after epoch {epoch}");
         Ok(())
@@ -143,7 +146,7 @@ impl Worker {
     fn synchronise(&mut self) -> Result<()> {
         self.report_place();
         self.report(Report::Offer(self.holds_state.then_some(self.version)));
-        self.report(Report::Phase(Phase::Sync));
+        self.enter(Phase::Sync);
         let (epoch, mut digest) = (self.group.epoch(), [self.version.digest]);
         let parts = &mut [StatePart::new(&mut self.weights), StatePart::new(&mut digest)];
         let outcome = self.group.sync_state(&mut self.version.progress, parts);
@@ -157,7 +160,7 @@ impl Worker {
         (self.synced, self.holds_state) = (change.epoch, true);
         self.report_place();
         self.report(Report::Synced { epoch: change.epoch, version: self.version });
-        self.report(Report::Phase(Phase::Step));
+        self.enter(Phase::Step);
 
         let mut labels = vec![0; self.group.size()];
         labels[self.group.rank()] = self.label;
@@ -172,7 +175,9 @@ impl Worker {
             match order {
                 Order::Propose(size) => self.group.propose(size)?,
                 Order::Resize(size) => self.wish = size,
-                Order::Abort | Order::Ping => {}
+                // The phase that the fuse was laid for may have been missed.
+                Order::Ping => fuse::light_if(|phase| phase != Phase::Resize),
+                Order::Abort | Order::Doom(_) => {}
             }
         }
         let mut wish = [self.wish as u64];
@@ -191,9 +196,9 @@ impl Worker {
             self.group.update()?
         } else {
             self.wish = 0;
-            self.report(Report::Phase(Phase::Resize));
+            self.enter(Phase::Resize);
             let change = self.group.resize(wish[0] as usize)?;
-            self.report(Report::Phase(Phase::Step));
+            self.enter(Phase::Step);
             change
         };
         assert_eq!(change.changed, change.epoch > epoch);
@@ -233,6 +238,11 @@ impl Worker {
     fn check_canary(&self) {
         let is_whole = self.retired.iter().all(|&value| value == CANARY);
         assert!(is_whole, "a peer wrote to a buffer after its call had failed");
+    }
+
+    fn enter(&self, phase: Phase) {
+        self.report(Report::Phase(phase));
+        fuse::light_if(|doomed| doomed == phase);
     }
 
     fn report_place(&self) {
