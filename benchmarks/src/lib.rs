@@ -1,6 +1,7 @@
 //! What `ringfold bench` runs: a [`Workload`] is measured on a group, and the [`Run`]s of one or
 //! more groups make a [`Report`]. A job that a launcher started also gets a [`Survey`] of its links.
 
+pub mod elastic;
 mod measure;
 mod memory;
 mod names;

@@ -1,5 +1,7 @@
 //! `ringfold bench`: starts a job of this same command for each transport, or is a rank of one.
 
+mod elastic;
+
 use std::env;
 use std::fmt::Display;
 use std::fs::{self, File};
@@ -11,24 +13,30 @@ use std::process::{self, ExitCode};
 use ringfold_benchmarks::{Report, Run, Workload, measure, survey};
 use ringfold_engine::settings::Settings;
 use rustix::fs::{MemfdFlags, memfd_create};
+use serde::Serialize;
 
 use crate::launch::Job;
 use crate::run::parse_ranks;
 
 const RANKS_DEFAULT: usize = 2;
+const TRANSPORTS: [&str; 4] = ["auto", "shm", "tcp", "rdma"];
 const TRANSPORTS_DEFAULT: [&str; 2] = ["shm", "tcp"];
 const TRANSPORT_VARIABLE: &str = "RINGFOLD_TRANSPORT";
 /// As clap exits for the options that it refuses.
 const BAD_OPTIONS: u8 = 2;
 
 #[derive(clap::Args)]
+#[command(args_conflicts_with_subcommands = true)]
 pub(crate) struct Arguments {
+    #[command(subcommand)]
+    subject: Option<Subject>,
+
     /// How many ranks to start, unless a launcher has started them [default: 2]
     #[arg(short = 'n', long, value_name = "N", value_parser = parse_ranks)]
     ranks: Option<usize>,
 
     /// Transports to set side by side, each in a job of its own; one only under a launcher [default: shm,tcp]
-    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = ["auto", "shm", "tcp", "rdma"])]
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = TRANSPORTS)]
     transport: Vec<String>,
 
     #[command(flatten)]
@@ -43,13 +51,23 @@ pub(crate) struct Arguments {
     report_to: Option<PathBuf>,
 }
 
+#[derive(clap::Subcommand)]
+enum Subject {
+    /// Check and time a recovery, a shrink, an admission and an idle update
+    Elastic(elastic::Arguments),
+}
+
 /// The exit code of a failure that has been explained on standard error.
 struct Failed(u8);
 
 pub(crate) fn main(arguments: Arguments) -> ExitCode {
     let outcome = Settings::load(&[]).map_err(refuse).and_then(|settings| {
         let in_a_job = settings.rank.is_some() || settings.size.is_some();
-        if in_a_job { join(&arguments, &settings) } else { lead(&arguments) }
+        match &arguments.subject {
+            Some(Subject::Elastic(arguments)) => elastic::main(arguments, &settings),
+            None if in_a_job => join(&arguments, &settings),
+            None => lead(&arguments),
+        }
     });
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
@@ -60,13 +78,17 @@ pub(crate) fn main(arguments: Arguments) -> ExitCode {
 fn lead(arguments: &Arguments) -> Result<(), Failed> {
     let ranks = arguments.ranks.unwrap_or(RANKS_DEFAULT);
     arguments.workload.validate(ranks).map_err(refuse)?;
-    let transports = match (&arguments.transport[..], set(TRANSPORT_VARIABLE)) {
+    let runs = transports(&arguments.transport).into_iter().map(|it| start(ranks, &it));
+    let report = Report::new(&arguments.workload, ranks, runs.collect::<Result<_, _>>()?);
+    print(&report, report.wrong(), arguments.json)
+}
+
+fn transports(given: &[String]) -> Vec<String> {
+    match (given, set(TRANSPORT_VARIABLE)) {
         ([], None) => TRANSPORTS_DEFAULT.map(String::from).to_vec(),
         ([], Some(setting)) => vec![setting],
         (given, _) => given.to_vec(),
-    };
-    let runs = transports.iter().map(|transport| start(ranks, transport));
-    print(&Report::new(&arguments.workload, ranks, runs.collect::<Result<_, _>>()?), arguments.json)
+    }
 }
 
 fn start(ranks: usize, transport: &str) -> Result<Run, Failed> {
@@ -94,7 +116,7 @@ fn start(ranks: usize, transport: &str) -> Result<Run, Failed> {
 }
 
 fn join(arguments: &Arguments, settings: &Settings) -> Result<(), Failed> {
-    let Arguments { ranks, transport, workload, json, report_to } = arguments;
+    let Arguments { ranks, transport, workload, json, report_to, .. } = arguments;
     // What can be refused is refused at once, without waiting for the other ranks.
     if let Some((ranks, size)) = ranks.zip(settings.size).filter(|(ranks, size)| ranks != size) {
         return Err(refuse(format!(
@@ -130,7 +152,7 @@ fn join(arguments: &Arguments, settings: &Settings) -> Result<(), Failed> {
         None => {
             let survey = survey(&mut group, &options, workload, &run).map_err(broken)?;
             let report = Report::new(workload, size, vec![run]).with(survey);
-            if rank == 0 { print(&report, *json) } else { Ok(()) }
+            if rank == 0 { print(&report, report.wrong(), *json) } else { Ok(()) }
         }
         Some(_) if rank != 0 => Ok(()),
         Some(path) => fs::write(path, serde_json::to_vec(&run).map_err(fail)?)
@@ -138,14 +160,14 @@ fn join(arguments: &Arguments, settings: &Settings) -> Result<(), Failed> {
     }
 }
 
-fn print(report: &Report, json: bool) -> Result<(), Failed> {
+fn print(report: &(impl Display + Serialize), wrong: u64, json: bool) -> Result<(), Failed> {
     let text = if json {
         serde_json::to_string_pretty(report).map_err(fail)? + "\n"
     } else {
         report.to_string()
     };
-    match (io::stdout().write_all(text.as_bytes()), report.wrong()) {
-        (_, wrong @ 1..) => Err(fail(format!("{wrong} elements were wrong"))),
+    match (io::stdout().write_all(text.as_bytes()), wrong) {
+        (_, 1..) => Err(fail(format!("{wrong} elements were wrong"))),
         (Err(error), _) if error.kind() != ErrorKind::BrokenPipe => {
             Err(fail(format!("cannot print the results: {error}")))
         }
