@@ -71,6 +71,21 @@ fn the_c_example_runs_with_either_library() {
 }
 
 #[test]
+fn the_elastic_examples_follow_their_schedule() {
+    let folder = tempfile::tempdir().unwrap();
+    let c = compile("cc", "-std=c99", "api/examples/elastic.c", Linkage::Shared, folder.path());
+    let steps = [1, 2, 3, 4, 1].into_iter().flat_map(|size| [size; 3]).enumerate();
+    let steps: String = steps.map(|(step, size)| format!("step {step}: size {size}\n")).collect();
+    for program in [c, artifacts().join("examples/elastic")] {
+        let output = stdout_of(&mut launch("1", "auto", &program));
+        let lines = output.lines().map(|line| line.split_once("] ").unwrap().1.to_owned() + "\n");
+        // The mean gradient of n ranks is (n + 1) / 2.
+        let end = "161 tensors, 25557032 weights, the last of them -24\n";
+        assert_eq!(lines.collect::<String>(), format!("{steps}{end}"));
+    }
+}
+
+#[test]
 #[ignore = "needs a C++ compiler; `tests/run extended` runs it"]
 fn the_cpp_example_runs_ranks_as_threads_with_either_library() {
     let folder = tempfile::tempdir().unwrap();
