@@ -42,6 +42,26 @@ typedef int32_t ringfold_dtype;
 // How the ranks' elements are combined.
 typedef int32_t ringfold_op;
 
+// What a call did to the membership. It never grows. A function that takes one also takes null.
+typedef struct {
+  // The group's epoch after the call.
+  uint64_t epoch;
+  // Whether that is a new one. If so, ranks may have moved, and state should be synchronised.
+  bool changed;
+  // Whether this rank is no longer in the group.
+  bool detached;
+} ringfold_change;
+
+// One array of the state that `ringfold_sync_state` copies. It never grows.
+typedef struct {
+  // Where it starts.
+  void *data;
+  // The number of its elements.
+  size_t count;
+  // Their type.
+  ringfold_dtype dtype;
+} ringfold_state_part;
+
 // Settings that override the environment. Zero it, then set `struct_size` and what you need.
 typedef struct {
   // `sizeof(ringfold_options)`, which lets later releases add fields.
@@ -206,6 +226,32 @@ ringfold_status ringfold_barrier(ringfold_group *group);
 // back to the automatic choice. Every rank passes the same list. If they do not, or it is no tree,
 // all of them get an error, and the group works on as before.
 ringfold_status ringfold_set_tree(ringfold_group *group, const int *parents, size_t count);
+
+// Asks for a size, and returns at once. Any one rank may, and the last request wins. Newcomers
+// start and connect while the group goes on, and a `ringfold_update` admits them.
+ringfold_status ringfold_propose(ringfold_group *group, int size);
+
+// Applies whatever change is ready. Every rank calls it, typically once a step. With nothing to do,
+// it costs about as much as a barrier.
+ringfold_status ringfold_update(ringfold_group *group, ringfold_change *change);
+
+// Proposes a size, waits until it can be had, and applies it. Every rank calls it, with the same
+// size. If that is refused, or the newcomers do not come, the group works on as before.
+ringfold_status ringfold_resize(ringfold_group *group, int size, ringfold_change *change);
+
+// Mends a broken group. Every survivor calls it, and all get one new view, which lacks only the
+// dead and the silent. Below the job's least size, it waits for newcomers.
+ringfold_status ringfold_recover(ringfold_group *group, ringfold_change *change);
+
+// Gives every rank the `progress` and the `count` parts of the rank with the most progress; of
+// equals, the lowest. A newcomer is no candidate until it has been through this once. If a member
+// is lost meanwhile, even the source, the call recovers and starts again, and reports that change.
+// A rank's state is replaced only when all of the new one has arrived.
+ringfold_status ringfold_sync_state(ringfold_group *group,
+                                    uint64_t *progress,
+                                    const ringfold_state_part *parts,
+                                    size_t count,
+                                    ringfold_change *change);
 
 // Joins the group that the environment describes, and returns when all of its ranks have. A
 // process that no launcher started is a group of one. In a newcomer to a running group, this returns

@@ -4,7 +4,8 @@ use std::path::Path;
 use std::process::ExitCode;
 
 /// The order of the header.
-const SOURCES: [&str; 5] = ["constants", "collectives", "lifecycle", "memory", "boundary"];
+const SOURCES: [&str; 6] =
+    ["constants", "collectives", "elastic", "lifecycle", "memory", "boundary"];
 
 fn main() -> Result<ExitCode, Box<dyn std::error::Error>> {
     let api = Path::new(env!("CARGO_MANIFEST_DIR")).join("../api");
