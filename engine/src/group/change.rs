@@ -115,7 +115,7 @@ impl Group {
     /// Rank 0 commits what is ready, and all go to the newest view that any of them has seen.
     #[cold]
     fn apply(&mut self, motion: Motion) -> Result<Change> {
-        self.first_clerk().into_iter().for_each(Clerk::commit);
+        self.first_clerk().inspect(|clerk| clerk.commit(motion == Motion::Resize));
         let mut newest = [self.clerk().map_or(0, Clerk::newest_epoch)];
         self.vote(motion, &mut newest)?;
         if newest[0] > self.epoch() { self.follow_plan() } else { Ok(self.unchanged()) }

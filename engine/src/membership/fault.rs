@@ -25,6 +25,8 @@ pub(crate) struct Fault {
 pub(crate) enum Cause {
     Crashed,
     Silent(Duration),
+    /// Some member has called it silent, though it was running all the time.
+    Unheard(Duration),
     Left {
         finalized: bool,
     },
@@ -80,6 +82,12 @@ impl Fault {
                 ErrorKind::PeerLost,
                 format!(
                     "{who} has been silent for {time:?} (RINGFOLD_LIVENESS): it is stopped, or its host is down or cut off"
+                ),
+            ),
+            Cause::Unheard(time) => (
+                ErrorKind::PeerLost,
+                format!(
+                    "{who} is running, but another rank has heard nothing from it for {time:?} (RINGFOLD_LIVENESS): the network between them is down"
                 ),
             ),
             Cause::Left { finalized } => {

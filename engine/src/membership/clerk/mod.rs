@@ -80,9 +80,10 @@ impl Clerk {
         self.order(Order::Request(size))
     }
 
-    /// On rank 0, while all ranks are in `update`: commits the view that is ready, if one is.
-    pub(crate) fn commit(&self) {
-        if self.order(Order::Commit).is_ok() {
+    /// On rank 0, while all ranks are in `update`: commits the view that is ready, if one is. If
+    /// `exactly`, it must have the wanted size.
+    pub(crate) fn commit(&self, exactly: bool) {
+        if self.order(Order::Commit(exactly)).is_ok() {
             self.settle();
         }
     }
@@ -131,6 +132,8 @@ impl Clerk {
     /// Some rank has seen a planned view that follows ours.
     pub(crate) fn await_planned(&self, deadline: Instant) -> Result<Next> {
         let is_here = |papers: &Papers| papers.newest_epoch() > papers.entered;
+        // The others are going there, and would not hear of an abort that stayed behind.
+        self.desk.wait(Instant::now() + INQUIRY, |papers| is_here(papers).then_some(()));
         self.await_next(deadline, is_here).unwrap_or_else(|| Err(self.lost("it did not answer")))
     }
 
@@ -218,8 +221,8 @@ impl Clerk {
             Stage::Out(Exit::Orphaned) => {
                 failure(ErrorKind::StateLost, "is a newcomer, and all that came before it are gone")
             }
-            _ if self.alarm.is_aborted() => failure(ErrorKind::Aborted, "aborted the group"),
             _ if is_here(papers) => papers.roster.record().cloned().map(Next::View).map(Ok),
+            _ if self.alarm.is_aborted() => failure(ErrorKind::Aborted, "aborted the group"),
             _ => {
                 let lapse = papers.lapse.as_ref().filter(|it| Instant::now() >= it.hope_until);
                 lapse.map(|lapse| Err(self.lost(&lapse.reason)))

@@ -119,6 +119,7 @@ pub(super) struct Switch {
     locals: BTreeMap<MemberId, (ConnectionId, Arc<Peer>)>,
     /// The first is under way. One at a time, since the kernel limits the descriptors in flight.
     greetings: VecDeque<Greeting>,
+    greeting_ends: Instant,
     early: Vec<Early>,
     abandoned: u64,
     evicted: bool,
@@ -146,6 +147,7 @@ impl Switch {
             roles,
             locals,
             greetings,
+            greeting_ends: Instant::now(),
             early,
             abandoned,
             evicted,
@@ -157,10 +159,9 @@ impl Switch {
     pub(super) fn run(mut self, requests: &Receiver<Request>) {
         loop {
             let idle = Instant::now() + Duration::from_secs(3600);
-            match self
-                .switchboard
-                .next(self.duty.as_ref().map_or(idle, |duty| duty.watch.next_tick()))
-            {
+            let tick = self.duty.as_ref().map_or(idle, |duty| duty.watch.next_tick());
+            let deadline = self.limit_greeting().map_or(tick, |end| end.min(tick));
+            match self.switchboard.next(deadline) {
                 Ok(Some((id, event))) => self.handle_event(id, event),
                 Ok(None) => {}
                 Err(error) => {
