@@ -26,8 +26,8 @@ enum Command {
     Coordinator(coordinator::Arguments),
     /// Change the number of ranks of a running job
     Resize(operator::Resize),
-    /// Print the membership of a running job, as JSON
-    Status(operator::Target),
+    /// Print the membership of a running job
+    Status(operator::Status),
     /// Print the token for a job's HTTP routes
     Token(operator::Target),
     /// Check and time a collective, in shared memory and over TCP
@@ -45,7 +45,7 @@ fn main() -> ExitCode {
         Command::Run(arguments) => run::main(arguments),
         Command::Coordinator(arguments) => coordinator::main(&arguments),
         Command::Resize(arguments) => operator::resize(&arguments),
-        Command::Status(target) => operator::status(&target),
+        Command::Status(arguments) => operator::status(&arguments),
         Command::Token(target) => operator::token(&target),
         Command::Agent { patience_ms } => launch::ssh::agent::main(patience_ms),
         Command::Bench(arguments) => bench::main(arguments),

@@ -98,7 +98,7 @@ impl Client {
     }
 }
 
-/// The membership, as `ringfold status` and the HTTP route give it.
+/// The membership, as `ringfold status --json` and the HTTP route give it.
 pub(super) fn describe(roll: &Roll) -> Value {
     let process = |it: &Attendee| json!({ "host": it.host, "pid": it.pid });
     json!({

@@ -326,7 +326,7 @@ fn operate(host: &str, words: &str) -> Running {
 fn an_elastic_job_grows_onto_idle_hosts_and_outlives_a_notice_and_a_lost_host() {
     let options = "--hosts h1:2,h2:2,h3:2 -n 1 --min 1 --max-restarts 1 --grace 30m";
     let mut job = crate::elastic::elastic(options, "").under(&[checked("env")]).start();
-    let await_size = |size| job.await_size_by(size, || operate("h1", "status"));
+    let await_size = |size| job.await_size_by(size, || operate("h1", "status --json"));
     await_size(1);
     operate("h3", "resize 3").expect_exit(0);
     let host = |pid: Pid| fs::read_link(format!("/proc/{pid}/ns/uts")).unwrap();
@@ -355,7 +355,7 @@ fn an_elastic_job_grows_onto_idle_hosts_and_outlives_a_notice_and_a_lost_host() 
 fn sigterm_to_the_first_launcher_stops_an_elastic_job() {
     let options = "--hosts h1:1,h2:1,h3:1 -n 2 --min 1 --grace 30m";
     let mut job = crate::elastic::elastic(options, "").under(&[checked("env")]).start();
-    job.await_size_by(2, || operate("h1", "status"));
+    job.await_size_by(2, || operate("h1", "status --json"));
     job.signal(Signal::TERM);
     job.expect_exit(143).await_no_processes();
 }

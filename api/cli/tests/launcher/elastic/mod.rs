@@ -26,14 +26,15 @@ impl Running {
     }
 
     pub(crate) fn status(&self) -> Value {
-        serde_json::from_str(&self.operate("status").expect_exit(0).read("stdout")).unwrap()
+        assert!(self.operate("status").expect_exit(0).read("stdout").contains("\nrank 0 "));
+        serde_json::from_str(&self.operate("status --json").expect_exit(0).read("stdout")).unwrap()
     }
 
     /// Waits until the group has so many live members, and one of ours has summed with them.
     /// Returns their pids, by rank.
     #[track_caller]
     pub(crate) fn await_size(&self, size: usize) -> Vec<Pid> {
-        self.await_size_by(size, || self.operate("status"))
+        self.await_size_by(size, || self.operate("status --json"))
     }
 
     #[track_caller]
