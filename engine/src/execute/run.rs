@@ -152,7 +152,8 @@ impl Run {
             }
             Action::Receive { from, into } => {
                 let (start, bytes) = memory(*into);
-                // SAFETY: as above, and a checked plan never writes to the input.
+                channel.reclaim(ptr::slice_from_raw_parts(start, bytes))?;
+                // SAFETY: as above. No wire borrows it now, and a checked plan never writes to the input.
                 channel.receive(*from, tag, unsafe { slice::from_raw_parts_mut(start, bytes) })
             }
             Action::Reduce { sources, into, write_back } => {

@@ -44,12 +44,23 @@ impl Inbox {
 pub(crate) struct Agent {
     pub(super) inbox: Arc<Inbox>,
     pub(crate) alarm: Arc<Alarm>,
+    pool: Option<Arc<Pool>>,
     wires: Receiver<Opened>,
     /// The ranks whose links have been asked for.
     requested: std::collections::BTreeSet<Rank>,
     /// Those of the links that have opened.
     paths: std::collections::BTreeMap<MemberId, Path>,
     thread: Option<JoinHandle<()>>,
+}
+
+/// Rings remember their readers, and an abort handle keeps the rings. Dropping this, after the agent
+/// and the channel, lets go of the peers' memory, which is how they learn that we cannot touch it.
+pub(crate) struct Lodging(Option<Arc<Pool>>);
+
+impl Drop for Lodging {
+    fn drop(&mut self) {
+        self.0.iter().for_each(|pool| pool.vacate());
+    }
 }
 
 impl Agent {
@@ -84,7 +95,8 @@ impl Agent {
         let alarm = Arc::new(Alarm::new(caller, switchboard.waker()));
         let (colleagues, links) =
             (Colleagues { alarm: Arc::clone(&alarm), desk }, Wires::new(settings, rdma, opened));
-        let switch = Switch::new(me, settings.liveness, colleagues, switchboard, pool, links);
+        let switch =
+            Switch::new(me, settings.liveness, colleagues, switchboard, pool.clone(), links);
         let thread = crate::thread::spawn("ringfold-agent", move || switch.run(&requested))?;
 
         // Makes a static link keep the hook.
@@ -95,7 +107,11 @@ impl Agent {
             running.push(entry);
         });
         let (requested, paths, thread) = (Default::default(), Default::default(), Some(thread));
-        Ok((Self { inbox, alarm, wires, requested, paths, thread }, shares, tcp))
+        Ok((Self { inbox, alarm, pool, wires, requested, paths, thread }, shares, tcp))
+    }
+
+    pub(crate) fn lodging(&self) -> Lodging {
+        Lodging(self.pool.clone())
     }
 
     /// Listens at one more address.

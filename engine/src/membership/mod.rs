@@ -29,7 +29,7 @@ mod view;
 mod watch;
 
 pub(crate) use self::admission::apply;
-pub(crate) use self::agent::Agent;
+pub(crate) use self::agent::{Agent, Lodging};
 pub(crate) use self::alarm::Alarm;
 pub(crate) use self::clerk::{Clerk, Next, Prospect};
 pub(crate) use self::fault::{Cause, Fault};

@@ -56,7 +56,8 @@ pub(super) struct Filed {
 #[derive(Clone, Copy)]
 pub(super) enum Order {
     Request(usize),
-    Commit,
+    /// Whether only a view of the wanted size will do.
+    Commit(bool),
 }
 
 /// A time without the store.

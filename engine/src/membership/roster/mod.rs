@@ -99,6 +99,7 @@ struct Session {
     commit_tried: bool,
     /// When to look for a successor again.
     review: Option<Instant>,
+    /// Until then, a member that has no status and no accuser may only be reconnecting.
     absence_counts: Instant,
     hearing_ends: Instant,
 }
@@ -204,8 +205,14 @@ impl Roster {
             }
             News::Wanted(size) => self.wanted = Some(size),
             News::Synced => session.synced = true,
-            News::StatusesSynced => session.statuses_synced = true,
-            News::Status(member, None) => _ = session.statuses.remove(&member),
+            News::StatusesSynced => {
+                session.statuses_synced = true;
+                session.absence_counts = session.absence_counts.max(now + self.liveness / 4);
+            }
+            News::Status(member, None) => {
+                session.statuses.remove(&member);
+                session.absence_counts = session.absence_counts.max(now + self.liveness / 4);
+            }
             News::Status(member, Some(status)) => {
                 let hearings = status.accuses.iter().map(|(_, charge)| match charge {
                     Charge::Gone => now + HEARING_GONE.min(self.liveness / 4),
@@ -289,9 +296,12 @@ impl Roster {
         self.wants_statuses = true;
     }
 
-    /// Commits the [`Roster::plan`]. All ranks must be in `update`.
-    pub(super) fn commit(&mut self) -> Option<Output> {
-        Some(Output::Commit(self.session.as_ref()?.view_revision, self.plan()?.into()))
+    /// Commits the [`Roster::plan`], if it has the wanted size or need not. All ranks must be in
+    /// `update` or `resize`.
+    pub(super) fn commit(&self, exactly: bool) -> Option<Output> {
+        let wanted = self.succession()?.wanted;
+        let plan = self.plan().filter(|plan| !exactly || plan.places.len() == wanted)?;
+        Some(Output::Commit(self.session.as_ref()?.view_revision, plan.into()))
     }
 
     pub(super) fn poll_output(&mut self, now: Instant) -> Option<Output> {

@@ -43,12 +43,24 @@ impl Switch {
         }
     }
 
+    /// Gives up on a newcomer that stopped halfway, and says when to look again.
+    pub(super) fn limit_greeting(&mut self) -> Option<Instant> {
+        if !self.greetings.is_empty() && Instant::now() >= self.greeting_ends {
+            let is_greeting =
+                |(_, role): &(_, &Role)| matches!(role, Role::Pairing(.., Inviter::Greeter));
+            let id = self.roles.iter().find(is_greeting).map(|(&id, _)| id);
+            id.into_iter().for_each(|id| self.hang_up(id));
+            self.report_pairing(Inviter::Greeter, Err("it did not answer".into()));
+        }
+        self.greetings.front().map(|_| self.greeting_ends)
+    }
+
     fn start_greeting(&mut self) {
         let Some(Greeting { member, local, .. }) = self.greetings.front() else { return };
-        match local.clone() {
-            Some(address) => {
-                self.invite(*member, address, Instant::now() + DIALLING_MIN, Inviter::Greeter)
-            }
+        self.greeting_ends = Instant::now() + DIALLING_MIN;
+        // One that has lost its lease and come back is paired already.
+        match local.clone().filter(|_| !self.locals.contains_key(member)) {
+            Some(address) => self.invite(*member, address, self.greeting_ends, Inviter::Greeter),
             None => self.report_pairing(Inviter::Greeter, Err("it is elsewhere".into())),
         }
     }

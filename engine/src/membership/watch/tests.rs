@@ -164,3 +164,13 @@ fn leaving_fails_only_later_calls_and_is_no_crash() {
     });
     assert!(cluster.nodes.iter().all(|node| node.raised.len() <= 1));
 }
+
+#[test]
+fn a_member_that_was_running_does_not_take_an_accusation_for_an_eviction() {
+    let mut cluster = Cluster::new(3);
+    cluster.run(Duration::from_secs(1));
+    let accusation = Fault { from: 0, culprit: id(0), cause: Cause::Silent(LIVENESS) };
+    cluster.watches[2].declare(accusation);
+    cluster.run(Duration::from_secs(1));
+    assert_eq!(cluster.nodes[0].raised[0].cause, Cause::Unheard(LIVENESS));
+}

@@ -325,7 +325,7 @@ impl World {
         let superseded =
             nodes().any(|node| node.roster.record().is_some_and(|it| it.epoch > epoch));
         self.fate(epoch).superseded = superseded;
-        let commit = self.nodes[members[0]].roster.commit();
+        let commit = self.nodes[members[0]].roster.commit(false);
         let connection = self.store.connections.get_mut(&MemberId(members[0] as u64));
         connection.into_iter().for_each(|it| it.requests.extend(commit.clone()));
     }

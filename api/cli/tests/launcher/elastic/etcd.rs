@@ -1,0 +1,57 @@
+//! Launchers that meet in the etcd of `tests/tiers/etcd`.
+
+use std::net::TcpListener;
+
+use rustix::process::Signal;
+
+use crate::harness::{Launcher, Running};
+use crate::meeting::Venue;
+
+fn etcd() -> (Running, Venue) {
+    let ports = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
+    let [clients, peers] = ports.map(|port| port.local_addr().unwrap());
+    let command = format!(
+        "etcd --listen-client-urls http://{clients} --advertise-client-urls http://{clients} \
+         --listen-peer-urls http://{peers} --initial-advertise-peer-urls http://{peers} \
+         --initial-cluster default=http://{peers}"
+    );
+    let etcd = Launcher(command.split_whitespace().map(String::from).collect()).start();
+    (etcd, Venue(format!("etcd://{clients}/launchers")))
+}
+
+#[test]
+#[ignore = "tier etcd"]
+fn a_job_that_was_killed_can_be_started_again_at_once() {
+    let (_etcd, venue) = etcd();
+    for options in ["-n 2 --size 2", "-n 2 --min 1 --max 4"] {
+        let killed = venue.host(options);
+        killed.await_size(2);
+        killed.signal(Signal::KILL);
+        let mut again = venue.host(options);
+        again.await_size(2);
+        again.finish();
+    }
+}
+
+#[test]
+#[ignore = "tier etcd"]
+fn no_launcher_is_vital() {
+    let (_etcd, venue) = etcd();
+
+    let options = "--slots 2 --min 1 --max-restarts 1 --grace 30m";
+    let [founder, mut second, mut third] = venue.hosts(1, options);
+    founder.signal(Signal::KILL);
+    founder.await_no_processes();
+    crate::harness::eventually("a replacement", || {
+        (second.started() + third.started() == 3).then_some(())
+    });
+    third.await_size(3);
+    second.signal(Signal::TERM);
+    second.expect_exit(0);
+    third.await_size(2);
+    let mut fourth = venue.host(&format!("-n 1 {options}"));
+    fourth.await_size(3);
+    fourth.operate("resize 4").expect_exit(0);
+    third.finish();
+    fourth.finish();
+}
