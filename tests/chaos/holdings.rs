@@ -45,7 +45,8 @@ pub(crate) struct Holdings {
     descriptors: usize,
     threads: usize,
     mappings: usize,
-    shared_mappings: usize,
+    /// Not a count, since the kernel merges the mappings of buffers that happen to be neighbours.
+    shared_mapped_kib: u64,
     heap_kib: usize,
     private_kib: usize,
     /// The pages of its memfds, whether or not they are mapped.
@@ -66,7 +67,7 @@ impl Holdings {
             descriptors: entries("fd").count(),
             threads: entries("task").count(),
             mappings: maps.lines().count(),
-            shared_mappings: maps.matches("memfd:").count(),
+            shared_mapped_kib: maps.lines().filter(|it| it.contains("memfd:")).map(span_kib).sum(),
             heap_kib: heap_bytes / 1024,
             private_kib: private.unwrap().parse().unwrap(),
             shared_kib: blocks as usize / 2,
@@ -78,10 +79,17 @@ impl Holdings {
     pub(crate) fn is_within(&self, first: &Self) -> bool {
         self.descriptors <= first.descriptors
             && self.threads <= first.threads
-            && self.shared_mappings <= first.shared_mappings
+            && self.shared_mapped_kib <= first.shared_mapped_kib
             && self.mappings <= first.mappings + 16
             && self.heap_kib <= first.heap_kib + 32
             && self.private_kib <= first.private_kib + 8192
             && self.shared_kib <= first.shared_kib + 4096
     }
+}
+
+/// The length of a mapping, from its line in `/proc`.
+fn span_kib(line: &str) -> u64 {
+    let mut bounds = line.split(['-', ' ']).map(|bound| u64::from_str_radix(bound, 16).unwrap());
+    let start = bounds.next().unwrap();
+    (bounds.next().unwrap() - start) / 1024
 }
