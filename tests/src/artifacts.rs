@@ -14,6 +14,10 @@ pub fn artifacts() -> &'static Path {
     static FOLDER: OnceLock<PathBuf> = OnceLock::new();
     FOLDER.get_or_init(|| {
         let mut build = Command::new(env!("CARGO"));
+        // Build scripts watch these, so each build here and each one outside would undo the other.
+        let is_ours =
+            |name: &str| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
+        std::env::vars().filter(|it| is_ours(&it.0)).for_each(|it| _ = build.env_remove(it.0));
         build.args(["build", "--quiet", "--workspace", "--lib", "--bins", "--examples"]);
         stdout_of(
             build.args((!cfg!(debug_assertions)).then_some("--release")).current_dir(repository()),
