@@ -225,7 +225,11 @@ impl Attendant<'_> {
                 }
                 match event {
                     store::Event::Change(_) => {}
-                    _ if self.board.latest_job() == self.post.job => self.outage = None,
+                    _ if self.board.latest_job() == self.post.job => {
+                        if self.outage.take().is_some() {
+                            remark(format_args!("{} has the coordinator again", self.plan.host));
+                        }
+                    }
                     _ => self.drop_out("was out of reach for so long that another job has begun"),
                 }
             }

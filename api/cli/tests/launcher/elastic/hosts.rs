@@ -159,10 +159,10 @@ fn a_launcher_that_was_only_suspended_takes_its_place_again() {
     asleep.signal(Signal::STOP);
     // Only once it counts as lost are its slots known to be missing.
     awake.operate("resize 4").expect_exit(1);
-    // Or a newcomer that it starts on waking, for the old request, could fill the group.
-    awake.operate("resize 2").expect_exit(0);
     asleep.signal(Signal::CONT);
-    eventually("its return", || {
+    // A size of 4 would not show this: it may start a newcomer for the old request as it wakes.
+    asleep.await_stderr("has the coordinator again");
+    eventually("a resize", || {
         awake.operate("resize 4").child.wait().unwrap().success().then_some(())
     });
     asleep.await_size(4);
