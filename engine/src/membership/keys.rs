@@ -8,7 +8,7 @@
 //! | `group/G/founder/MEMBER` | A founder's card | with the member |
 //! | `group/G/status/MEMBER` | Its `Status` | with the member |
 //! | `group/G/news/card/MEMBER` | A newcomer's card | with the member |
-//! | `group/G/news/view` | The `Record` | always, from the second view on |
+//! | `group/G/news/view` | The `Record` | always, unless the group ends with its first view |
 //! | `group/G/news/lead` | The `Lead` | with its holder |
 //! | `group/G/news/wanted` | The [`Wanted`] size | always |
 //! | `group/G/news/notice/WORKER` | Nothing: that worker is to leave | with its launcher |

@@ -11,7 +11,7 @@ use super::reception::Reception;
 use crate::membership::agent::Inbox;
 use crate::membership::card::Card;
 use crate::membership::keys::{self, Entry, FORMED, Keys};
-use crate::membership::roster::{Exit, FIRST_EPOCH, News, Output, Stage};
+use crate::membership::roster::{Exit, News, Output, Stage};
 use crate::membership::switch::Request;
 use crate::membership::venue::{ATTEMPT, RETRY_MAX, RETRY_MIN, Venue};
 use crate::settings::Settings;
@@ -132,10 +132,17 @@ impl Session<'_> {
             let idle = if stage == Stage::Outside { RECEPTION_TICK } else { PATIENCE };
             let mut deadline = papers.roster.next_tick().unwrap_or(Instant::now() + idle);
             papers.registered = true;
-            if papers.stopping || matches!(stage, Stage::Out(_)) {
+            let is_over = papers.stopping || matches!(stage, Stage::Out(_));
+            let leftover = papers.roster.leftover().filter(|_| is_over);
+            drop(papers);
+            if let Some((revision, view)) = leftover {
+                self.write(
+                    Write::new(group.key("news/view"), &*view).expecting(revision).leased(),
+                )?;
+            }
+            if is_over {
                 return Ok(());
             }
-            drop(papers);
             if is_first {
                 self.desk.publish(|_| {});
             }
@@ -216,8 +223,7 @@ impl Session<'_> {
                 Write::new(group.key("news/lead"), &lead).expecting(revision).leased()
             }
             Output::Commit(revision, record) => {
-                let write = Write::new(group.key("news/view"), &*record).expecting(revision);
-                Write { leased: record.epoch == FIRST_EPOCH, ..write }
+                Write::new(group.key("news/view"), &*record).expecting(revision)
             }
             Output::WatchStatuses => {
                 self.store.watch(&group.key("status/"));

@@ -46,8 +46,6 @@ pub(super) enum News {
 pub(super) enum Output {
     Post(Status),
     Lead(Revision, Lead),
-    /// The first view is leased, so that a group that never changes leaves nothing behind. If its
-    /// writer dies, whoever leads the recovery writes it again, for newcomers to read.
     Commit(Revision, Arc<Record>),
     WatchStatuses,
 }
@@ -302,6 +300,14 @@ impl Roster {
         let wanted = self.succession()?.wanted;
         let plan = self.plan().filter(|plan| !exactly || plan.places.len() == wanted)?;
         Some(Output::Commit(self.session.as_ref()?.view_revision, plan.into()))
+    }
+
+    /// As rank 0 of a group that never changed finalizes: the view, and its revision. Leasing it
+    /// then leaves nothing behind. If others go on, whoever leads their recovery writes it again.
+    pub(super) fn leftover(&self) -> Option<(Revision, Arc<Record>)> {
+        let record = self.record.clone().filter(|record| record.epoch == FIRST_EPOCH)?;
+        let revision = self.session.as_ref()?.view_revision;
+        (record.places[0].id == self.me).then_some((revision, record))
     }
 
     pub(super) fn poll_output(&mut self, now: Instant) -> Option<Output> {

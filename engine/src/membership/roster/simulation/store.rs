@@ -23,6 +23,7 @@ pub(super) struct Store {
     pub(super) history: BTreeMap<u64, Arc<Record>>,
     revision: Revision,
     view: (Revision, Option<Arc<Record>>),
+    /// The first view goes with its writer, as it does if that finalizes.
     view_lessee: Option<MemberId>,
     lead: (Revision, Option<Lead>),
     wanted: Option<usize>,
