@@ -61,7 +61,7 @@ fn use_every_link(group: &mut Group) {
     group.barrier().unwrap();
 }
 
-/// Counts all of a rank's sockets: links, control links, pairings, listeners and the store's.
+/// Counts all of a rank's sockets: links, control links, pairings and listeners.
 fn assert_logarithmic(rank: &Rank, placement: &[usize]) {
     let mut group = rank.init();
     let (size, local) = (group.size(), group.local_size());

@@ -85,7 +85,7 @@ fn a_job_that_turns_out_to_have_one_host_closes_its_ports() {
         hosts.job(&[1, 1]).set("PORTS", "30000-30001").run_with(
             |rank| {
                 let _group = join_and_exercise(&[1, 1]);
-                assert!(sockets::tcp().is_empty(), "{:?}", sockets::tcp());
+                rank.wait_until(|| sockets::tcp().is_empty());
                 rank.post("formed");
                 rank.wait_for("knocked");
             },

@@ -1,4 +1,5 @@
-//! This process's sockets, as the kernel tells of them.
+//! This process's sockets, as the kernel tells of them. Sessions with a TCP store are left out: each
+//! member has one, and the rank that runs the store has all their other ends.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -13,13 +14,25 @@ pub struct Tcp {
     pub remote: Option<SocketAddr>,
 }
 
+impl Tcp {
+    fn is_session(&self) -> bool {
+        let coordinator = std::env::var("RINGFOLD_COORDINATOR").unwrap_or_default();
+        let is_its = |end: SocketAddr| coordinator.ends_with(&format!(":{}", end.port()));
+        self.remote.is_some_and(|remote| is_its(remote) || is_its(self.local))
+    }
+}
+
 /// How many there are, of every kind.
 pub fn count() -> usize {
-    inodes().len()
+    inodes().len() - all_tcp().iter().filter(|socket| socket.is_session()).count()
 }
 
 /// Those that are TCP, in either family.
 pub fn tcp() -> Vec<Tcp> {
+    all_tcp().into_iter().filter(|socket| !socket.is_session()).collect()
+}
+
+fn all_tcp() -> Vec<Tcp> {
     let inodes = inodes();
     let read = |name| fs::read_to_string(format!("/proc/self/net/{name}"));
     let tables: String = ["tcp", "tcp6"].into_iter().flat_map(read).collect();
