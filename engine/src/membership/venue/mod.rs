@@ -11,7 +11,7 @@ use ringfold_transport::control::Secret;
 use self::search::Search;
 use super::keys::Formed;
 use crate::settings::{Coordinator, Settings};
-use crate::store::{self, Client, Outage, Server, Store};
+use crate::store::{self, Outage, Server, Store};
 use crate::{Error, ErrorKind, Result};
 
 pub(super) const RETRY_MIN: Duration = Duration::from_millis(1);
@@ -56,10 +56,7 @@ impl Venue {
     ) -> Result<Box<dyn Store>, Outage> {
         match self {
             Self::At(coordinator) => store::connect(coordinator, secret, lease, deadline),
-            Self::Sought(search) => {
-                let (addresses, name) = (search.addresses()?, search.store_name());
-                Ok(Box::new(Client::connect(addresses, name, secret, lease, deadline)?))
-            }
+            Self::Sought(search) => Ok(Box::new(search.connect(secret, lease, deadline)?)),
         }
     }
 

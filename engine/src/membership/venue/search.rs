@@ -6,7 +6,7 @@
 
 use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::ops::RangeInclusive;
-use std::sync::Mutex;
+use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 use std::{fmt, io};
 
@@ -14,7 +14,7 @@ use ringfold_transport::control::{Address, Interface, Secret};
 
 use super::note::{self, Note, host_name};
 use crate::settings::{Coordinator, JobId, Mpirun, Site};
-use crate::store::{Client, Server};
+use crate::store::{Client, Outage, Server};
 use crate::{Error, Result};
 
 /// Below torchrun's ports, Kubernetes' node ports, and those that the kernel hands out.
@@ -33,6 +33,8 @@ pub(in crate::membership) struct Search {
     site: Site,
     ports: Vec<u16>,
     note: Mutex<Option<Note>>,
+    /// Where the store first answered. The note that led there is withdrawn once all have arrived.
+    found: OnceLock<Address>,
 }
 
 impl Search {
@@ -52,10 +54,16 @@ impl Search {
             }
             _ => {}
         }
-        Ok(Self { job, site, ports: pick(job, allowed.unwrap_or(PORTS)), note: Mutex::new(note) })
+        Ok(Self {
+            job,
+            site,
+            ports: pick(job, allowed.unwrap_or(PORTS)),
+            note: Mutex::new(note),
+            found: OnceLock::new(),
+        })
     }
 
-    pub(super) fn store_name(&self) -> u64 {
+    fn store_name(&self) -> u64 {
         // 0 is the name of a given coordinator.
         (self.job.0 >> 64) as u64 | 1
     }
@@ -89,8 +97,23 @@ impl Search {
         Err(Error::system(&format!("listen on {self}"), format_args!("{failure}; {advice}")))
     }
 
+    pub(super) fn connect(
+        &self,
+        secret: &Secret,
+        lease: Duration,
+        deadline: Instant,
+    ) -> Result<Client, Outage> {
+        let addresses = match (self.found.get().cloned(), self.addresses()) {
+            (None, sought) => sought?,
+            (found, sought) => found.into_iter().chain(sought.unwrap_or_default()).collect(),
+        };
+        let client = Client::connect(addresses, self.store_name(), secret, lease, deadline)?;
+        let _ = client.peer_address().map(|address| self.found.set(Address::Tcp(address)));
+        Ok(client)
+    }
+
     /// Looks the names up afresh, and reads the note afresh, since they may only now have appeared.
-    pub(super) fn addresses(&self) -> io::Result<Vec<Address>> {
+    fn addresses(&self) -> io::Result<Vec<Address>> {
         let mut failure = io::Error::other("rank 0 has left no note in ~/.config/ringfold");
         let mut found = Vec::new();
         for host in self.hosts() {

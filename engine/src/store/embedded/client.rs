@@ -1,7 +1,7 @@
 //! A session with the embedded store.
 
 use std::collections::VecDeque;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, Instant};
 
 use ringfold_transport::Waker;
@@ -55,6 +55,11 @@ impl Client {
             events,
             woken,
         })
+    }
+
+    /// Where the store answered, if that was over TCP.
+    pub(crate) fn peer_address(&self) -> Option<SocketAddr> {
+        self.switchboard.peer_address(self.connection)
     }
 
     fn request(&mut self, request: &Request, deadline: Instant) -> Result<Reply, Outage> {
