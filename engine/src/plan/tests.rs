@@ -186,20 +186,26 @@ fn the_cost_model_agrees_with_the_plans() {
     }
 }
 
+fn prove_and_cost_what_4096_ranks_choose(per_host: usize) {
+    let topology = hosts_of(per_host, crate::RANKS_MAX);
+    let planner = Planner::new(&topology, false);
+    let chooser = Chooser::new(&planner, Forced::default());
+    let algorithms = [chosen(&chooser, SUM), chosen(&chooser, Collective::Broadcast(1))];
+    prove_and_cost(&topology, &algorithms.concat());
+    prove(&planner, Dissemination, 0);
+    assert!(prove(&Planner::new(&topology, true), DoubleTree, 0).fixed_order);
+}
+
 #[test]
-#[ignore = "takes a minute and 3 GiB: the scale tier runs it"]
-fn every_plan_that_4096_ranks_choose_is_right_and_costs_what_the_model_says() {
-    for per_host in [1, 8, 6] {
-        let topology = hosts_of(per_host, crate::RANKS_MAX);
-        let planner = Planner::new(&topology, false);
-        let chooser = Chooser::new(&planner, Forced::default());
-        prove_and_cost(
-            &topology,
-            &[chosen(&chooser, SUM), chosen(&chooser, Collective::Broadcast(1))].concat(),
-        );
-        prove(&planner, Dissemination, 0);
-        assert!(prove(&Planner::new(&topology, true), DoubleTree, 0).fixed_order);
-    }
+#[ignore = "takes a minute and a gigabyte: the scale tier runs it"]
+fn plans_for_4096_ranks_on_as_many_hosts_are_right_and_cost_what_the_model_says() {
+    prove_and_cost_what_4096_ranks_choose(1);
+}
+
+#[test]
+#[ignore = "takes two minutes and a gigabyte: the scale tier runs it"]
+fn plans_for_4096_ranks_on_even_and_uneven_hosts_are_right_and_cost_what_the_model_says() {
+    [8, 6].into_iter().for_each(prove_and_cost_what_4096_ranks_choose);
 }
 
 #[test]
