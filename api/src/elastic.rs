@@ -5,8 +5,8 @@
 use std::marker::PhantomData;
 
 use ringfold_engine::Part;
-use ringfold_engine::reduce::DType;
 
+use crate::element::make_valid;
 use crate::{Change, Element, Group, Result};
 
 /// One array of the state that [`Group::sync_state`] copies.
@@ -89,10 +89,9 @@ impl Group {
         let parts: Vec<_> = parts.iter().map(|part| part.0).collect();
         // SAFETY: each part is borrowed until we return.
         let outcome = unsafe { self.engine.sync_state(progress, &parts) };
-        for Part { data, count, .. } in parts.into_iter().filter(|it| it.dtype == DType::Bool) {
-            // SAFETY: the same memory. A source written in C may have bytes that are no `bool`.
-            let bytes = unsafe { std::slice::from_raw_parts_mut(data, count) };
-            bytes.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
+        for Part { data, count, dtype } in parts {
+            // SAFETY: the same memory.
+            unsafe { make_valid(data, count, dtype) };
         }
         outcome
     }

@@ -13,6 +13,20 @@ pub(crate) mod sealed {
     }
 }
 
+/// A peer written in C, or a failed call, can leave bytes that are no `bool`. This makes them so.
+///
+/// # Safety
+/// `count` elements of this type can be read and written at `data`.
+#[inline]
+#[allow(unsafe_code)]
+pub(crate) unsafe fn make_valid(data: *mut u8, count: usize, dtype: DType) {
+    if dtype == DType::Bool {
+        // SAFETY: the caller's promise.
+        let bytes = unsafe { std::slice::from_raw_parts_mut(data, count) };
+        bytes.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
+    }
+}
+
 macro_rules! elements {
     ($($type:ty => $dtype:ident),*) => {$(
         impl Element for $type {}

@@ -4,9 +4,9 @@
 
 use std::fmt;
 
-use ringfold_engine::reduce::DType;
 use ringfold_engine::{Call, Collective};
 
+use crate::element::make_valid;
 use crate::{AbortHandle, Buffer, Element, Op, Path, Result, Transport};
 
 /// This rank's handle on a group of ranks. Dropping it leaves the group, without waiting for them.
@@ -140,12 +140,8 @@ impl Group {
         let input = input.map_or(output.cast_const(), |input| input.as_ptr().cast());
         // SAFETY: both are borrowed, for `count` elements, until the call returns.
         let result = unsafe { self.engine.call(&call, input, output) };
-        if T::DTYPE == DType::Bool {
-            // A root written in C, or a failed call, can leave bytes that are no `bool`.
-            // SAFETY: the same memory, as the bytes that it is until we return.
-            let bytes = unsafe { std::slice::from_raw_parts_mut(output, call.count) };
-            bytes.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
-        }
+        // SAFETY: the same memory.
+        unsafe { make_valid(output, call.count, T::DTYPE) };
         result
     }
 }

@@ -69,6 +69,11 @@ impl Error {
         Self::new(ErrorKind::System, format!("cannot {action}: {cause}"))
     }
 
+    /// Whether a group that this has broken is beyond `recover`.
+    pub(crate) fn is_final(&self) -> bool {
+        matches!(self.kind(), ErrorKind::Evicted | ErrorKind::Detached | ErrorKind::StateLost)
+    }
+
     pub(crate) fn blaming(mut self, rank: usize) -> Self {
         self.0.rank = Some(rank);
         self

@@ -197,7 +197,7 @@ impl State {
     #[cold]
     fn break_with(&mut self, error: Error) -> Error {
         tracing::info!("rank {}: {error}", self.shared.view.rank);
-        if let ErrorKind::Evicted | ErrorKind::Detached | ErrorKind::StateLost = error.kind() {
+        if error.is_final() {
             // The others keep memory away from us until we have let go of it.
             (self.tenure, self.driver, self.lodging) = (None, None, None);
         }

@@ -114,10 +114,7 @@ impl Group {
     }
 
     fn mend_alone(&mut self) -> Result<Change> {
-        let is_final = |error: &&Error| {
-            matches!(error.kind(), ErrorKind::Evicted | ErrorKind::Detached | ErrorKind::StateLost)
-        };
-        if let Some(error) = self.state.broken.as_ref().filter(is_final) {
+        if let Some(error) = self.state.broken.as_ref().filter(|error| error.is_final()) {
             return Err(error.clone());
         }
         let entered = Entered::alone(self.epoch() + 1)?;
