@@ -4,7 +4,7 @@
 //! every operation but [`First`] commutative to the bit.
 
 use std::marker::PhantomData;
-use std::ops::{BitAnd, BitOr, BitXor};
+use std::ops::{BitAnd, BitOr, BitXor, Mul};
 
 use super::format::map;
 
@@ -14,9 +14,20 @@ pub(super) trait Combine<V> {
 
     /// What happens to a block of results just before it is stored.
     #[inline(always)]
-    fn finish<const N: usize>(values: [V; N], _ranks: u32) -> [V; N] {
+    fn finish<const N: usize>(values: [V; N], _finish: Finish) -> [V; N] {
         values
     }
+}
+
+/// The numbers that [`Divided`] and [`Scaled`] use.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Finish {
+    pub(super) ranks: u32,
+    pub(super) factor: f64,
+}
+
+impl Finish {
+    pub(super) const NONE: Self = Self { ranks: 1, factor: 1.0 };
 }
 
 pub(super) struct Sum;
@@ -30,6 +41,26 @@ pub(super) struct Xor;
 pub(super) struct First;
 /// `C`, and then a division by the number of ranks.
 pub(super) struct Divided<C>(PhantomData<C>);
+/// `C` with its own finish, and then a multiplication by the factor.
+pub(super) struct Scaled<C>(PhantomData<C>);
+
+/// A type that floating-point values are combined in.
+pub(super) trait Float: Copy + Default + Mul<Output = Self> {
+    fn nearest(value: f64) -> Self;
+}
+
+impl<V: Float, C: Combine<V>> Combine<V> for Scaled<C> {
+    #[inline(always)]
+    fn apply(a: V, b: V) -> V {
+        C::apply(a, b)
+    }
+
+    #[inline(always)]
+    fn finish<const N: usize>(values: [V; N], finish: Finish) -> [V; N] {
+        let factor = V::nearest(finish.factor);
+        map(C::finish(values, finish), |value| value * factor)
+    }
+}
 
 macro_rules! combine {
     ($op:ty, $value:ty $(where $v:ident: $bound:path)?, |$a:ident, $b:ident| $result:expr) => {
@@ -75,6 +106,13 @@ macro_rules! floats {
             <$float>::from_bits((one | other) ^ ((one ^ other) & sign))
         });
 
+        impl Float for $float {
+            #[inline(always)]
+            fn nearest(value: f64) -> Self {
+                value as Self
+            }
+        }
+
         impl<C: Combine<$float>> Combine<$float> for Divided<C> {
             #[inline(always)]
             fn apply(a: $float, b: $float) -> $float {
@@ -82,10 +120,10 @@ macro_rules! floats {
             }
 
             #[inline(always)]
-            fn finish<const N: usize>(values: [$float; N], ranks: u32) -> [$float; N] {
-                let divisor = ranks as $float;
+            fn finish<const N: usize>(values: [$float; N], finish: Finish) -> [$float; N] {
+                let divisor = finish.ranks as $float;
                 // Multiplying is faster, but gives the same bits only if the reciprocal is exact.
-                if ranks.is_power_of_two() {
+                if finish.ranks.is_power_of_two() {
                     let reciprocal = divisor.recip();
                     map(values, |value| value * reciprocal)
                 } else {

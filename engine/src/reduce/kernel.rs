@@ -7,8 +7,8 @@ use std::marker::PhantomData;
 
 use zerocopy::IntoBytes;
 
-use super::combine::Combine;
-use super::format::Format;
+use super::combine::{Combine, Finish};
+use super::format::{F32, Format};
 use super::isa::Isa;
 
 /// A [`Pass`] compiled for one instruction set. Its arguments all travel in registers.
@@ -24,7 +24,7 @@ pub(super) type Kernel = unsafe fn(
     target: *mut u8,
     mirror: *mut u8,
     count: usize,
-    ranks: u32,
+    finish: Finish,
 );
 
 /// The arguments of a [`Kernel`].
@@ -35,15 +35,67 @@ pub(super) struct Arguments {
     pub(super) target: *mut u8,
     pub(super) mirror: *mut u8,
     pub(super) count: usize,
-    pub(super) ranks: u32,
+    pub(super) finish: Finish,
 }
 
-/// The body of a kernel, inlined into an entry point of each instruction set.
+/// What a kernel does to each block, inlined into an entry point of each instruction set.
 pub(super) trait Pass {
+    /// The size of one value of the target.
+    const TARGET_BYTES: usize;
+
+    /// Handles the `N` values at `index`.
+    ///
+    /// All is loaded before anything is stored. The compiler can therefore make vectors of a block
+    /// with no test for aliasing, which an in-place call would fail.
+    ///
     /// # Safety
     ///
-    /// That of [`Kernel`].
-    unsafe fn run(isa: impl Isa, arguments: Arguments);
+    /// That of [`Kernel`], and `index + N <= count`.
+    unsafe fn block<const N: usize>(isa: impl Isa, arguments: Arguments, index: usize);
+}
+
+/// The body of a kernel.
+///
+/// # Safety
+///
+/// That of [`Kernel`].
+#[inline(always)]
+pub(super) unsafe fn run<P: Pass>(isa: impl Isa, arguments: Arguments) {
+    // SAFETY: the caller's guarantees pass on, and each call starts where the last one stopped.
+    unsafe {
+        // A block is a cache line of the target, which is also one register of AVX-512.
+        let done = match P::TARGET_BYTES {
+            1 => blocks::<P, 64>(isa, arguments, 0),
+            2 => blocks::<P, 32>(isa, arguments, 0),
+            4 => blocks::<P, 16>(isa, arguments, 0),
+            _ => blocks::<P, 8>(isa, arguments, 0),
+        };
+        // The usual way to end, with a last block that overlaps, would be wrong in place.
+        let done = blocks::<P, 4>(isa, arguments, done);
+        blocks::<P, 1>(isa, arguments, done);
+    }
+}
+
+/// Handles every whole block of `N` values from `index` on, and returns where it stopped.
+///
+/// # Safety
+///
+/// That of [`Kernel`], and `index <= count`.
+#[inline(always)]
+unsafe fn blocks<P: Pass, const N: usize>(
+    isa: impl Isa,
+    arguments: Arguments,
+    mut index: usize,
+) -> usize {
+    while arguments.count.wrapping_sub(index) >= N {
+        // SAFETY: the block ends within `count`.
+        unsafe { P::block::<N>(isa, arguments, index) };
+        index = index.wrapping_add(N);
+        // Stops the compiler from vectorising across blocks too, with shuffles and alias tests.
+        // SAFETY: there is no instruction.
+        unsafe { asm!("", options(nomem, nostack, preserves_flags)) };
+    }
+    index
 }
 
 /// Combines formats `A` and `B` with `C` into format `T`.
@@ -56,68 +108,49 @@ where
     B: Format<Value = T::Value>,
     T: Format,
 {
+    const TARGET_BYTES: usize = size_of::<T::Stored>();
+
     #[inline(always)]
-    unsafe fn run(isa: impl Isa, arguments: Arguments) {
-        // SAFETY: the caller's guarantees pass on, and each call starts where the last one stopped.
+    unsafe fn block<const N: usize>(isa: impl Isa, arguments: Arguments, index: usize) {
+        let Arguments { a, b, target, mirror, finish, .. } = arguments;
+        // SAFETY: the block ends within `count`, and all bit patterns are `Stored` values.
+        let (a, b) = unsafe { (load::<_, N>(a, index), load::<_, N>(b, index)) };
+        let (mut values, others) = (A::decode(isa, a), B::decode(isa, b));
+        for lane in 0..N {
+            values[lane] = C::apply(values[lane], others[lane]);
+        }
+        let mut result = T::encode(isa, C::finish(values, finish));
+        isa.keep_in_vectors(result.as_mut_bytes());
+        // SAFETY: the block ends within `count`, and overwrites no source value still unread.
         unsafe {
-            // A block is a cache line of the target, which is also one register of AVX-512.
-            let done = match const { size_of::<T::Stored>() } {
-                1 => Self::blocks::<64>(isa, arguments, 0),
-                2 => Self::blocks::<32>(isa, arguments, 0),
-                4 => Self::blocks::<16>(isa, arguments, 0),
-                _ => Self::blocks::<8>(isa, arguments, 0),
-            };
-            // The usual way to end, with a last block that overlaps, would be wrong in place.
-            let done = Self::blocks::<4>(isa, arguments, done);
-            Self::blocks::<1>(isa, arguments, done);
+            store(target, index, result);
+            if !mirror.is_null() {
+                store(mirror, index, result);
+            }
         }
     }
 }
 
-impl<C, A, B, T> Fused<C, A, B, T>
-where
-    C: Combine<T::Value>,
-    A: Format<Value = T::Value>,
-    B: Format<Value = T::Value>,
-    T: Format,
-{
-    /// Handles every whole block of `N` values from `index` on, and returns where it stopped.
-    ///
-    /// Both blocks are loaded before anything is stored. The compiler can therefore make vectors
-    /// of them with no test for aliasing, which an in-place call would fail.
-    ///
-    /// # Safety
-    ///
-    /// That of [`Kernel`], and `index <= count`.
+/// Rounds the f32 values of `a` to format `H`. The target gets them as f32, and the mirror as `H`.
+pub(super) struct Rounded<H>(PhantomData<H>);
+
+impl<H: Format<Value = f32>> Pass for Rounded<H> {
+    const TARGET_BYTES: usize = size_of::<f32>();
+
     #[inline(always)]
-    unsafe fn blocks<const N: usize>(
-        isa: impl Isa,
-        arguments: Arguments,
-        mut index: usize,
-    ) -> usize {
-        let Arguments { a, b, target, mirror, count, ranks } = arguments;
-        while count.wrapping_sub(index) >= N {
-            // SAFETY: the block ends within `count`, and all bit patterns are `Stored` values.
-            let (a, b) = unsafe { (load::<_, N>(a, index), load::<_, N>(b, index)) };
-            let (mut values, others) = (A::decode(isa, a), B::decode(isa, b));
-            for lane in 0..N {
-                values[lane] = C::apply(values[lane], others[lane]);
+    unsafe fn block<const N: usize>(isa: impl Isa, arguments: Arguments, index: usize) {
+        let Arguments { a, target, mirror, .. } = arguments;
+        // SAFETY: the block ends within `count`.
+        let narrow = H::encode(isa, F32::decode(isa, unsafe { load::<_, N>(a, index) }));
+        let mut wide = F32::encode(isa, H::decode(isa, narrow));
+        isa.keep_in_vectors(wide.as_mut_bytes());
+        // SAFETY: the block ends within `count`, and overwrites no source value still unread.
+        unsafe {
+            store(target, index, wide);
+            if !mirror.is_null() {
+                store(mirror, index, narrow);
             }
-            let mut result = T::encode(isa, C::finish(values, ranks));
-            isa.keep_in_vectors(result.as_mut_bytes());
-            // SAFETY: the block ends within `count`, and overwrites no source value still unread.
-            unsafe {
-                store(target, index, result);
-                if !mirror.is_null() {
-                    store(mirror, index, result);
-                }
-            }
-            index = index.wrapping_add(N);
-            // Stops the compiler from vectorising across blocks too, with shuffles and alias tests.
-            // SAFETY: there is no instruction.
-            unsafe { asm!("", options(nomem, nostack, preserves_flags)) };
         }
-        index
     }
 }
 

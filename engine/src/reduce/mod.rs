@@ -3,12 +3,14 @@
 //! There is one loop, in `kernel`. It is generic over an operation (`combine`), the way each buffer
 //! stores its values (`format`) and an instruction set (`isa`), and `table` lists its instances.
 //! A [`Reducer`] runs one of them directly for two sources, and through `tree` for more.
+//! [`Narrow`] uses the same loop to send f32 in 16 bits.
 
 mod combine;
 mod environment;
 mod format;
 mod isa;
 mod kernel;
+mod narrow;
 mod reducer;
 mod table;
 #[cfg(test)]
@@ -17,5 +19,6 @@ mod tree;
 mod types;
 
 pub use isa::instruction_set;
+pub use narrow::Narrow;
 pub use reducer::{Operand, Reducer, Unsupported};
 pub use types::{DType, Form, Op};

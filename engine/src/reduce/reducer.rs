@@ -4,6 +4,7 @@
 
 use std::{fmt, ptr};
 
+use super::combine::Finish;
 use super::environment::DefaultEnvironment;
 use super::isa::{self, InstructionSet};
 use super::table::Kernels;
@@ -25,6 +26,7 @@ pub struct Reducer {
     kernels: &'static Kernels,
     pub(super) dtype: DType,
     ranks: u32,
+    factor: f64,
 }
 
 impl Reducer {
@@ -46,15 +48,29 @@ impl Reducer {
         ranks: u32,
     ) -> Result<Self, Unsupported> {
         let kernels = set.table.get(dtype, op).ok_or(Unsupported { dtype, op })?;
-        Ok(Self { kernels, dtype, ranks })
+        Ok(Self { kernels, dtype, ranks, factor: 1.0 })
+    }
+
+    /// Multiplies finished elements by `factor`, in place of any earlier one. `None` unless the
+    /// type is a floating-point one.
+    ///
+    /// The factor is rounded to the type of the partials. It applies after an average's division,
+    /// and before f16 and bf16 are rounded.
+    #[inline]
+    pub fn scaled(self, factor: f64) -> Option<Self> {
+        // As bits, since even a comparison can trap in the caller's floating-point modes.
+        let twins = self.kernels.scaled.filter(|_| factor.to_bits() != 1f64.to_bits());
+        let kernels = twins.unwrap_or(self.kernels);
+        self.dtype.is_float().then_some(Self { kernels, factor, ..self })
     }
 
     /// Combines `count` values of each source, and writes the result to every target in `form`.
     ///
     /// The order is one fixed tree: pair sources 2i and 2i+1, carry an odd one up, repeat.
-    /// [`Form::Element`] finishes the reduction: an average is divided, and f16 and bf16 are
-    /// rounded to nearest even. Every NaN written is the quiet positive one with no payload. The
-    /// thread's floating-point modes have no effect and are kept; its exception flags may be set.
+    /// [`Form::Element`] finishes the reduction: an average is divided, a factor is applied, and
+    /// f16 and bf16 are rounded to nearest even. Every NaN written is the quiet positive one with no
+    /// payload. The thread's floating-point modes have no effect and are kept; its exception flags
+    /// may be set.
     ///
     /// # Safety
     ///
@@ -137,9 +153,10 @@ impl Reducer {
             Some(b) if a.form == Form::Partial => (self.kernels.pair(b.form, a.form, form), b, a),
             Some(b) => (self.kernels.pair(a.form, b.form, form), a, b),
         };
+        let finish = Finish { ranks: self.ranks, factor: self.factor };
         // SAFETY: the CPU has the kernel's instruction set, the kernel's formats are those of the
         // buffers, and the caller answers for the rest.
-        unsafe { kernel(a.data, b.data, target, mirror, count, self.ranks) }
+        unsafe { kernel(a.data, b.data, target, mirror, count, finish) }
     }
 }
 
@@ -159,10 +176,11 @@ pub(super) fn first_two(targets: &[*mut u8], offset: usize) -> [*mut u8; 2] {
 
 impl fmt::Debug for Reducer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { dtype, ranks, .. } = self;
+        let Self { dtype, ranks, factor, .. } = self;
         f.debug_struct("Reducer")
             .field("dtype", dtype)
             .field("ranks", ranks)
+            .field("factor", factor)
             .finish_non_exhaustive()
     }
 }

@@ -1,18 +1,22 @@
 //! Which kernels serve each type and operation. A pair that has none here is illegal.
 
-use super::combine::{And, Combine, Divided, First, Max, Min, Or, Prod, Sum, Xor};
+use super::combine::{And, Combine, Divided, First, Float, Max, Min, Or, Prod, Scaled, Sum, Xor};
 use super::format::{Bf16, Bool, F16, F32, F64, Format, Int};
 use super::isa::Isa;
-use super::kernel::{Fused, Kernel};
-use super::{DType, Form, Op};
+use super::kernel::{Fused, Kernel, Rounded};
+use super::{DType, Form, Narrow, Op};
 
 /// The kernels of one instruction set, built at compile time.
-pub(super) struct Table([Row; DType::ALL.len()]);
+pub(super) struct Table {
+    rows: [Row; DType::ALL.len()],
+    /// By [`Narrow`].
+    conversions: [Conversions; 2],
+}
 
 impl Table {
     pub(super) const fn of<I: Isa>() -> Self {
         // In the order of `DType::ALL`.
-        Self([
+        let rows = [
             float::<I, F16, F32>(),
             float::<I, Bf16, F32>(),
             float::<I, F32, F32>(),
@@ -26,12 +30,31 @@ impl Table {
             integer::<I, Int<u32>, Int<u32>>(),
             integer::<I, Int<u64>, Int<u64>>(),
             boolean::<I>(),
-        ])
+        ];
+        Self { rows, conversions: [Conversions::of::<I, Bf16>(), Conversions::of::<I, F16>()] }
     }
 
     #[inline]
     pub(super) fn get(&self, dtype: DType, op: Op) -> Option<&'static Kernels> {
-        self.0[dtype as usize - 1][op as usize - 1]
+        self.rows[dtype as usize - 1][op as usize - 1]
+    }
+
+    #[inline]
+    pub(super) fn conversions(&self, narrow: Narrow) -> Conversions {
+        self.conversions[narrow as usize]
+    }
+}
+
+/// The kernels between f32 and one 16-bit format.
+#[derive(Clone, Copy)]
+pub(super) struct Conversions {
+    pub(super) round: Kernel,
+    pub(super) widen: Kernel,
+}
+
+impl Conversions {
+    const fn of<I: Isa, H: Format<Value = f32>>() -> Self {
+        Self { round: I::kernel::<Rounded<H>>, widen: I::kernel::<Fused<First, H, H, F32>> }
     }
 }
 
@@ -39,7 +62,7 @@ impl Table {
 type Row = [Option<&'static Kernels>; Op::ALL.len()];
 
 /// Elements in format `E`, partials in format `P`.
-const fn float<I: Isa, E: Format<Value = P::Value>, P: Format>() -> Row
+const fn float<I: Isa, E: Format<Value = P::Value>, P: Format<Value: Float>>() -> Row
 where
     Sum: Combine<P::Value>,
     Prod: Combine<P::Value>,
@@ -49,11 +72,11 @@ where
     Divided<First>: Combine<P::Value>,
 {
     [
-        Some(&const { Kernels::of::<I, Sum, E, P>() }),
-        Some(&const { Kernels::finishing::<I, Sum, Divided<Sum>, Divided<First>, E, P>() }),
-        Some(&const { Kernels::of::<I, Prod, E, P>() }),
-        Some(&const { Kernels::of::<I, Min, E, P>() }),
-        Some(&const { Kernels::of::<I, Max, E, P>() }),
+        Some(&const { Kernels::scalable::<I, Sum, Sum, First, E, P>() }),
+        Some(&const { Kernels::scalable::<I, Sum, Divided<Sum>, Divided<First>, E, P>() }),
+        Some(&const { Kernels::scalable::<I, Prod, Prod, First, E, P>() }),
+        Some(&const { Kernels::scalable::<I, Min, Min, First, E, P>() }),
+        Some(&const { Kernels::scalable::<I, Max, Max, First, E, P>() }),
         None,
         None,
         None,
@@ -97,6 +120,8 @@ pub(super) struct Kernels {
     pair: [[Kernel; 3]; 2],
     /// By the target's form, then by the source's.
     single: [[Kernel; 2]; 2],
+    /// Their twins that also multiply each element by a factor, unless these do or none can.
+    pub(super) scaled: Option<&'static Kernels>,
 }
 
 impl Kernels {
@@ -114,6 +139,20 @@ impl Kernels {
 
     const fn of<I: Isa, C: Combine<P::Value>, E: Format<Value = P::Value>, P: Format>() -> Self {
         Self::finishing::<I, C, C, First, E, P>()
+    }
+
+    /// [`Self::finishing`], with its scaled twin.
+    const fn scalable<I, C, Pair, Single, E, P>() -> Self
+    where
+        I: Isa,
+        C: Combine<P::Value>,
+        Pair: Combine<P::Value>,
+        Single: Combine<P::Value>,
+        E: Format<Value = P::Value>,
+        P: Format<Value: Float>,
+    {
+        let scaled = &const { Self::finishing::<I, C, Scaled<Pair>, Scaled<Single>, E, P>() };
+        Self { scaled: Some(scaled), ..Self::finishing::<I, C, Pair, Single, E, P>() }
     }
 
     /// `C` makes partials. `Pair` and `Single` make elements, from two sources and from one.
@@ -143,6 +182,7 @@ impl Kernels {
                 [I::kernel::<Fused<Single, E, E, E>>, I::kernel::<Fused<Single, P, P, E>>],
                 [I::kernel::<Fused<First, E, E, P>>, I::kernel::<Fused<First, P, P, P>>],
             ],
+            scaled: None,
         }
     }
 }

@@ -65,6 +65,12 @@ impl DType {
         Self::ALL.get(code.wrapping_sub(1) as usize).copied()
     }
 
+    /// Whether it is a floating-point type.
+    #[inline]
+    pub const fn is_float(self) -> bool {
+        matches!(self, Self::F16 | Self::Bf16 | Self::F32 | Self::F64)
+    }
+
     /// The size of one value.
     #[inline]
     pub const fn bytes(self, form: Form) -> usize {

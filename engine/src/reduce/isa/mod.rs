@@ -13,6 +13,7 @@ mod x86;
 
 use std::sync::LazyLock;
 
+use super::combine::Finish;
 use super::kernel::Pass;
 use super::table::Table;
 
@@ -29,7 +30,7 @@ pub(super) trait Isa: Copy {
         target: *mut u8,
         mirror: *mut u8,
         count: usize,
-        ranks: u32,
+        finish: Finish,
     );
 
     /// Exact, except that a NaN becomes any NaN.
@@ -53,12 +54,12 @@ macro_rules! entry_point {
             target: *mut u8,
             mirror: *mut u8,
             count: usize,
-            ranks: u32,
+            finish: $crate::reduce::combine::Finish,
         ) {
-            use $crate::reduce::kernel::Arguments;
-            let arguments = Arguments { a, b, target, mirror, count, ranks };
+            use $crate::reduce::kernel::{Arguments, run};
+            let arguments = Arguments { a, b, target, mirror, count, finish };
             // SAFETY: the two functions have the same contract.
-            unsafe { P::run(Self(()), arguments) }
+            unsafe { run::<P>(Self(()), arguments) }
         }
     };
 }

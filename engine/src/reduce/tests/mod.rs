@@ -3,19 +3,30 @@
 #![allow(unsafe_code)]
 
 mod case;
+mod narrow;
 mod oracle;
+mod scale;
 mod values;
 
 use self::case::Case;
 use self::oracle::{float_bits, is_float, is_legal, stored_as};
 use self::values::{Random, edges};
 use super::Form::{Element, Partial};
+use super::environment::register;
 use super::reducer::ALIGN_COUNT_MIN;
 use super::tree::TILE_BYTES;
 use super::{DType, Form, Op, Reducer};
 
 const FORMS: [Form; 2] = [Element, Partial];
 const HALVES: [DType; 2] = [DType::F16, DType::Bf16];
+
+/// Flush to zero; denormals are zero; round down, up and to zero; trap everything; all at once.
+#[cfg(target_arch = "x86_64")]
+const MODES: [register::Bits; 7] = [0x9f80, 0x1fc0, 0x3f80, 0x5f80, 0x7f80, 0x0000, 0xe040];
+/// Flush to zero, and for f16; round up, down and to zero; default NaN; Arm's own f16; traps.
+#[cfg(target_arch = "aarch64")]
+const MODES: [register::Bits; 8] =
+    [1 << 24, 1 << 19, 1 << 22, 2 << 22, 3 << 22, 1 << 25, 1 << 26, 0x9f00];
 
 fn pairs() -> impl Iterator<Item = (DType, Op)> {
     DType::ALL.into_iter().flat_map(|dtype| Op::ALL.map(|op| (dtype, op)))
@@ -124,18 +135,11 @@ fn every_pair_of_special_values_matches_the_oracle_in_place_and_out() {
 
 #[test]
 fn the_callers_floating_point_modes_change_nothing_and_are_kept() {
-    // Flush to zero; denormals are zero; round down, up and to zero; trap everything; all at once.
-    #[cfg(target_arch = "x86_64")]
-    let all_modes = [0x9f80, 0x1fc0, 0x3f80, 0x5f80, 0x7f80, 0x0000, 0xe040];
-    // Flush to zero, and for f16; round up, down and to zero; default NaN; Arm's own f16; traps.
-    #[cfg(target_arch = "aarch64")]
-    let all_modes = [1 << 24, 1 << 19, 1 << 22, 2 << 22, 3 << 22, 1 << 25, 1 << 26, 0x9f00];
-
     let random = &mut Random(5);
     for (dtype, op) in legal_pairs().filter(|&(dtype, _)| is_float(dtype)) {
         let shapes = [1, 2, 5].map(|sources| random_case(random, (dtype, op), [sources, 2, 101]));
         for mut case in edge_cases(dtype, op).chain(shapes) {
-            for modes in all_modes {
+            for modes in MODES {
                 case.modes = Some(modes);
                 case.check(random);
             }

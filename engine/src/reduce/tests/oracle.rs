@@ -27,9 +27,16 @@ pub(super) fn stored_as(dtype: DType, form: Form) -> DType {
     }
 }
 
-pub(super) fn reduce(dtype: DType, op: Op, ranks: u32, inputs: &[(u64, Form)], form: Form) -> u64 {
+pub(super) fn reduce(
+    dtype: DType,
+    op: Op,
+    ranks: u32,
+    factor: f64,
+    inputs: &[(u64, Form)],
+    form: Form,
+) -> u64 {
     if is_float(dtype) {
-        return floats(dtype, op, ranks, inputs, form);
+        return floats(dtype, op, ranks, factor, inputs, form);
     }
     let unused = 64 - 8 * dtype.bytes(form);
     let values = inputs.iter().map(|&(bits, _)| match dtype {
@@ -53,7 +60,14 @@ pub(super) fn reduce(dtype: DType, op: Op, ranks: u32, inputs: &[(u64, Form)], f
 }
 
 /// Works in f64, whose mantissa is long enough that rounding twice to f32 equals rounding once.
-fn floats(dtype: DType, op: Op, ranks: u32, inputs: &[(u64, Form)], form: Form) -> u64 {
+fn floats(
+    dtype: DType,
+    op: Op,
+    ranks: u32,
+    factor: f64,
+    inputs: &[(u64, Form)],
+    form: Form,
+) -> u64 {
     let round = |x: f64| if dtype == DType::F64 { x } else { f64::from(x as f32) };
     let values = inputs.iter().map(|&(bits, form)| match stored_as(dtype, form) {
         DType::F16 => f64::from(f16::from_bits(bits as u16)),
@@ -71,6 +85,9 @@ fn floats(dtype: DType, op: Op, ranks: u32, inputs: &[(u64, Form)], form: Form) 
     });
     if (op, form) == (Op::Avg, Form::Element) {
         result = round(result / f64::from(ranks));
+    }
+    if form == Form::Element {
+        result = round(result * round(factor));
     }
     match (stored_as(dtype, form), result.is_nan()) {
         (DType::F16, true) => 0x7e00,
