@@ -135,7 +135,7 @@ impl Group {
                 .engine
                 .refuse(format!("the input has {input} elements, but the output has {output}")));
         }
-        let call = Call { collective, dtype: T::DTYPE, count: output.len() };
+        let call = Call::new(collective, T::DTYPE, output.len());
         let output = output.as_mut_ptr().cast::<u8>();
         let input = input.map_or(output.cast_const(), |input| input.as_ptr().cast());
         // SAFETY: both are borrowed, for `count` elements, until the call returns.

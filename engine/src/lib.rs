@@ -5,6 +5,7 @@
 //! [`Group`] puts them together.
 
 mod call;
+mod errand;
 mod error;
 mod execute;
 mod group;
@@ -16,6 +17,7 @@ pub mod store;
 mod thread;
 
 pub use call::{Call, Collective, Motion};
+pub use errand::{Errand, Span};
 pub use error::{Error, ErrorKind, Result};
 pub use group::{AbortHandle, Change, Group, Part};
 pub use membership::{Attendee, Observer, Path, Roll};

@@ -88,7 +88,7 @@ unsafe fn call(
     unsafe {
         with_group(group, |group| match (collective, dtype) {
             (Ok(collective), Ok(dtype)) => {
-                group.engine.call(&Call { collective, dtype, count }, input.cast(), output.cast())
+                group.engine.call(&Call::new(collective, dtype, count), input.cast(), output.cast())
             }
             (Err(reason), _) | (_, Err(reason)) => Err(group.engine.refuse(reason)),
         })

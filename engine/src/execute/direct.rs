@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use ringfold_transport::shm::{Offer, Posting, arena};
 use ringfold_transport::{Channel, LinkError, Stop, Tag};
 
-use super::Buffers;
+use super::{Buffers, Work};
 use crate::Rank;
 
 /// How long a failing call waits for its peers to let go of its output before it takes it back.
@@ -21,6 +21,7 @@ pub(super) struct Lease {
     size: usize,
     tag: Tag,
     buffers: Buffers,
+    /// From the start of the buffers to the end of their last piece.
     bytes: usize,
     revocations: usize,
 }
@@ -32,17 +33,21 @@ impl Lease {
         channel: &mut Channel,
         (rank, size): (Rank, usize),
         tag: &Tag,
-        buffers: Buffers,
-        bytes: usize,
+        work: &Work,
     ) -> Option<Self> {
-        let revocations = arena::revocations();
-        let offer = arena::locate(buffers.output, bytes).and_then(|output| {
-            let in_place = buffers.input == buffers.output;
-            Some(Offer {
-                input: if in_place { output } else { arena::locate(buffers.input, bytes)? },
-                output,
-            })
+        let (revocations, buffers) = (arena::revocations(), work.buffers);
+        let last = work.pieces.as_ref().filter(|_| work.may_offer).and_then(|it| it.all().last());
+        let bytes = last.map_or(work.call.bytes(), |last| {
+            last.data.addr() + last.bytes - buffers.output.addr()
         });
+        let offer =
+            arena::locate(buffers.output, bytes).filter(|_| work.may_offer).and_then(|output| {
+                let in_place = buffers.input == buffers.output;
+                Some(Offer {
+                    input: if in_place { output } else { arena::locate(buffers.input, bytes)? },
+                    output,
+                })
+            });
         let Some(offer) = offer else {
             channel.board().decline(tag);
             return None;
@@ -102,7 +107,7 @@ impl Lease {
     }
 
     /// Ends the lease of a failed call. Afterwards no peer can write to our output.
-    pub(super) fn revoke(self, channel: &mut Channel) -> std::io::Result<()> {
+    pub(super) fn revoke(self, channel: &mut Channel, work: &Work) -> std::io::Result<()> {
         channel.board().withdraw(&self.tag);
         let holds_on = |peer| {
             let (peer, board) = channel.local_peer(peer);
@@ -115,7 +120,11 @@ impl Lease {
                     "rank {peer} has not let go of our buffer, which is private memory from now on"
                 );
                 // SAFETY: `offer` located the output, and the call still has it to itself.
-                return unsafe { arena::revoke(self.buffers.output, self.bytes) };
+                let revoke = |data, bytes| unsafe { arena::revoke(data, bytes) };
+                return match &work.pieces {
+                    Some(pieces) => pieces.all().try_for_each(|it| revoke(it.data, it.bytes)),
+                    None => revoke(self.buffers.output, self.bytes),
+                };
             }
             std::thread::sleep(Duration::from_micros(100));
         }

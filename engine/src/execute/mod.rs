@@ -7,12 +7,17 @@
 
 mod direct;
 mod operation;
+mod packing;
 mod patience;
+mod pieces;
 mod plans;
 mod run;
+mod work;
 
 pub(crate) use self::operation::{Executor, Halt, Operation, Progress};
 pub(crate) use self::patience::{Pace, Patience, Pause};
+pub(crate) use self::pieces::Pieces;
+pub(crate) use self::work::{Work, alone};
 
 /// The memory of a call.
 #[derive(Clone, Copy)]

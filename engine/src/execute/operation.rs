@@ -2,13 +2,12 @@
 
 use ringfold_transport::{Channel, Stop, Tag};
 
-use super::Buffers;
+use super::Work;
 use super::direct::Lease;
 use super::plans::Plans;
 use super::run::{Context, Run, Workspace};
 use crate::membership::LEAD_MAX;
 use crate::plan::{Algorithm, Chooser, Forced, Planner, Topology, Tree};
-use crate::reduce::Reducer;
 use crate::{Call, Collective, Rank};
 
 /// What [`Executor::advance`] achieved.
@@ -44,11 +43,9 @@ enum Phase {
     Running,
 }
 
+/// Every method that takes one also takes the work that it was started with.
 pub(crate) struct Operation {
-    call: Call,
     tag: Tag,
-    buffers: Buffers,
-    reducer: Option<Reducer>,
     phase: Phase,
     plan: usize,
     run: Run,
@@ -93,24 +90,21 @@ impl Executor {
     }
 
     /// # Safety
-    /// The buffers hold the call's elements and are the same or disjoint. They belong to the
-    /// operation until it is done or has been cancelled. A reduction comes with its reducer.
+    /// The work's memory holds the call's elements, and its input and output are the same or
+    /// disjoint. It belongs to the operation until that is done or has been cancelled.
     #[inline]
-    pub(crate) unsafe fn start(
-        &mut self,
-        call: &Call,
-        tag: Tag,
-        buffers: Buffers,
-        reducer: Option<Reducer>,
-    ) -> Operation {
+    pub(crate) unsafe fn start(&mut self, work: &Work, tag: Tag) -> Operation {
+        let Work { call, buffers, .. } = work;
         let choice = self.chooser.choose(call);
         let root = match call.collective {
-            Collective::Broadcast(rank) | Collective::Exchange(rank) => Some(rank),
+            Collective::Broadcast(rank)
+            | Collective::Exchange(rank)
+            | Collective::Transfer(rank) => Some(rank),
             _ => None,
         };
         let own = self.plans.find(choice.algorithm, root.unwrap_or(0));
         let lease = match choice.try_direct {
-            true => Lease::offer(&mut self.channel, self.place, &tag, buffers, call.bytes()),
+            true => Lease::offer(&mut self.channel, self.place, &tag, work),
             false => None,
         };
         // A root waits for nobody, so without these barriers it could get any number of calls ahead.
@@ -120,15 +114,19 @@ impl Executor {
             (if lease.is_some() { Phase::Negotiating } else { Phase::Running }, own, call)
         };
         // SAFETY: the caller's promise.
-        let run = unsafe { Run::new(self.plans.get(plan), first, buffers) };
-        Operation { call: *call, tag, buffers, reducer, phase, plan, run, lease }
+        let run = unsafe { Run::new(self.plans.get(plan), first, *buffers) };
+        Operation { tag, phase, plan, run, lease }
     }
 
     /// Never waits. After an error other than `Blocked` or `Unopened`, cancel the operation.
     #[inline]
-    pub(crate) fn advance(&mut self, operation: &mut Operation) -> Result<Progress, Halt> {
+    pub(crate) fn advance(
+        &mut self,
+        operation: &mut Operation,
+        work: &Work,
+    ) -> Result<Progress, Halt> {
         if operation.phase == Phase::Negotiating {
-            self.negotiate(operation)?;
+            self.negotiate(operation, work)?;
         }
         let prepared = self.plans.get(operation.plan);
         if !prepared.unopened.is_empty() {
@@ -137,20 +135,16 @@ impl Executor {
                 return Err(Halt::Unopened);
             }
         }
-        let Operation { tag, reducer, run, lease, .. } = operation;
-        let context = &mut Context {
-            channel: &mut self.channel,
-            workspace: &mut self.workspace,
-            tag,
-            reducer,
-        };
+        let Operation { tag, run, lease, .. } = operation;
+        let context =
+            &mut Context { channel: &mut self.channel, workspace: &mut self.workspace, tag, work };
         let verify =
             |channel: &Channel| lease.as_ref().map_or(Ok(()), |lease| lease.verify(channel));
         if !run.advance(prepared, context, verify)? {
             return Ok(Progress::More);
         }
         if let Phase::Fencing(own) = operation.phase {
-            self.switch(operation, own);
+            self.switch(operation, work, own);
             return Ok(Progress::More);
         }
         if operation.lease.is_some()
@@ -169,28 +163,27 @@ impl Executor {
 
     /// Gives the buffers back to the caller: nothing writes to them afterwards. The channel is
     /// left in mid-call, and is of no further use.
-    pub(crate) fn cancel(&mut self, operation: &mut Operation) -> std::io::Result<()> {
+    pub(crate) fn cancel(&mut self, operation: &mut Operation, work: &Work) -> std::io::Result<()> {
         // Peers may need what we have sent to finish an earlier call.
         let _ = self.channel.flush();
         self.channel.cancel();
-        operation.lease.take().map_or(Ok(()), |lease| lease.revoke(&mut self.channel))
+        operation.lease.take().map_or(Ok(()), |lease| lease.revoke(&mut self.channel, work))
     }
 
-    fn negotiate(&mut self, operation: &mut Operation) -> Result<(), Stop> {
+    fn negotiate(&mut self, operation: &mut Operation, work: &Work) -> Result<(), Stop> {
         let lease = operation.lease.as_ref().expect("an offer was made");
         if lease.negotiate(&mut self.channel, &mut self.workspace.peers)? {
             let direct = self.plans.find(Algorithm::Direct, 0);
-            self.switch(operation, direct);
+            self.switch(operation, work, direct);
         } else {
             (operation.lease, operation.phase) = (None, Phase::Running);
         }
         Ok(())
     }
 
-    fn switch(&mut self, operation: &mut Operation, plan: usize) {
+    fn switch(&mut self, operation: &mut Operation, work: &Work, plan: usize) {
         // SAFETY: promised to `start`.
-        operation.run =
-            unsafe { Run::new(self.plans.get(plan), &operation.call, operation.buffers) };
+        operation.run = unsafe { Run::new(self.plans.get(plan), &work.call, work.buffers) };
         (operation.plan, operation.phase) = (plan, Phase::Running);
     }
 }

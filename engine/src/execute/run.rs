@@ -4,11 +4,12 @@ use std::{ptr, slice};
 
 use ringfold_transport::{CallMemory, Channel, Stop, Tag};
 
-use super::Buffers;
+use super::packing::Staging;
 use super::plans::Prepared;
+use super::{Buffers, Work};
 use crate::Call;
 use crate::plan::{Action, Buffer, Layout, Plan, SCRATCH_BYTES, Source, Step};
-use crate::reduce::{DType, Form, Operand, Reducer};
+use crate::reduce::{DType, Form, Operand};
 
 /// A call of this size exposes its buffers to its wires. That costs a message to each peer and, for
 /// a send that borrows, the wait for an acknowledgement, where a smaller call is better off copying.
@@ -17,9 +18,11 @@ const EXPOSED_BYTES_MIN: usize = 64 << 10;
 /// What a run needs besides the call's own buffers. It is allocated once, so that calls need not.
 pub(super) struct Workspace {
     /// Its pages are not touched until a call needs them.
-    scratch: Box<[u8]>,
-    operands: Vec<Operand>,
-    targets: Vec<*mut u8>,
+    pub(super) scratch: Box<[u8]>,
+    pub(super) staging: Staging,
+    pub(super) operands: Vec<Operand>,
+    pub(super) targets: Vec<*mut u8>,
+    pub(super) messages: Vec<*mut u8>,
     /// By rank: the peers' buffers, during a direct call.
     pub(super) peers: Vec<Buffers>,
 }
@@ -31,6 +34,8 @@ impl Workspace {
     pub(super) fn new(size: usize) -> Self {
         Self {
             scratch: vec![0; SCRATCH_BYTES].into(),
+            staging: Staging::default(),
+            messages: Vec::new(),
             operands: Vec::with_capacity(size + 1),
             targets: Vec::with_capacity(size + 1),
             peers: vec![Buffers::NONE; size],
@@ -53,15 +58,21 @@ pub(super) struct Context<'a> {
     pub(super) channel: &'a mut Channel,
     pub(super) workspace: &'a mut Workspace,
     pub(super) tag: &'a Tag,
-    pub(super) reducer: &'a Option<Reducer>,
+    pub(super) work: &'a Work,
 }
 
 /// The elements that a step works on in this tick.
-struct Extent {
+pub(super) struct Extent {
     start: usize,
-    count: usize,
+    pub(super) count: usize,
     /// Where they are in the scratch, if partials are kept there.
     scratch_start: Option<usize>,
+}
+
+impl Extent {
+    pub(super) fn is_in_scratch(&self, buffer: Buffer) -> bool {
+        buffer == Buffer::Partial && self.scratch_start.is_some()
+    }
 }
 
 impl Run {
@@ -88,8 +99,10 @@ impl Run {
         context: &mut Context<'_>,
         after_reducing: impl Fn(&Channel) -> Result<(), Stop>,
     ) -> Result<bool, Stop> {
+        let is_packed = context.work.pieces.is_some() || context.work.narrow.is_some();
         if self.bytes >= EXPOSED_BYTES_MIN {
-            let span = |start: usize| start..start + self.bytes;
+            // A peer's elements may be in one array, and it then waits to hear of ours.
+            let span = |start: usize| if is_packed { 0..0 } else { start..start + self.bytes };
             let Buffers { input, output } = self.buffers;
             let memory = CallMemory { input: span(input as usize), output: span(output as usize) };
             // SAFETY: the buffers are ours until the channel has finished or is cancelled.
@@ -100,7 +113,14 @@ impl Run {
             while let Some(step) = plan.steps.get(self.step) {
                 let chunk = self.tick.wrapping_sub(step.stage);
                 if chunk < self.layout.chunks {
-                    self.perform(step, &self.extent(plan, step, chunk), context, &after_reducing)?;
+                    let extent = &self.extent(plan, step, chunk);
+                    match is_packed {
+                        true => self.perform_packed(step, extent, context)?,
+                        false => self.perform(step, extent, context)?,
+                    }
+                    if matches!(step.action, Action::Reduce { .. }) {
+                        after_reducing(context.channel)?;
+                    }
                 }
                 self.step += 1;
             }
@@ -120,13 +140,7 @@ impl Run {
     }
 
     #[inline]
-    fn perform(
-        &self,
-        step: &Step,
-        extent: &Extent,
-        context: &mut Context<'_>,
-        after_reducing: impl Fn(&Channel) -> Result<(), Stop>,
-    ) -> Result<(), Stop> {
+    fn perform(&self, step: &Step, extent: &Extent, context: &mut Context<'_>) -> Result<(), Stop> {
         let Context { channel, workspace, tag, .. } = context;
         let mut memory = |buffer| {
             (
@@ -157,8 +171,7 @@ impl Run {
                 channel.receive(*from, tag, unsafe { slice::from_raw_parts_mut(start, bytes) })
             }
             Action::Reduce { sources, into, write_back } => {
-                self.reduce(sources, *into, *write_back, extent, context)?;
-                after_reducing(context.channel)
+                self.reduce(sources, *into, *write_back, extent, context)
             }
         }
     }
@@ -172,8 +185,8 @@ impl Run {
         extent: &Extent,
         context: &mut Context<'_>,
     ) -> Result<(), Stop> {
-        let Context { channel, workspace, tag, reducer } = context;
-        let Workspace { scratch, operands, targets, peers } = workspace;
+        let Context { channel, workspace, tag, work } = context;
+        let Workspace { scratch, operands, targets, peers, .. } = workspace;
         operands.clear();
         targets.clear();
         targets.push(self.address(into, extent, scratch));
@@ -200,7 +213,7 @@ impl Run {
             });
         }
         channel.reclaim(ptr::slice_from_raw_parts(targets[0], self.bytes(extent, into.form())))?;
-        let reducer = reducer.as_ref().expect("only reductions reduce");
+        let reducer = work.reducer.as_ref().expect("only reductions reduce");
         // SAFETY: each pointer is to the extent's elements in a buffer of ours, in a message not
         // yet released, or in a buffer on offer. Two of them are equal or do not overlap.
         unsafe { reducer.reduce(operands, targets, into.form(), extent.count) };
@@ -211,7 +224,12 @@ impl Run {
     }
 
     #[inline]
-    fn address(&self, buffer: Buffer, extent: &Extent, scratch: &mut Box<[u8]>) -> *mut u8 {
+    pub(super) fn address(
+        &self,
+        buffer: Buffer,
+        extent: &Extent,
+        scratch: &mut Box<[u8]>,
+    ) -> *mut u8 {
         match (buffer, extent.scratch_start) {
             (Buffer::Input, _) => self.buffers.input.wrapping_add(self.offset(extent)).cast_mut(),
             (Buffer::Partial, Some(start)) => {
@@ -224,12 +242,12 @@ impl Run {
     }
 
     #[inline]
-    fn offset(&self, extent: &Extent) -> usize {
+    pub(super) fn offset(&self, extent: &Extent) -> usize {
         extent.start * self.dtype.bytes(Form::Element)
     }
 
     #[inline]
-    fn bytes(&self, extent: &Extent, form: Form) -> usize {
+    pub(super) fn bytes(&self, extent: &Extent, form: Form) -> usize {
         extent.count * self.dtype.bytes(form)
     }
 }

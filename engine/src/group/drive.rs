@@ -34,22 +34,25 @@ impl Driver {
     pub(super) fn drive(
         &mut self,
         operation: &mut Operation,
+        work: &crate::execute::Work,
         number: u64,
         shared: &Shared,
         agent: &mut Agent,
     ) -> Result<()> {
         // Even after a bug, the peers must be told and must let go of the caller's buffers.
-        let outcome = catch_unwind(AssertUnwindSafe(|| self.run(operation, number, shared, agent)));
+        let outcome =
+            catch_unwind(AssertUnwindSafe(|| self.run(operation, work, number, shared, agent)));
         let bug = |_| Err(Trouble::Own("a bug in ringfold; standard error says where".into()));
         outcome
             .unwrap_or_else(bug)
-            .map_err(|trouble| self.fail(operation, trouble, number, shared, agent))
+            .map_err(|trouble| self.fail(operation, work, trouble, number, shared, agent))
     }
 
     #[inline]
     fn run(
         &mut self,
         operation: &mut Operation,
+        work: &crate::execute::Work,
         number: u64,
         shared: &Shared,
         agent: &mut Agent,
@@ -57,7 +60,7 @@ impl Driver {
         let mut patience = Patience::new(self.pace);
         let (mut position, mut armed) = (operation.position(), false);
         loop {
-            let blocker = match self.executor.advance(operation) {
+            let blocker = match self.executor.advance(operation, work) {
                 Ok(Progress::Done) => break,
                 Ok(Progress::More) => None,
                 Err(Halt::Link(Stop::Blocked(peer))) => Some(peer),
@@ -116,6 +119,7 @@ impl Driver {
     fn fail(
         &mut self,
         operation: &mut Operation,
+        work: &crate::execute::Work,
         trouble: Trouble,
         number: u64,
         shared: &Shared,
@@ -150,7 +154,7 @@ impl Driver {
             shared.alarm.raise(&fault);
         }
         let error = shared.verdict(number);
-        if let Err(cause) = self.executor.cancel(operation) {
+        if let Err(cause) = self.executor.cancel(operation, work) {
             return error
                 .prefixed(&format!("a stopped peer may still write to the output ({cause}); "));
         }

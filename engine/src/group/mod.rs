@@ -6,7 +6,6 @@ mod change;
 mod drive;
 mod state;
 mod tree;
-mod validate;
 mod views;
 mod vote;
 
@@ -19,12 +18,11 @@ use ringfold_transport::fork::Generation;
 pub use self::change::Change;
 use self::drive::Driver;
 pub use self::state::Part;
-use crate::execute::Buffers;
+use crate::execute::{self, Work};
 use crate::membership::{Alarm, Cause, Fault, Ledger, Lodging, Path, Tenure, View};
-use crate::reduce::{Form, Operand, Reducer};
 use crate::settings::Settings;
 use crate::store::Server;
-use crate::{Call, Error, ErrorKind, Rank, Result};
+use crate::{Call, Errand, Error, ErrorKind, Rank, Result};
 
 /// Dropping it leaves the group. In a forked child it is inert.
 pub struct Group {
@@ -124,13 +122,25 @@ impl Group {
     /// written for the call's elements, and nothing else uses `output` until this returns.
     pub unsafe fn call(&mut self, call: &Call, input: *const u8, output: *mut u8) -> Result<()> {
         let state = self.usable()?;
-        let (buffers, reducer) =
-            match validate::validate(call, input, output, state.shared.view.members.len()) {
-                Ok(valid) => valid,
-                Err(reason) => return Err(self.refuse(reason)),
-            };
-        // SAFETY: the caller's promise, and `validate`.
-        unsafe { state.call(call, buffers, reducer) }.map_err(|error| state.break_with(error))
+        let work = crate::errand::flat(call, input, output, state.shared.view.members.len());
+        // SAFETY: the caller's promise.
+        unsafe { self.perform(work) }
+    }
+
+    /// Runs any call on this thread.
+    ///
+    /// # Safety
+    /// That of [`Self::call`], for each of the errand's spans.
+    pub unsafe fn run(&mut self, errand: &Errand) -> Result<()> {
+        self.usable()?;
+        // SAFETY: the caller's promise.
+        unsafe { self.perform(errand.prepare(self.rank(), self.size())) }
+    }
+
+    unsafe fn perform(&mut self, work: Result<Work, String>) -> Result<()> {
+        let work = work.map_err(|reason| self.refuse(reason))?;
+        // SAFETY: the caller's promise.
+        unsafe { self.state.call(&work) }.map_err(|error| self.state.break_with(error))
     }
 
     /// Fails the next call for a reason that a binding found, so that the peers are not left waiting.
@@ -164,17 +174,12 @@ impl Group {
 
 impl State {
     #[inline]
-    unsafe fn call(
-        &mut self,
-        call: &Call,
-        buffers: Buffers,
-        reducer: Option<Reducer>,
-    ) -> Result<()> {
+    unsafe fn call(&mut self, work: &Work) -> Result<()> {
         let (number, shared) = (self.next, &self.shared);
         let tag = Tag {
             epoch: shared.view.epoch as u32,
             sequence: number as u32,
-            call: call.signature(),
+            call: work.call.signature(),
         };
         shared.ledger.begin(number, &tag.call);
         if shared.alarm.is_raised(number) {
@@ -182,12 +187,11 @@ impl State {
         }
         if let (Some(driver), Some(tenure)) = (&mut self.driver, &mut self.tenure) {
             // SAFETY: the buffers are ours, and `drive` finishes or cancels the operation.
-            let operation = &mut unsafe { driver.executor.start(call, tag, buffers, reducer) };
-            driver.drive(operation, number, shared, &mut tenure.agent)?;
-        } else if let Some(reducer) = reducer {
-            let input = Operand { data: buffers.input, form: Form::Element };
-            // SAFETY: the buffers are ours, and are the same or disjoint.
-            unsafe { reducer.reduce(&[input], &[buffers.output], Form::Element, call.count) };
+            let operation = &mut unsafe { driver.executor.start(work, tag) };
+            driver.drive(operation, work, number, shared, &mut tenure.agent)?;
+        } else {
+            // SAFETY: the buffers are ours.
+            unsafe { execute::alone(work) };
         }
         shared.ledger.finish(number);
         self.next += 1;

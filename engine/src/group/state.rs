@@ -73,12 +73,8 @@ impl Group {
 
     /// The source and its progress. All ranks get the same errors, which leave the group whole.
     fn elect(&mut self, progress: u64, parts: &[Part], has_room: bool) -> Result<(usize, u64)> {
-        // Ranks may be built by different compilers, so this is not left to the standard library.
         let words = parts.iter().flat_map(|part| [part.count as u64, part.dtype as u64]);
-        let mix = |hash: u64, word: u64| {
-            (hash.rotate_left(29) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15)
-        };
-        let shape = words.fold(1, mix) >> 33;
+        let shape = crate::call::digest(words) >> 33;
         if let Some((_, [(one, _), (other, _)])) =
             self.disagreement(Motion::SyncState, &[shape as usize])?
         {

@@ -14,16 +14,14 @@ impl Group {
     /// Replaces each ballot by the greatest of all ranks'.
     #[inline]
     pub(super) fn vote(&mut self, motion: Motion, ballots: &mut [u64]) -> Result<()> {
-        let call =
-            Call { collective: Collective::Vote(motion), dtype: DType::U64, count: ballots.len() };
+        let call = Call::new(Collective::Vote(motion), DType::U64, ballots.len());
         let buffer = ballots.as_mut_ptr().cast();
         // SAFETY: the buffer is ours, and holds that many.
         unsafe { self.call(&call, buffer, buffer) }
     }
 
     pub(super) fn broadcast_bytes(&mut self, bytes: &mut [u8], root: Rank) -> Result<()> {
-        let call =
-            Call { collective: Collective::Broadcast(root), dtype: DType::U8, count: bytes.len() };
+        let call = Call::new(Collective::Broadcast(root), DType::U8, bytes.len());
         let buffer = bytes.as_mut_ptr();
         // SAFETY: as above.
         unsafe { self.call(&call, buffer, buffer) }

@@ -2,7 +2,7 @@
 
 use super::Algorithm::{self, *};
 use super::cost::{Cost, Demand};
-use super::{Planner, allreduce, broadcast};
+use super::{Planner, Topology, allreduce, broadcast};
 use crate::{Call, Collective};
 
 /// One round beats two while a rank reads no more than this from its peers.
@@ -42,6 +42,8 @@ pub(crate) struct Chooser {
     flat: bool,
     /// The candidates between teams. Of equals, the first wins.
     allreduces: Vec<(Algorithm, Cost)>,
+    /// Those of them that reduce all elements in one order.
+    steady: Vec<(Algorithm, Cost)>,
     broadcasts: Vec<(Algorithm, Cost)>,
 }
 
@@ -54,7 +56,7 @@ impl Chooser {
             }
             (!planner.fits(algorithm)).then_some("does not fit a host with so many ranks")
         };
-        let allreduces = [RecursiveDoubling, Ring, HalvingDoubling, DoubleTree]
+        let allreduces: Vec<_> = [RecursiveDoubling, Ring, HalvingDoubling, DoubleTree]
             .into_iter()
             .filter(|&algorithm| {
                 objection(algorithm).is_none() && (algorithm != Ring || size <= RING_RANKS_MAX)
@@ -65,6 +67,7 @@ impl Chooser {
                 (algorithm, Cost::new(demand(planner, algorithm), shards, ranks - 1))
             })
             .collect();
+        let steady = allreduces.iter().copied().filter(|it| is_steady(planner, it.0)).collect();
         let broadcasts = [BinomialBroadcast, ChainBroadcast]
             .map(|algorithm| (algorithm, Cost::new(demand(planner, algorithm), 1, 0)));
         if let Some((algorithm, why)) =
@@ -80,6 +83,7 @@ impl Chooser {
             one_host,
             flat: one_host && size <= FLAT_RANKS_MAX,
             allreduces,
+            steady,
             broadcasts: broadcasts.into(),
         }
     }
@@ -98,15 +102,30 @@ impl Chooser {
     pub(crate) fn choose(&self, call: &Call) -> Choice {
         let bytes = call.bytes();
         let (algorithm, try_direct) = match (call.collective, self.allreduce) {
-            (Collective::Allreduce(_), Some(Direct)) => (TwoRound, self.one_host && bytes > 0),
-            (Collective::Allreduce(_), Some(forced)) => (forced, false),
-            (Collective::Allreduce(_), None) => {
-                (self.allreduce(bytes), self.one_host && bytes >= DIRECT_BYTES_MIN)
+            (Collective::Chunk { is_steady, .. }, forced) if is_steady || !self.one_host => {
+                self.chunk(bytes, is_steady, forced)
             }
+            (
+                Collective::Allreduce(_) | Collective::AllreduceList(_) | Collective::Chunk { .. },
+                Some(Direct),
+            ) => (TwoRound, self.one_host && bytes > 0),
+            (
+                Collective::Allreduce(_) | Collective::AllreduceList(_) | Collective::Chunk { .. },
+                Some(forced),
+            ) => (forced, false),
+            (
+                Collective::Allreduce(_) | Collective::AllreduceList(_) | Collective::Chunk { .. },
+                None,
+            ) => (self.allreduce(bytes), self.one_host && bytes >= DIRECT_BYTES_MIN),
             (Collective::Vote(_), _) => (self.allreduce(bytes), false),
             (Collective::Broadcast(_), _) => (self.broadcast(bytes), false),
             (Collective::Barrier, _) => (self.barrier(), false),
             (Collective::Exchange(_), _) => (Exchange, false),
+            // Whatever the size, so that the receiver sees at once if the two differ.
+            (Collective::Transfer(_), _) => {
+                (if self.one_host { FlatBroadcast } else { ChainBroadcast }, false)
+            }
+            (collective, _) => unreachable!("{collective:?} is never prepared"),
         };
         Choice { algorithm, try_direct }
     }
@@ -122,6 +141,17 @@ impl Chooser {
             true if self.flat => OneRound,
             false if self.one_host => TwoRound,
             _ => cheapest(&self.allreduces, bytes),
+        }
+    }
+
+    /// A forced algorithm is used only if it is a candidate, since the others cannot narrow.
+    fn chunk(&self, bytes: usize, is_steady: bool, forced: Option<Algorithm>) -> (Algorithm, bool) {
+        let candidates = if is_steady { &self.steady } else { &self.allreduces };
+        match forced.filter(|&forced| candidates.iter().any(|it| it.0 == forced)) {
+            Some(forced) => (forced, false),
+            None if self.flat && bytes <= ONE_ROUND_BYTES_MAX => (OneRound, false),
+            None if self.one_host && bytes > ONE_ROUND_BYTES_MAX => (TwoRound, true),
+            None => (cheapest(candidates, bytes), false),
         }
     }
 
@@ -146,6 +176,11 @@ pub(super) fn demand(planner: &Planner, algorithm: Algorithm) -> Demand {
         ChainBroadcast => broadcast::chain::demand(teams),
         _ => unreachable!("{algorithm:?} is never weighed"),
     }
+}
+
+/// Whether an algorithm combines the pools in the fixed order, whichever ranks they hold.
+fn is_steady(planner: &Planner, algorithm: Algorithm) -> bool {
+    Planner::new(&Topology::new(0..planner.pools.hosts().len()), false).keeps_order(algorithm)
 }
 
 fn cheapest(candidates: &[(Algorithm, Cost)], bytes: usize) -> Algorithm {

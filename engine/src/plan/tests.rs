@@ -122,9 +122,7 @@ proptest! {
 
 /// The algorithms that a collective goes through as it grows from nothing to a terabyte.
 fn chosen(chooser: &Chooser, collective: Collective) -> Vec<Algorithm> {
-    let choose = |bits: u32| {
-        chooser.choose(&Call { collective, dtype: DType::U8, count: 1 << bits }).algorithm
-    };
+    let choose = |bits: u32| chooser.choose(&Call::new(collective, DType::U8, 1 << bits)).algorithm;
     let mut algorithms: Vec<_> = (0..=40).map(choose).collect();
     algorithms.dedup();
     algorithms

@@ -110,6 +110,12 @@ impl Channel {
         !matches!(self.links[peer], Link::Unopened)
     }
 
+    /// Whether the link to `peer` is shared memory.
+    #[inline]
+    pub fn is_local(&self, peer: usize) -> bool {
+        matches!(self.links[peer], Link::Local(_))
+    }
+
     /// Makes `wire` the link to `peer`.
     pub fn attach(&mut self, peer: usize, wire: Box<dyn Wire>) {
         self.links[peer] = Link::Wire(wire);
@@ -231,7 +237,12 @@ impl Channel {
             let local = local(&mut self.local);
             let room = local.has_room(link);
             return if room {
-                local.send((std::iter::once(link), 1), tag, payload, postage == Postage::Lent)
+                local.send(
+                    (std::iter::once(link), 1),
+                    tag,
+                    copy_of(payload),
+                    postage == Postage::Lent,
+                )
             } else {
                 Err(Stop::Blocked(peer))
             };
@@ -248,19 +259,7 @@ impl Channel {
         postage: Postage,
     ) -> Result<(), Stop> {
         peers.iter().try_for_each(|&peer| self.check_room(peer))?;
-        let local_links = peers.iter().filter_map(|&peer| match self.links[peer] {
-            Link::Local(link) => Some(link),
-            _ => None,
-        });
-        let count = local_links.clone().count();
-        if count > 0 {
-            local(&mut self.local).send(
-                (local_links, count),
-                tag,
-                payload,
-                postage == Postage::Lent,
-            )?;
-        }
+        let count = self.post_locally(peers, tag, copy_of(payload), postage == Postage::Lent)?;
         if count < peers.len() {
             let send = |wire: &mut dyn Wire| match postage {
                 // SAFETY: promised to `send_borrowed`.
@@ -270,6 +269,38 @@ impl Channel {
             peers.iter().try_for_each(|&peer| self.write(peer, send))?;
         }
         Ok(())
+    }
+
+    /// Sends or lends a message to local peers only. `write` puts it where they will read it.
+    pub fn send_in_place(
+        &mut self,
+        peers: &[usize],
+        tag: &Tag,
+        bytes: usize,
+        lend: bool,
+        write: impl Fn(&mut [u8]),
+    ) -> Result<(), Stop> {
+        peers.iter().try_for_each(|&peer| self.check_room(peer))?;
+        self.post_locally(peers, tag, (bytes, write), lend).map(drop)
+    }
+
+    /// Returns how many of the peers are local.
+    fn post_locally(
+        &mut self,
+        peers: &[usize],
+        tag: &Tag,
+        payload: (usize, impl Fn(&mut [u8])),
+        lend: bool,
+    ) -> Result<usize, Stop> {
+        let links = peers.iter().filter_map(|&peer| match self.links[peer] {
+            Link::Local(link) => Some(link),
+            _ => None,
+        });
+        let count = links.clone().count();
+        if count > 0 {
+            local(&mut self.local).send((links, count), tag, payload, lend)?;
+        }
+        Ok(count)
     }
 
     /// The next message from `peer`, which must have this tag and length.
@@ -380,4 +411,9 @@ impl Channel {
 #[inline]
 fn local(local: &mut Option<Local>) -> &mut Local {
     local.as_mut().expect("a channel with local peers has a pool")
+}
+
+#[inline]
+fn copy_of(payload: &[u8]) -> (usize, impl Fn(&mut [u8])) {
+    (payload.len(), |target| target.copy_from_slice(payload))
 }

@@ -157,24 +157,24 @@ impl Local {
         self.links[link].queue.has_room()
     }
 
-    /// Sends one payload on `count` links, all of which have room.
+    /// Sends one payload, which `write` puts in place, on `count` links. All of them have room.
     #[inline]
     pub(crate) fn send(
         &mut self,
         (links, count): (impl Iterator<Item = usize>, usize),
         tag: &Tag,
-        payload: &[u8],
+        (bytes, write): (usize, impl Fn(&mut [u8])),
         lend: bool,
     ) -> Result<(), Stop> {
-        if payload.len() <= INLINE_BYTES && !lend {
+        if bytes <= INLINE_BYTES && !lend {
             let fill = |envelope: &mut Envelope| {
-                envelope.body.as_mut_bytes()[..payload.len()].copy_from_slice(payload);
-                envelope.address(tag, payload.len(), place::INLINE);
+                write(&mut envelope.body.as_mut_bytes()[..bytes]);
+                envelope.address(tag, bytes, place::INLINE);
             };
             links.for_each(|link| _ = self.push(link, fill));
             return Ok(());
         }
-        assert!(payload.len() <= self.roster.geometry.slot_bytes);
+        assert!(bytes <= self.roster.geometry.slot_bytes);
         if self.ring.is_none() {
             self.borrow_ring();
         }
@@ -183,23 +183,23 @@ impl Local {
             return Err(Stop::Blocked(self.links[reader.unwrap_or(0)].rank));
         };
         let offset = self.ring().offset(slot);
-        let target = self.pool.mapping.payload(offset, payload.len()).expect("a slot in the pool");
+        let target = self.pool.mapping.payload(offset, bytes).expect("a slot in the pool");
         // SAFETY: the slot is in bounds and was free, so nobody else is using it.
-        unsafe { target.copy_from_nonoverlapping(payload.as_ptr(), payload.len()) };
+        write(unsafe { std::slice::from_raw_parts_mut(target, bytes) });
         let place = if lend { place::LENT } else { place::SENT };
         for link in links {
-            let until = self
-                .push(link, |envelope| envelope.point(tag, payload.len(), place, [offset, slot]));
+            let until =
+                self.push(link, |envelope| envelope.point(tag, bytes, place, [offset, slot]));
             if !lend {
                 self.ring().read_by(slot, link, until);
             }
         }
-        if !lend && payload.len() <= PREFETCH_BYTES_MAX {
+        if !lend && bytes <= PREFETCH_BYTES_MAX {
             let next = self
                 .ring()
                 .next_offset()
-                .and_then(|offset| self.pool.mapping.payload(offset, payload.len()));
-            next.into_iter().for_each(|next| cache::expect_write(next, payload.len()));
+                .and_then(|offset| self.pool.mapping.payload(offset, bytes));
+            next.into_iter().for_each(|next| cache::expect_write(next, bytes));
         }
         Ok(())
     }

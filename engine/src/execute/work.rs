@@ -1,0 +1,56 @@
+//! A call that has been checked, with all that the executor needs to run it.
+
+use std::time::Duration;
+
+use super::{Buffers, Pieces};
+use crate::Call;
+use crate::reduce::{Form, Narrow, Operand, Reducer};
+
+pub(crate) struct Work {
+    pub(crate) call: Call,
+    pub(crate) buffers: Buffers,
+    /// Every reduction has one.
+    pub(crate) reducer: Option<Reducer>,
+    /// Where the elements are, unless they are in one array. `buffers` is then the first piece.
+    pub(crate) pieces: Option<Box<Pieces>>,
+    /// Whether local peers may work on the buffers directly, if they were allocated through us. Pieces
+    /// must then be in rising order, and as far from each other on every rank.
+    pub(crate) may_offer: bool,
+    /// The form in which f32 values go between hosts. The call must be in place.
+    pub(crate) narrow: Option<Narrow>,
+    /// In place of the group's.
+    pub(crate) timeout: Option<Duration>,
+}
+
+impl Work {
+    #[inline]
+    pub(crate) fn new(call: Call, buffers: Buffers, reducer: Option<Reducer>) -> Self {
+        Self { call, buffers, reducer, pieces: None, may_offer: true, narrow: None, timeout: None }
+    }
+
+    /// An allreduce in place.
+    pub(crate) fn in_pieces(call: Call, pieces: Pieces, reducer: Option<Reducer>) -> Self {
+        let first = pieces.all().next();
+        let buffers = first.map_or(Buffers::NONE, |it| Buffers { input: it.data, output: it.data });
+        let pieces = (pieces.all().count() > 1).then(|| Box::new(pieces));
+        Self { pieces, may_offer: false, ..Self::new(call, buffers, reducer) }
+    }
+}
+
+/// Does the work of a group of one.
+///
+/// # Safety
+/// That of [`Executor::start`](super::Executor::start).
+pub(crate) unsafe fn alone(work: &Work) {
+    let Some(reducer) = work.reducer else { return };
+    let finish = |input, output, count| {
+        let input = Operand { data: input, form: Form::Element };
+        // SAFETY: the buffers are ours, and are the same or disjoint.
+        unsafe { reducer.reduce(&[input], &[output], Form::Element, count) };
+    };
+    let width = work.call.dtype.bytes(Form::Element);
+    match &work.pieces {
+        Some(pieces) => pieces.all().for_each(|it| finish(it.data, it.data, it.bytes / width)),
+        None => finish(work.buffers.input, work.buffers.output, work.call.count),
+    }
+}
