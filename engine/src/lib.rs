@@ -2,13 +2,16 @@
 //!
 //! A [`Call`] chooses a [`plan`], the executor runs that on a channel and does its arithmetic with
 //! [`reduce`], and membership forms the group through the [`store`] and then watches over it.
-//! [`Group`] puts them together.
+//! Lanes decide which thread runs a call, and [`Group`] puts it all together. A [`GradientSet`] fuses
+//! many tensors into a few calls.
 
 mod call;
 mod errand;
 mod error;
 mod execute;
+mod fusion;
 mod group;
+mod lane;
 mod membership;
 pub mod plan;
 pub mod reduce;
@@ -19,7 +22,9 @@ mod thread;
 pub use call::{Call, Collective, Motion};
 pub use errand::{Errand, Span};
 pub use error::{Error, ErrorKind, Result};
-pub use group::{AbortHandle, Change, Group, Part};
+pub use fusion::{GradientSet, Mark, SetOptions, TensorSpec};
+pub use group::{AbortHandle, Change, Group, Part, Request};
+pub use lane::interrupt_with;
 pub use membership::{Attendee, Observer, Path, Roll};
 pub use ringfold_transport::Transport;
 pub use ringfold_transport::shm::arena;

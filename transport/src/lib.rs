@@ -13,11 +13,15 @@ mod link;
 pub mod rdma;
 pub mod shm;
 pub mod tcp;
+mod vigil;
 mod waker;
 
 pub use channel::{Channel, ChannelId};
 pub use choice::{Transport, Transports};
-pub use link::{CallMemory, DEPTH, LinkError, MESSAGE_BYTES_MAX, Stop, Tag, WINDOW_BYTES, Wire};
+pub use link::{
+    CallMemory, DEPTH, Events, LinkError, MESSAGE_BYTES_MAX, Stop, Tag, WINDOW_BYTES, Wire,
+};
+pub use vigil::{Interest, Vigil};
 pub use waker::Waker;
 
 /// Random bytes from the kernel.

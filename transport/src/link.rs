@@ -6,8 +6,9 @@
 
 use std::io;
 use std::ops::Range;
+use std::os::fd::BorrowedFd;
 
-use rustix::event::PollFd;
+use rustix::event::PollFlags;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 /// A link takes a message whenever fewer than this many, and fewer than [`WINDOW_BYTES`], are
@@ -88,6 +89,9 @@ impl LinkError {
     }
 }
 
+/// What a wire waits for.
+pub type Events<'a> = [Option<(BorrowedFd<'a>, PollFlags)>; 2];
+
 /// A link that is not shared memory, and so is waited for through a descriptor.
 pub trait Wire: Send {
     /// Whether [`Wire::send`] may be called.
@@ -135,7 +139,7 @@ pub trait Wire: Send {
 
     /// What to poll for until a send or a flush can go on or, if `reading`, until more has arrived.
     /// `None` if that may have happened already.
-    fn interest(&mut self, reading: bool) -> Option<[Option<PollFd<'_>>; 2]>;
+    fn interest(&mut self, reading: bool) -> Option<Events<'_>>;
 
     /// Lets the wire read a call's memory, and the peer write results to its output, with no copy.
     /// Both ends do this, or neither. If it returns false there is no room yet.

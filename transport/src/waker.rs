@@ -10,7 +10,7 @@ use rustix::io::Errno;
 
 use crate::ChannelId;
 use crate::fork::Fd;
-use crate::shm::Pool;
+use crate::shm::{Berth, Doorbell, Pool};
 
 /// Ends the sleep of a channel or a switchboard. A wake that comes first ends the next sleep,
 /// but on a channel only if it came after `arm`.
@@ -22,8 +22,7 @@ pub struct Waker {
 
 impl Waker {
     pub(crate) fn new(polls: bool, doorbell: Option<(Arc<Pool>, ChannelId)>) -> io::Result<Self> {
-        let open = || Fd::open(|| eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK));
-        Ok(Self { event: polls.then(open).transpose()?.map(Arc::new), doorbell })
+        Ok(Self { event: polls.then(event).transpose()?.map(Arc::new), doorbell })
     }
 
     /// One that belongs to no channel or switchboard, and ends only its own [`Self::sleep`].
@@ -43,15 +42,49 @@ impl Waker {
         Self::new(true, pool.map(|pool| (Arc::clone(pool), id)))
     }
 
+    /// Makes it the waker of the channel in a berth. One that will never have a wire can start from
+    /// the default, and so costs no descriptor.
+    pub fn ring_too(&mut self, berth: &Berth) {
+        self.doorbell = Some((Arc::clone(&berth.pool), berth.id()));
+    }
+
     /// Never blocks, takes no lock and allocates nothing.
     pub fn wake(&self) {
         if let Some((pool, channel)) = &self.doorbell {
-            pool.desk(*channel).doorbell.ring();
+            Doorbell::ring_all([(&*pool.desk(*channel).doorbell, || knock(&pool.knocker))]);
         }
-        if let Some(event) = &self.event {
-            // Fails only when the counter is full, and then the sleeper is awake anyway.
-            let _ = rustix::io::write(event, &1u64.to_ne_bytes());
-        }
+        self.event.iter().for_each(|event| knock(event));
+    }
+
+    /// Announces a sleep, on the channel or in [`Self::doze`]. Look for work once more before it.
+    pub fn arm(&self) {
+        self.doorbell().into_iter().for_each(Doorbell::arm);
+    }
+
+    /// The same, for a sleep in a [`Vigil`](crate::Vigil).
+    pub fn arm_polled(&self) {
+        self.clear();
+        self.doorbell().into_iter().for_each(Doorbell::arm_polled);
+    }
+
+    /// Calls off a sleep.
+    pub fn disarm(&self) {
+        self.doorbell().into_iter().for_each(Doorbell::disarm);
+    }
+
+    /// Sleeps until a wake that comes after `arm`, or for no reason.
+    pub fn doze(&self, timeout: Duration) -> io::Result<()> {
+        let Some(doorbell) = self.doorbell() else { return self.sleep(timeout).map(drop) };
+        doorbell.sleep(timeout);
+        Ok(())
+    }
+
+    pub(crate) fn doorbell(&self) -> Option<&Doorbell> {
+        self.doorbell.as_ref().map(|(pool, channel)| &*pool.desk(*channel).doorbell)
+    }
+
+    pub(crate) fn knocker(&self) -> Option<&Fd> {
+        self.doorbell.as_ref().map(|(pool, _)| &pool.knocker)
     }
 
     pub(crate) fn event(&self) -> Option<BorrowedFd<'_>> {
@@ -64,6 +97,16 @@ impl Waker {
             let _ = rustix::io::read(event, &mut [0; 8]);
         }
     }
+}
+
+pub(crate) fn event() -> io::Result<Fd> {
+    Fd::open(|| eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK))
+}
+
+/// Makes an event readable.
+pub(crate) fn knock(event: &Fd) {
+    // Fails only when the counter is full, and then the sleeper is awake anyway.
+    let _ = rustix::io::write(event, &1u64.to_ne_bytes());
 }
 
 pub(crate) fn timespec(duration: Duration) -> Timespec {

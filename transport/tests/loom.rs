@@ -4,9 +4,10 @@
 
 #![allow(unsafe_code)]
 
-#[allow(unreachable_pub)]
+#[allow(unreachable_pub, dead_code)]
 #[path = "../src/shm/board.rs"]
 mod board;
+#[allow(dead_code)]
 #[path = "../src/shm/doorbell.rs"]
 mod doorbell;
 #[allow(dead_code)]

@@ -15,7 +15,7 @@ mod run;
 mod work;
 
 pub(crate) use self::operation::{Executor, Halt, Operation, Progress};
-pub(crate) use self::patience::{Pace, Patience, Pause};
+pub(crate) use self::patience::{Pace, Patience};
 pub(crate) use self::pieces::Pieces;
 pub(crate) use self::work::{Work, alone};
 

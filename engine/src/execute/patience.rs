@@ -31,26 +31,17 @@ impl Pace {
     }
 }
 
-pub(crate) enum Pause {
-    /// The pause is over: try again.
-    Brief,
-    /// Nothing has moved for a while: sleep. The call has been waiting, on and off, for so long.
-    Sleep(Duration),
-}
-
 /// The state of one call's waiting. A call that waits only a moment never reads the clock.
 pub(crate) struct Patience {
     pace: Pace,
     /// Since when nothing has moved.
     stalled: Option<Instant>,
-    /// When the call first had to wait in earnest.
-    began: Option<Instant>,
 }
 
 impl Patience {
     #[inline]
     pub(crate) fn new(pace: Pace) -> Self {
-        Self { pace, stalled: None, began: None }
+        Self { pace, stalled: None }
     }
 
     /// The call has got further.
@@ -59,14 +50,14 @@ impl Patience {
         self.stalled = None;
     }
 
-    pub(crate) fn pause(&mut self) -> Pause {
+    /// Pauses briefly and returns true, unless nothing has moved for so long that it is time to sleep.
+    pub(crate) fn pause(&mut self) -> bool {
         let (now, (spin, stay)) = (Instant::now(), self.pace.limits());
-        let began = *self.began.get_or_insert(now);
         match now - *self.stalled.get_or_insert(now) {
             waited if waited < spin => std::hint::spin_loop(),
             waited if waited < stay => std::thread::yield_now(),
-            _ => return Pause::Sleep(now - began),
+            _ => return false,
         }
-        Pause::Brief
+        true
     }
 }

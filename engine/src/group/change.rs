@@ -39,6 +39,7 @@ impl Group {
 
     /// Asks for a size, for a later `update` to apply. Any rank may, and it does not wait.
     pub fn propose(&mut self, size: usize) -> Result<()> {
+        self.check_whole("propose")?;
         self.usable()?;
         self.allow(size)?;
         self.clerk().map_or(Ok(()), |clerk| clerk.request(size))
@@ -47,7 +48,7 @@ impl Group {
     /// Applies whatever change is ready. With none, it is one small reduction.
     #[inline]
     pub fn update(&mut self) -> Result<Change> {
-        self.check_process()?;
+        self.check_whole("update")?;
         let mut due = [u64::from(self.clerk().is_some_and(Clerk::is_due))];
         self.vote(Motion::Update, &mut due)?;
         if due == [0] { Ok(self.unchanged()) } else { self.apply(Motion::Update) }
@@ -55,6 +56,7 @@ impl Group {
 
     /// Asks for a size, waits until it can be had, and applies it.
     pub fn resize(&mut self, size: usize) -> Result<Change> {
+        self.check_whole("resize")?;
         if let Some((_, sides)) = self.disagreement(Motion::Resize, &[size])? {
             let [one, other] = sides.map(|(rank, size)| match size {
                 HUGE => format!("rank {rank} for one that is out of range"),
@@ -75,11 +77,12 @@ impl Group {
             let mut news = [0];
             if let Some(clerk) = self.first_clerk() {
                 let pause = deadline.min(Instant::now() + BULLETIN_INTERVAL.min(timeout / 4));
-                let prospect =
-                    outcome.and_then(|()| match clerk.await_plan(self.state.next, pause)? {
+                let prospect = outcome.and_then(|()| {
+                    match clerk.await_plan(self.state.lane.ledger.unfinished(), pause)? {
                         Prospect::Pending if pause == deadline => Err(clerk.shortfall(size)),
                         prospect => Ok(prospect),
-                    });
+                    }
+                });
                 news = [match &prospect {
                     Ok(Prospect::Pending) => bulletin::PENDING,
                     Ok(Prospect::Ready) => bulletin::READY,
@@ -104,10 +107,10 @@ impl Group {
 
     /// Moves to a new view, with every member that lives and calls this too.
     pub fn recover(&mut self) -> Result<Change> {
-        self.check_process()?;
-        let was_aborted = self.state.shared.alarm.forgive_abort();
+        self.check_whole("recover")?;
+        let was_aborted = self.state.lane.alarm.forgive_abort();
         if was_aborted || self.state.broken.is_none() {
-            self.state.declare(if was_aborted { Cause::Aborted } else { Cause::Recovering });
+            self.state.lane.declare(if was_aborted { Cause::Aborted } else { Cause::Recovering });
         }
         self.mend()
     }

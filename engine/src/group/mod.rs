@@ -3,28 +3,34 @@
 #![allow(unsafe_code)]
 
 mod change;
-mod drive;
+mod request;
+mod seat;
+mod shelf;
 mod state;
+mod subgroup;
 mod tree;
 mod views;
 mod vote;
 
+use std::collections::HashMap;
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
-use ringfold_transport::Tag;
 use ringfold_transport::fork::Generation;
 
 pub use self::change::Change;
-use self::drive::Driver;
+pub use self::request::Request;
+pub(crate) use self::seat::Seat;
 pub use self::state::Part;
-use crate::execute::{self, Work};
-use crate::membership::{Alarm, Cause, Fault, Ledger, Lodging, Path, Tenure, View};
+use crate::execute::Work;
+use crate::fusion::{GradientSet, SetOptions, TensorSpec};
+use crate::lane::{Circle, Lane};
+use crate::membership::{Alarm, Cause, Lodging, Path, Paths, Scope, Strand, Tenure, View};
 use crate::settings::Settings;
 use crate::store::Server;
-use crate::{Call, Errand, Error, ErrorKind, Rank, Result};
+use crate::{Call, Collective, Errand, Error, ErrorKind, Rank, Result};
 
-/// Dropping it leaves the group. In a forked child it is inert.
+/// The whole group or a subgroup. Dropping it leaves that. In a forked child it is inert.
 pub struct Group {
     generation: Generation,
     /// A child must not drop this: its threads and mappings are not there.
@@ -32,43 +38,23 @@ pub struct Group {
 }
 
 struct State {
-    shared: Shared,
+    circle: Arc<Circle>,
+    /// That of its collectives.
+    lane: Arc<Lane>,
+    seat: Arc<Seat>,
     host_ranks: Vec<Rank>,
-    /// The number of the next call.
-    next: u64,
+    paths: Paths,
+    /// By their ranks' digest, how many subgroups have been made in this epoch.
+    offspring: HashMap<u64, u64>,
     /// The error that broke the group.
     broken: Option<Error>,
     /// Whether this rank's model is the job's: it is a founder, or has had a `sync_state`.
     holds_state: bool,
-    settings: Settings,
-    /// A group of one that has no coordinator has none, nor has a rank that is out of its group.
-    /// It comes before the driver, so that it says goodbye before the links close.
+    settings: Arc<Settings>,
+    /// A subgroup has none, nor has a group of one with no coordinator, or a rank that is out.
     tenure: Option<Tenure>,
-    /// A group of one has none.
-    driver: Option<Driver>,
     lodging: Option<Lodging>,
     server: Option<Server>,
-}
-
-/// What the calling thread shares with the agent.
-struct Shared {
-    view: Arc<View>,
-    ledger: Arc<Ledger>,
-    alarm: Arc<Alarm>,
-}
-
-impl Shared {
-    fn own_fault(&self, from: u64, cause: Cause) -> Fault {
-        Fault { from, culprit: self.view.me(), cause }
-    }
-
-    /// Why a call fails, once the alarm is raised for it.
-    #[cold]
-    fn verdict(&self, number: u64) -> Error {
-        let fault =
-            self.alarm.fault(number).unwrap_or_else(|| self.own_fault(number, Cause::Aborted));
-        fault.explain(&self.view, &self.ledger)
-    }
 }
 
 impl Group {
@@ -94,18 +80,18 @@ impl Group {
 
     /// What carries data to another rank.
     pub fn path(&self, peer: Rank) -> Option<Path> {
-        let tenure =
-            self.state.tenure.as_ref().filter(|_| peer != self.rank() && peer < self.size());
-        tenure.map(|tenure| tenure.agent.path(self.view(), peer))
+        let is_in = self.state.tenure.is_some() || self.state.is_subgroup();
+        (is_in && peer != self.rank() && peer < self.size())
+            .then(|| self.state.paths.get(self.view(), peer))
     }
 
     fn view(&self) -> &View {
-        &self.state.shared.view
+        &self.state.circle.view
     }
 
     /// Lets another thread end this group's calls.
     pub fn abort_handle(&self) -> AbortHandle {
-        AbortHandle { generation: self.generation, alarm: Arc::clone(&self.state.shared.alarm) }
+        AbortHandle { generation: self.generation, alarm: Arc::clone(&self.state.lane.alarm) }
     }
 
     /// A call with no buffers.
@@ -122,9 +108,10 @@ impl Group {
     /// written for the call's elements, and nothing else uses `output` until this returns.
     pub unsafe fn call(&mut self, call: &Call, input: *const u8, output: *mut u8) -> Result<()> {
         let state = self.usable()?;
-        let work = crate::errand::flat(call, input, output, state.shared.view.members.len());
-        // SAFETY: the caller's promise.
-        unsafe { self.perform(work) }
+        let work = crate::errand::flat(call, input, output, state.circle.view.members.len());
+        let work = work.map_err(|reason| self.refuse(reason))?;
+        // SAFETY: the caller's promise. Only we submit tasks to the lane.
+        unsafe { self.state.lane.call(&work) }.map_err(|error| self.state.break_with(error))
     }
 
     /// Runs any call on this thread.
@@ -132,15 +119,51 @@ impl Group {
     /// # Safety
     /// That of [`Self::call`], for each of the errand's spans.
     pub unsafe fn run(&mut self, errand: &Errand) -> Result<()> {
-        self.usable()?;
-        // SAFETY: the caller's promise.
-        unsafe { self.perform(errand.prepare(self.rank(), self.size())) }
+        let (lane, work) = self.prepare(errand)?;
+        // SAFETY: as in `call`.
+        unsafe { lane.call(&work) }.map_err(|error| self.state.break_with(error))
     }
 
-    unsafe fn perform(&mut self, work: Result<Work, String>) -> Result<()> {
-        let work = work.map_err(|reason| self.refuse(reason))?;
+    /// Starts any call, which then goes on in the background.
+    ///
+    /// # Safety
+    /// That of [`Self::run`], until the request has a result.
+    pub unsafe fn start(&mut self, errand: &Errand) -> Result<Request> {
+        let (lane, work) = self.prepare(errand)?;
         // SAFETY: the caller's promise.
-        unsafe { self.state.call(&work) }.map_err(|error| self.state.break_with(error))
+        unsafe { Request::start(lane, work) }.map_err(|error| self.give_up(error))
+    }
+
+    /// Registers tensors whose gradients are reduced together. No other rank takes part.
+    pub fn gradient_set(
+        &mut self,
+        tensors: Vec<TensorSpec>,
+        options: SetOptions,
+    ) -> Result<GradientSet> {
+        self.check_process()?;
+        GradientSet::new(&self.state.seat, tensors, options)
+    }
+
+    fn prepare(&mut self, errand: &Errand) -> Result<(Arc<Lane>, Work)> {
+        self.usable()?;
+        let rank = self.rank();
+        let work = errand.prepare(rank, self.size()).map_err(|reason| self.refuse(reason))?;
+        let pair = match errand.collective {
+            Collective::Send(peer) => [rank, peer],
+            Collective::Receive(peer) => [peer, rank],
+            _ => return Ok((Arc::clone(&self.state.lane), work)),
+        };
+        let strand = Strand::Messages(pair.map(|rank| self.view().members[rank].id));
+        let (lane, _) =
+            self.state.circle.lane(strand, None).map_err(|error| self.give_up(error))?;
+        Ok((lane, work))
+    }
+
+    /// Fails the next call for lack of something, so that the peers are not left waiting.
+    #[cold]
+    fn give_up(&mut self, error: Error) -> Error {
+        self.state.lane.declare(Cause::Failed(error.to_string()));
+        self.state.break_with(error)
     }
 
     /// Fails the next call for a reason that a binding found, so that the peers are not left waiting.
@@ -150,8 +173,8 @@ impl Group {
             Ok(state) => state,
             Err(error) => return error,
         };
-        state.declare(Cause::Refused(reason.clone()));
-        let error = Error::invalid(reason).blaming(state.shared.view.rank);
+        state.lane.declare(Cause::Refused(reason.clone()));
+        let error = Error::invalid(reason).blaming(state.circle.view.rank);
         state.break_with(error)
     }
 
@@ -167,51 +190,48 @@ impl Group {
 
     #[inline]
     fn check_process(&self) -> Result<()> {
-        let forked = "this group belongs to the process that this one was forked from";
-        self.generation.is_current().then_some(()).ok_or_else(|| Error::invalid(forked))
+        check_process(self.generation)
     }
 }
 
+#[inline]
+pub(crate) fn check_process(generation: Generation) -> Result<()> {
+    let forked = "this group belongs to the process that this one was forked from";
+    generation.is_current().then_some(()).ok_or_else(|| Error::invalid(forked))
+}
+
 impl State {
-    #[inline]
-    unsafe fn call(&mut self, work: &Work) -> Result<()> {
-        let (number, shared) = (self.next, &self.shared);
-        let tag = Tag {
-            epoch: shared.view.epoch as u32,
-            sequence: number as u32,
-            call: work.call.signature(),
-        };
-        shared.ledger.begin(number, &tag.call);
-        if shared.alarm.is_raised(number) {
-            return Err(shared.verdict(number));
-        }
-        if let (Some(driver), Some(tenure)) = (&mut self.driver, &mut self.tenure) {
-            // SAFETY: the buffers are ours, and `drive` finishes or cancels the operation.
-            let operation = &mut unsafe { driver.executor.start(work, tag) };
-            driver.drive(operation, work, number, shared, &mut tenure.agent)?;
-        } else {
-            // SAFETY: the buffers are ours.
-            unsafe { execute::alone(work) };
-        }
-        shared.ledger.finish(number);
-        self.next += 1;
-        Ok(())
+    fn is_subgroup(&self) -> bool {
+        self.circle.id != 0
     }
 
     #[cold]
     fn break_with(&mut self, error: Error) -> Error {
-        tracing::info!("rank {}: {error}", self.shared.view.rank);
+        tracing::info!("rank {}: {error}", self.circle.view.rank);
         if error.is_final() {
             // The others keep memory away from us until we have let go of it.
-            (self.tenure, self.driver, self.lodging) = (None, None, None);
+            self.leave(&Cause::Changing);
         }
         self.broken.insert(error).clone()
     }
 
-    /// Fails our next call on every rank, unless they already know that it will.
-    fn declare(&self, cause: Cause) {
-        let fault = self.shared.own_fault(self.next, cause);
-        self.tenure.iter().for_each(|tenure| tenure.agent.declare(fault.clone()));
+    fn leave(&mut self, cause: &Cause) {
+        let era = &self.circle.era;
+        if self.is_subgroup() {
+            return era.close(Scope::Group(self.circle.id));
+        }
+        // The goodbye comes first, so that the peers do not take the closing links for a crash.
+        self.tenure = None;
+        era.halt(cause);
+        drop(era.dismantle());
+        era.terms.runner.stop();
+        self.lodging = None;
+    }
+}
+
+impl Drop for State {
+    fn drop(&mut self) {
+        self.leave(&Cause::Closed);
     }
 }
 

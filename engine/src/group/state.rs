@@ -28,6 +28,7 @@ impl Group {
     /// Unless it is null, which is refused, each part can be read and written for its elements, and
     /// nothing else uses it until this returns.
     pub unsafe fn sync_state(&mut self, progress: &mut u64, parts: &[Part]) -> Result<Change> {
+        self.check_whole("sync_state")?;
         if let Some(index) = parts.iter().position(|part| part.count > 0 && part.data.is_null()) {
             return Err(self.refuse(format!("part {index} of the state is a null pointer")));
         }

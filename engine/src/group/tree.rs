@@ -26,7 +26,7 @@ impl Group {
         }
         let tree = (!parents.is_empty()).then(|| Tree::new(parents, size)).transpose();
         let tree = tree.map_err(|why| Error::invalid(format!("that is not a tree: {why}")))?;
-        self.state.driver.iter_mut().for_each(|driver| driver.executor.set_tree(tree.as_ref()));
+        self.state.lane.set_tree(tree.as_ref());
         Ok(())
     }
 }

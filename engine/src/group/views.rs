@@ -6,10 +6,13 @@ use std::time::Instant;
 
 use ringfold_transport::fork::Generation;
 
-use super::drive::Driver;
-use super::{Change, Group, Shared, State};
-use crate::execute::Executor;
-use crate::membership::{self, Cause, Entered, FIRST_EPOCH, Joined, Next, Record, Tenure};
+use super::shelf::Shelf;
+use super::{Change, Group, Seat, State};
+use crate::execute::Pace;
+use crate::lane::{Circle, Era, Lane, Runner, Terms};
+use crate::membership::{
+    self, Alarm, Cause, Entered, FIRST_EPOCH, Fault, Joined, Next, Plea, Record, Tenure,
+};
 use crate::settings::Settings;
 use crate::{Error, ErrorKind, Result};
 
@@ -47,27 +50,32 @@ impl Group {
 
     fn new(settings: &Settings, tenure: Option<Tenure>, entered: Entered) -> Self {
         let alarm = tenure.as_ref().map_or_else(Arc::default, |it| Arc::clone(&it.agent.alarm));
-        let (view, ledger) = (Arc::clone(&entered.view), Arc::clone(&entered.ledger));
-        let mut state = State {
-            shared: Shared { view, ledger, alarm },
-            host_ranks: Vec::new(),
-            next: 0,
+        let (host_ranks, shelf) = (entered.host_ranks.clone(), Arc::<Shelf>::default());
+        let (circle, lane) =
+            settle(entered, settings, tenure.as_ref(), (alarm, Arc::default(), &shelf));
+        let state = State {
+            seat: Seat::new(&circle, shelf),
+            circle,
+            lane,
+            host_ranks,
+            paths: tenure.as_ref().map(|tenure| tenure.agent.paths()).unwrap_or_default(),
+            offspring: Default::default(),
             broken: None,
             holds_state: !settings.join,
-            settings: settings.clone(),
+            settings: Arc::new(settings.clone()),
             lodging: tenure.as_ref().map(|tenure| tenure.agent.lodging()),
             tenure,
-            driver: None,
             server: None,
         };
-        state.adopt(entered);
         Self { generation: Generation::current(), state: ManuallyDrop::new(Box::new(state)) }
     }
 
     /// Gives up our view for the next, and does so again for as long as members are lost on the way.
     pub(super) fn mend(&mut self) -> Result<Change> {
         let deadline = Instant::now() + self.state.settings.timeout;
+        self.state.seat.count_recovery();
         loop {
+            self.state.end_era(Cause::Recovering);
             let Some(tenure) = &self.state.tenure else { return self.mend_alone() };
             match tenure.clerk.recover(deadline).and_then(|next| self.go_to(next)) {
                 Err(error) if error.kind() == ErrorKind::PeerLost && Instant::now() < deadline => {}
@@ -84,7 +92,7 @@ impl Group {
         match next.and_then(|next| self.go_to(next)) {
             Err(error) if error.kind() == ErrorKind::PeerLost => self.mend(),
             Err(error) => {
-                self.state.declare(Cause::Failed(error.to_string()));
+                self.state.lane.declare(Cause::Failed(error.to_string()));
                 Err(self.state.break_with(error))
             }
             change => change,
@@ -92,6 +100,7 @@ impl Group {
     }
 
     fn go_to(&mut self, next: Next) -> Result<Change> {
+        self.state.end_era(Cause::Changing);
         match next {
             Next::View(record) => {
                 self.state.enter(&record)?;
@@ -109,6 +118,7 @@ impl Group {
     /// Call 0 of every view. Once it is over, all members are known to have left their old views.
     fn open_view(&mut self) -> Result<()> {
         self.barrier()?;
+        self.state.seat.move_to(&self.state.circle);
         self.state.tenure.iter().for_each(|tenure| tenure.clerk.confirm());
         Ok(())
     }
@@ -118,7 +128,8 @@ impl Group {
             return Err(error.clone());
         }
         let entered = Entered::alone(self.epoch() + 1)?;
-        self.state.shared.alarm.reset();
+        drop(self.state.circle.era.dismantle());
+        self.state.lane.alarm.reset();
         self.state.adopt(entered);
         self.open_view()?;
         Ok(Change { epoch: self.epoch(), changed: true, detached: false })
@@ -126,20 +137,49 @@ impl Group {
 }
 
 impl State {
+    /// Ends all that is in flight. The others' side lanes end too, since we may be what they wait for.
+    fn end_era(&self, cause: Cause) {
+        let era = &self.circle.era;
+        if cause == Cause::Recovering || era.has_side_lanes() {
+            let fault = Fault { from: 0, culprit: self.circle.view.me(), cause };
+            era.terms.intercom.post(Plea::EndAll(fault));
+        }
+        era.halt(&Cause::Changing);
+    }
+
     fn enter(&mut self, record: &Record) -> Result<()> {
-        let last = self.driver.take().map(|driver| (&*self.shared.view, driver.executor.channel));
+        let last = self.circle.era.dismantle().map(|channel| (&*self.circle.view, channel));
         let entered = self.tenure.as_mut().expect("views come from a store").enter(record, last)?;
         self.adopt(entered);
         Ok(())
     }
 
-    fn adopt(&mut self, Entered { view, ledger, host_ranks, links }: Entered) {
-        self.driver = links.map(|(mut channel, pace)| {
-            channel.set_looks(pace.looks());
-            let executor = Executor::new(channel, &view.topology, view.rank, self.settings.forced);
-            Driver { executor, pace, timeout: self.settings.timeout }
-        });
-        (self.shared.view, self.shared.ledger) = (view, ledger);
-        (self.host_ranks, self.next, self.broken) = (host_ranks, 0, None);
+    fn adopt(&mut self, entered: Entered) {
+        let runner = Arc::clone(&self.circle.era.terms.runner);
+        let lasting = (Arc::clone(&self.lane.alarm), runner, &self.seat.shelf);
+        (self.host_ranks, self.broken) = (entered.host_ranks.clone(), None);
+        (self.circle, self.lane) = settle(entered, &self.settings, self.tenure.as_ref(), lasting);
+        self.offspring.clear();
     }
+}
+
+/// Begins the era of a view, with what lasts through all of them.
+fn settle(
+    Entered { view, ledger, links, .. }: Entered,
+    settings: &Settings,
+    tenure: Option<&Tenure>,
+    (alarm, runner, shelf): (Arc<Alarm>, Arc<Runner>, &Arc<Shelf>),
+) -> (Arc<Circle>, Arc<Lane>) {
+    let (channel, pace) = links.unzip();
+    let era = Era::new(Terms {
+        intercom: tenure.map(|tenure| tenure.agent.intercom(view.epoch)).unwrap_or_default(),
+        runner,
+        pace: pace.unwrap_or(Pace::Crowded),
+        forced: settings.forced,
+        timeout: settings.timeout,
+    });
+    let circle = Arc::new(Circle { era, id: 0, view, label: "".into() });
+    let pool = tenure.and_then(|tenure| tenure.agent.pool.clone());
+    let lane = circle.found((ledger, alarm), (channel, pool), shelf.porter(&circle));
+    (circle, lane)
 }

@@ -1,9 +1,9 @@
 //! The calling thread's handle on its background thread.
 
-use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::mpsc::{self, Sender};
 use std::sync::{Arc, Weak};
 use std::thread::JoinHandle;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use ringfold_transport::control::{Address, Secret, Switchboard};
 use ringfold_transport::fork::{ForkLock, Generation};
@@ -13,11 +13,11 @@ use ringfold_transport::{Channel, Transport, Waker, Wire};
 
 use super::clerk::Desk;
 use super::endpoint::Endpoint;
-use super::switch::{Colleagues, LINGER, Opened, Request, Switch, WORLD, Wires};
+use super::switch::{Colleagues, LINGER, Request, Switch, WORLD, Wires};
 use super::view::MemberId;
-use super::{Alarm, Fault, Ledger, Path, View};
+use super::{Alarm, Intercom, Ledger, Paths, View};
 use crate::settings::Settings;
-use crate::{Error, Rank, Result};
+use crate::{Error, Result};
 
 /// The agents that must say goodbye if the program exits without finalizing.
 static RUNNING: ForkLock<Vec<(Generation, Weak<Inbox>)>> = ForkLock::new(Vec::new());
@@ -28,9 +28,9 @@ static RUNNING: ForkLock<Vec<(Generation, Weak<Inbox>)>> = ForkLock::new(Vec::ne
 #[used]
 static AT_EXIT: extern "C" fn() = leave_all;
 
-pub(super) struct Inbox {
+pub(crate) struct Inbox {
     requests: Sender<Request>,
-    waker: Waker,
+    pub(super) waker: Waker,
 }
 
 impl Inbox {
@@ -44,12 +44,8 @@ impl Inbox {
 pub(crate) struct Agent {
     pub(super) inbox: Arc<Inbox>,
     pub(crate) alarm: Arc<Alarm>,
-    pool: Option<Arc<Pool>>,
-    wires: Receiver<Opened>,
-    /// The ranks whose links have been asked for.
-    requested: std::collections::BTreeSet<Rank>,
-    /// Those of the links that have opened.
-    paths: std::collections::BTreeMap<MemberId, Path>,
+    pub(crate) pool: Option<Arc<Pool>>,
+    paths: Paths,
     thread: Option<JoinHandle<()>>,
 }
 
@@ -89,12 +85,14 @@ impl Agent {
         }
         let tcp = has_wires.then(|| listen(&mut switchboard)).transpose()?;
 
-        let ((requests, requested), (opened, wires)) = (mpsc::channel(), mpsc::channel());
+        let ((requests, requested), paths) = (mpsc::channel(), Paths::default());
         let inbox = Arc::new(Inbox { requests, waker: switchboard.waker() });
         let caller = Waker::for_channel(WORLD, pool.as_ref()).map_err(cannot_listen)?;
         let alarm = Arc::new(Alarm::new(caller, switchboard.waker()));
-        let (colleagues, links) =
-            (Colleagues { alarm: Arc::clone(&alarm), desk }, Wires::new(settings, rdma, opened));
+        let (colleagues, links) = (
+            Colleagues { alarm: Arc::clone(&alarm), desk },
+            Wires::new(settings, rdma, paths.clone()),
+        );
         let switch =
             Switch::new(me, settings.liveness, colleagues, switchboard, pool.clone(), links);
         let thread = crate::thread::spawn("ringfold-agent", move || switch.run(&requested))?;
@@ -106,8 +104,11 @@ impl Agent {
             running.retain(|(_, inbox)| inbox.strong_count() > 0);
             running.push(entry);
         });
-        let (requested, paths, thread) = (Default::default(), Default::default(), Some(thread));
-        Ok((Self { inbox, alarm, pool, wires, requested, paths, thread }, shares, tcp))
+        Ok((Self { inbox, alarm, pool, paths, thread: Some(thread) }, shares, tcp))
+    }
+
+    pub(crate) fn intercom(&self, epoch: u64) -> Intercom {
+        Intercom(Some((Arc::clone(&self.inbox), epoch)))
     }
 
     pub(crate) fn lodging(&self) -> Lodging {
@@ -143,9 +144,7 @@ impl Agent {
         mut wires: Vec<(MemberId, Box<dyn Wire>)>,
     ) -> Result<Channel> {
         wires.retain(|&(member, _)| view.rank_of(member).is_some());
-        self.paths.retain(|member, _| wires.iter().any(|(kept, _)| kept == member));
-        self.requested.clear();
-        self.wires.try_iter().for_each(drop);
+        self.paths.retain(|member| wires.iter().any(|&(kept, _)| kept == member));
         let (reply, outcome) = mpsc::channel();
         self.inbox.post(Request::Install {
             view: Arc::clone(view),
@@ -161,40 +160,8 @@ impl Agent {
         Ok(channel)
     }
 
-    /// Asks for links to these ranks, and attaches all that have opened.
-    pub(crate) fn open(&mut self, ranks: &[Rank], view: &View, channel: &mut Channel) {
-        for &rank in ranks.iter().filter(|&&rank| self.requested.insert(rank)) {
-            self.inbox.post(Request::Open(rank));
-        }
-        for Opened { member, epoch, wire, path } in self.wires.try_iter() {
-            if let Some(rank) =
-                view.rank_of(member).filter(|&rank| epoch == view.epoch && !channel.is_open(rank))
-            {
-                channel.attach(rank, wire);
-                self.paths.insert(member, path);
-            }
-        }
-    }
-
-    /// The way to another rank, as far as it is known.
-    pub(crate) fn path(&self, view: &View, peer: Rank) -> Path {
-        let opened = self.paths.get(&view.members[peer].id);
-        opened.cloned().unwrap_or_else(|| Path::foreseen(view, peer))
-    }
-
-    /// Tells everyone of a fault.
-    pub(crate) fn declare(&self, fault: Fault) {
-        self.inbox.post(Request::Declare(fault));
-    }
-
-    /// The same, after a moment in which a better explanation can turn up.
-    pub(crate) fn suspect(&self, fault: Fault) {
-        self.inbox.post(Request::Suspect(fault));
-    }
-
-    /// Asks who has not reached a call that has timed out.
-    pub(crate) fn overdue(&self, number: u64, timeout: Duration) {
-        self.inbox.post(Request::Overdue { number, timeout });
+    pub(crate) fn paths(&self) -> Paths {
+        self.paths.clone()
     }
 }
 

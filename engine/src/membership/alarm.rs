@@ -2,20 +2,18 @@
 
 use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Condvar, Mutex, PoisonError};
-use std::time::{Duration, Instant};
+use std::sync::{Mutex, PoisonError};
 
 use ringfold_transport::Waker;
 
 use super::Fault;
 
-/// Checking it costs a call one load. It lasts through all of a member's views.
+/// Checking it costs a call one load. That of the whole group lasts through all of a member's views.
 pub(crate) struct Alarm {
     /// The number of the first call that must fail.
     fails_from: AtomicU64,
     /// In the order found. Each fails an earlier call than the one before it.
     faults: Mutex<Vec<Fault>>,
-    raised: Condvar,
     aborted: AtomicBool,
     caller: Waker,
     agent: Waker,
@@ -33,7 +31,6 @@ impl Alarm {
         Self {
             fails_from: AtomicU64::new(u64::MAX),
             faults: Mutex::default(),
-            raised: Condvar::new(),
             aborted: AtomicBool::new(false),
             caller,
             agent,
@@ -50,22 +47,7 @@ impl Alarm {
         if faults.last().is_none_or(|last| fault.from < last.from) {
             faults.push(fault.clone());
             self.fails_from.fetch_min(fault.from, Release);
-            self.raised.notify_all();
             self.caller.wake();
-        }
-    }
-
-    /// Waits until this call must fail, or the deadline.
-    pub(crate) fn wait(&self, number: u64, deadline: Instant) {
-        // An abort cannot notify, as it may not take the lock.
-        const ABORT_POLL: Duration = Duration::from_millis(10);
-        let mut faults = self.faults.lock().unwrap_or_else(PoisonError::into_inner);
-        while !self.is_raised(number) && Instant::now() < deadline {
-            faults = self
-                .raised
-                .wait_timeout(faults, ABORT_POLL)
-                .unwrap_or_else(PoisonError::into_inner)
-                .0;
         }
     }
 
@@ -103,13 +85,8 @@ impl Alarm {
         }
     }
 
-    /// What wakes the calling thread.
-    pub(super) fn waker(&self) -> Waker {
-        self.caller.clone()
-    }
-
-    /// Makes a waiting call look around.
-    pub(super) fn nudge(&self) {
-        self.caller.wake();
+    /// What wakes the thread that drives the lane.
+    pub(crate) fn waker(&self) -> &Waker {
+        &self.caller
     }
 }

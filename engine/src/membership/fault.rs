@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::ledger::Standing;
 use super::view::MemberId;
-use super::{Ledger, View};
+use super::{Ledger, Strand, View};
 use crate::call::{Numbered, Signature};
 use crate::{Error, ErrorKind};
 
@@ -56,14 +56,40 @@ pub(crate) enum Cause {
     Unreachable(String, MemberId),
     /// Its system refused it something.
     Failed(String),
+    /// For so long, it had not marked the tensor of this name as ready.
+    Unmarked(Duration, String),
+    /// It is going on to a planned view.
+    Changing,
+    /// It has closed the lane itself.
+    Closed,
+    /// Another lane of the group had this fault.
+    Elsewhere(Strand, Box<Fault>),
+}
+
+impl Cause {
+    /// Whether the culprit is out of reach, in every group that holds it.
+    pub(super) fn is_loss(&self) -> bool {
+        use Cause::*;
+        matches!(self, Crashed | Silent(_) | Unheard(_) | Unreachable(..) | Failed(_))
+    }
 }
 
 impl Fault {
+    /// What this fault, in one lane of a group, does to another.
+    pub(super) fn elsewhere(&self, strand: Strand, from: u64) -> Self {
+        Self {
+            from,
+            culprit: self.culprit,
+            cause: Cause::Elsewhere(strand, Box::new(self.clone())),
+        }
+    }
+
     /// The error for the rank whose view and ledger these are.
     pub(crate) fn explain(&self, view: &View, ledger: &Ledger) -> Error {
         let name = |id| {
-            view.rank_of(id)
-                .map_or("a former member".into(), |rank| view.members[rank].named(rank).to_string())
+            view.rank_of(id).map_or("a member outside this group".into(), |rank| {
+                view.members[rank].named(rank).to_string()
+            })
         };
         let mut culprit = self.culprit;
         let who = name(culprit);
@@ -145,6 +171,25 @@ impl Fault {
                 ErrorKind::PeerLost,
                 format!("{} cannot exchange data with {who}: {reason}", name(*witness)),
             ),
+            Cause::Unmarked(time, tensor) => (
+                ErrorKind::Timeout,
+                format!(
+                    "{who} did not mark the tensor {tensor:?} as ready within {time:?} (RINGFOLD_TIMEOUT)"
+                ),
+            ),
+            Cause::Changing => {
+                let message =
+                    "the membership has changed, which ends subgroups and calls in flight";
+                return Error::new(ErrorKind::Aborted, message);
+            }
+            Cause::Closed => {
+                let message = "this rank has closed the group, or the gradient set, of this call";
+                return Error::new(ErrorKind::Aborted, message);
+            }
+            Cause::Elsewhere(strand, fault) => {
+                let prefix = format!("{} of this group failed: ", strand.noun());
+                return fault.explain(view, &Ledger::new()).prefixed(&prefix);
+            }
             Cause::Failed(reason) if culprit == view.me() => (ErrorKind::System, reason.clone()),
             Cause::Failed(reason) => (ErrorKind::PeerLost, format!("{who} failed: {reason}")),
         };

@@ -1,4 +1,4 @@
-//! A member's recent calls, written by the calling thread and read by the agent.
+//! A lane's recent calls, written by the thread that drives it and read by the agent.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64, fence};
@@ -29,7 +29,7 @@ impl Standing {
     }
 }
 
-/// Calls are numbered from 0, which is the barrier that ends `init`.
+/// Calls are numbered from 0, which is the barrier that opens a view. A side lane counts that too.
 pub(crate) struct Ledger {
     /// Twice the calls finished, plus one during a call.
     progress: AtomicU64,
@@ -37,7 +37,7 @@ pub(crate) struct Ledger {
 }
 
 impl Ledger {
-    pub(super) fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self { progress: AtomicU64::new(0), history: std::array::from_fn(|_| Default::default()) }
     }
 
@@ -65,6 +65,11 @@ impl Ledger {
             self.history[(number % HISTORY) as usize].each_ref().map(|word| word.load(Relaxed));
         fence(Acquire);
         (begun() - number < HISTORY).then_some(signature)
+    }
+
+    /// The number of the first call that has not finished.
+    pub(crate) fn unfinished(&self) -> u64 {
+        self.progress.load(Acquire) / 2
     }
 
     pub(super) fn standing(&self) -> Standing {

@@ -2,8 +2,8 @@
 //!
 //! Founders [`join`] through the store, and newcomers go through [`admission`]. From then on a
 //! member has two background threads. The **agent** keeps control links to a few neighbours and runs
-//! the [`watch`] over them. It shares two things with the thread that makes the calls: the [`Ledger`]
-//! of those calls, and the [`Alarm`] that ends them. The **clerk** runs the [`roster`] over the
+//! the [`watch`] over them. It shares two things with each [`lane`]: the [`Ledger`]
+//! of its calls, and the [`Alarm`] that ends them. The **clerk** runs the [`roster`] over the
 //! store, and so agrees with the other members on each view after the first.
 
 mod admission;
@@ -17,6 +17,7 @@ mod endpoint;
 mod fault;
 mod join;
 mod keys;
+mod lane;
 mod ledger;
 mod observer;
 mod path;
@@ -34,9 +35,13 @@ pub(crate) use self::alarm::Alarm;
 pub(crate) use self::clerk::{Clerk, Next, Prospect};
 pub(crate) use self::fault::{Cause, Fault};
 pub(crate) use self::join::found;
+pub(crate) use self::lane::{
+    Charter, Delivery, Excuse, GroupId, Intercom, LaneId, Plea, Porter, Scope, Strand,
+};
 pub(crate) use self::ledger::{LEAD_MAX, Ledger};
 pub use self::observer::{Attendee, Observer, Roll};
 pub use self::path::Path;
+pub(crate) use self::path::Paths;
 pub(crate) use self::roster::{FIRST_EPOCH, Record};
 pub(crate) use self::tenure::{Entered, Joined, Tenure};
-pub(crate) use self::view::View;
+pub(crate) use self::view::{MemberId, View};

@@ -1,13 +1,16 @@
 //! What carries the data between two ranks, and why: shared memory, else RDMA, else TCP.
 
+use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::{Arc, Mutex};
 
 use ringfold_transport::rdma::{Counters, Lack, Monitor};
 use ringfold_transport::{Transport, Transports};
 use serde::{Deserialize, Serialize};
 
-use super::View;
+use super::{MemberId, View};
 use crate::Rank;
+use crate::thread::lock;
 
 /// The way from this rank to another. Both give the same transport and the same reason.
 #[derive(Clone)]
@@ -48,6 +51,30 @@ impl Path {
             }
         };
         Self { transport, reason, monitor: None }
+    }
+}
+
+/// The paths of the wires that have opened.
+#[derive(Clone, Default)]
+pub(crate) struct Paths(Arc<Mutex<BTreeMap<MemberId, Path>>>);
+
+impl Paths {
+    /// The way to another rank, as far as it is known.
+    pub(crate) fn get(&self, view: &View, peer: Rank) -> Path {
+        let opened = lock(&self.0).get(&view.members[peer].id).cloned();
+        opened.unwrap_or_else(|| Path::foreseen(view, peer))
+    }
+
+    /// Returns whether it was noted: a side lane's wire counts only while there is no other.
+    pub(super) fn note(&self, member: MemberId, path: Path, is_world: bool) -> bool {
+        let mut paths = lock(&self.0);
+        let counts = is_world || !paths.contains_key(&member);
+        paths.extend(counts.then_some((member, path)));
+        counts
+    }
+
+    pub(super) fn retain(&self, is_kept: impl Fn(MemberId) -> bool) {
+        lock(&self.0).retain(|&member, _| is_kept(member));
     }
 }
 

@@ -56,7 +56,7 @@ impl Member {
     }
 
     /// As in `rank 2 (gpu-7, pid 4411)`.
-    pub(super) fn named(&self, rank: Rank) -> impl fmt::Display + use<> {
+    pub(crate) fn named(&self, rank: Rank) -> impl fmt::Display + use<> {
         format!("rank {rank} ({}, pid {})", self.host.escape_debug(), self.pid)
     }
 }
@@ -67,11 +67,22 @@ impl View {
         Self { epoch, members, topology, rank, ranks }
     }
 
+    /// That of a subgroup of these ranks, in this order. One of them is ours.
+    pub(crate) fn select(&self, ranks: &[Rank]) -> Self {
+        let members = ranks.iter().map(|&rank| self.members[rank].clone()).collect();
+        let rank = ranks.iter().position(|&rank| rank == self.rank).expect("we are a member");
+        Self::new(self.epoch, members, self.topology_of(ranks), rank)
+    }
+
+    pub(crate) fn topology_of(&self, ranks: &[Rank]) -> Topology {
+        Topology::new(ranks.iter().map(|&rank| self.topology.local_ranks(rank)[0]))
+    }
+
     pub(crate) fn me(&self) -> MemberId {
         self.members[self.rank].id
     }
 
-    pub(super) fn rank_of(&self, id: MemberId) -> Option<Rank> {
+    pub(crate) fn rank_of(&self, id: MemberId) -> Option<Rank> {
         self.ranks.get(&id).copied()
     }
 

@@ -8,10 +8,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use self::sleep::NAP;
-use crate::shm::{Local, Peer, Pool};
+use crate::shm::{Berth, Local, Mooring, Peer, Pool};
 use crate::{CallMemory, LinkError, Stop, Tag, Waker, Wire};
 
-/// Tells a member's channels apart. Both ends of a link use the same one.
+/// Tells a member's channels apart.
 pub type ChannelId = u16;
 
 enum Link {
@@ -37,6 +37,8 @@ enum Postage {
 pub struct Channel {
     links: Vec<Link>,
     local: Option<Local>,
+    /// After `local`, which uses it.
+    berth: Option<Berth>,
     /// The wires that have something to flush.
     backlog: Vec<usize>,
     /// The peers that the current call's memory is exposed to.
@@ -51,7 +53,8 @@ pub struct Channel {
 }
 
 impl Channel {
-    /// Opens the links to the `local` peers. Those to the rest of `size` come with `attach`.
+    /// Opens the links to the `local` peers, who all use this id too. Those to the rest of `size`
+    /// come with `attach`.
     pub fn new(
         id: ChannelId,
         size: usize,
@@ -69,22 +72,51 @@ impl Channel {
         local: Vec<(usize, Arc<Peer>)>,
         waker: Waker,
     ) -> io::Result<Self> {
-        let mut links: Vec<_> = (0..size).map(|_| Link::Unopened).collect();
-        for (index, (peer, _)) in local.iter().enumerate() {
-            links[*peer] = Link::Local(index);
+        let mut channel = Self::unopened(size, None, waker);
+        if let Some(pool) = pool.filter(|_| !local.is_empty()) {
+            let peers = local.into_iter().map(|(rank, peer)| (rank, Mooring::agreed(peer, id)));
+            channel.open_locally(id, Arc::clone(pool), peers.collect())?;
         }
-        let wires = size - 1 - local.len();
-        let pool = pool.filter(|_| !local.is_empty());
-        Ok(Self {
-            links,
-            local: pool.map(|pool| Local::new(id, Arc::clone(pool), local)).transpose()?,
-            backlog: Vec::with_capacity(wires),
-            exposed: Vec::with_capacity(wires),
+        Ok(channel)
+    }
+
+    /// One with no links yet. If it has local peers it needs a berth, and that berth's waker.
+    pub fn unopened(size: usize, berth: Option<Berth>, waker: Waker) -> Self {
+        Self {
+            links: (0..size).map(|_| Link::Unopened).collect(),
+            local: None,
+            berth,
+            backlog: Vec::with_capacity(size),
+            exposed: Vec::with_capacity(size),
             reading: None,
             unblocked: false,
             nap: NAP,
             waker,
-        })
+        }
+    }
+
+    /// Opens the links to all local peers of a channel that has a berth.
+    pub fn moor(&mut self, peers: Vec<(usize, Mooring)>) -> io::Result<()> {
+        let berth = self.berth.as_ref().expect("a channel with local peers has a berth");
+        self.open_locally(berth.id(), Arc::clone(&berth.pool), peers)
+    }
+
+    fn open_locally(
+        &mut self,
+        id: ChannelId,
+        pool: Arc<Pool>,
+        peers: Vec<(usize, Mooring)>,
+    ) -> io::Result<()> {
+        let local = self.local.insert(Local::new(id, pool, peers)?);
+        for (index, (peer, _)) in local.peers().enumerate() {
+            self.links[peer] = Link::Local(index);
+        }
+        Ok(())
+    }
+
+    /// The peers that it shares memory with.
+    pub fn local_peers(&self) -> impl Iterator<Item = (usize, &Arc<Peer>)> {
+        self.local.iter().flat_map(Local::peers)
     }
 
     /// Discards what local peers sent before this epoch. They must all have stopped sending it.

@@ -1,12 +1,13 @@
 //! How a channel sleeps: on its doorbell for a local peer, and on descriptors for the rest.
 
 use std::io;
-use std::time::Duration;
+use std::os::fd::AsRawFd;
+use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags};
 
 use super::{Channel, Link};
-use crate::Waker;
+use crate::{Events, Interest, Waker};
 
 /// The longest sleep while there is work that cannot wake us: a thread cannot wait for a futex
 /// and a socket together. A full socket holds more than a fast network sends in this time.
@@ -17,30 +18,52 @@ const NAP_MAX: Duration = Duration::from_millis(20);
 impl Channel {
     /// Announces a sleep. Try the blocked operation once more, then `sleep` or `disarm`.
     pub fn arm(&self) {
-        self.local.iter().for_each(|local| local.doorbell().arm());
+        self.waker.arm();
     }
 
     /// Calls off a sleep, because something has moved.
     pub fn disarm(&mut self) {
         self.nap = NAP;
-        self.local.iter().for_each(|local| local.doorbell().disarm());
+        self.waker.disarm();
     }
 
     /// Sleeps until the operation that blocked on `peer` may get further, or for no reason.
     pub fn sleep(&mut self, peer: usize, timeout: Duration) -> io::Result<()> {
         if std::mem::take(&mut self.unblocked) {
-            return Ok(());
-        }
-        let (Link::Local(_), Some(local)) = (&self.links[peer], &self.local) else {
-            return self.sleep_on_wires(peer, timeout);
-        };
-        if self.backlog.is_empty() && !local.starved {
-            local.doorbell().sleep(timeout);
+            Ok(())
+        } else if !self.is_local(peer) && self.waker.event().is_some() {
+            self.sleep_on_wires(peer, timeout)
+        } else if self.backlog.is_empty() && !self.is_starved() {
+            self.waker.doze(timeout)
         } else {
-            local.doorbell().sleep(timeout.min(self.nap));
-            self.nap = (self.nap + self.nap / 4).min(NAP_MAX);
+            let nap = self.next_nap();
+            self.waker.doze(timeout.min(nap))
         }
-        Ok(())
+    }
+
+    /// In place of `sleep`, for a thread that has other channels too. `None` if the operation may
+    /// get further at once.
+    pub fn interest(&mut self, peer: usize, until: Option<Instant>) -> Option<Interest> {
+        let mut interest = Interest::new(self.waker(), until);
+        if std::mem::take(&mut self.unblocked) {
+            return None;
+        } else if self.is_starved() {
+            interest.end_by(Instant::now() + self.next_nap());
+        }
+        for fds in wire_interests(&mut self.links, peer, self.reading) {
+            let raw = fds?.into_iter().flatten().map(|(fd, flags)| (fd.as_raw_fd(), flags));
+            interest.fds.extend(raw);
+        }
+        Some(interest)
+    }
+
+    fn is_starved(&self) -> bool {
+        self.local.as_ref().is_some_and(|local| local.starved.is_some())
+    }
+
+    fn next_nap(&mut self) -> Duration {
+        let longer = (self.nap + self.nap / 4).min(NAP_MAX);
+        std::mem::replace(&mut self.nap, longer)
     }
 
     fn sleep_on_wires(&mut self, blocker: usize, mut timeout: Duration) -> io::Result<()> {
@@ -50,18 +73,14 @@ impl Channel {
         let mut fds: [_; POLLED_MAX] =
             std::array::from_fn(|_| PollFd::from_borrowed_fd(event, PollFlags::IN));
         let mut count = 1;
-        for (peer, link) in self.links.iter_mut().enumerate() {
-            let reading = self.reading == Some(peer);
-            let Link::Wire(wire) = link else { continue };
-            if peer != blocker && !reading && wire.is_flushed() {
-                continue;
-            } else if count + 2 > POLLED_MAX {
+        for interest in wire_interests(&mut self.links, blocker, self.reading) {
+            let Some(interest) = interest else { return Ok(()) };
+            if count + 2 > POLLED_MAX {
                 timeout = timeout.min(NAP_MAX);
                 break;
             }
-            let Some(interest) = wire.interest(reading) else { return Ok(()) };
-            for fd in interest.into_iter().flatten() {
-                fds[count] = fd;
+            for (fd, flags) in interest.into_iter().flatten() {
+                fds[count] = PollFd::from_borrowed_fd(fd, flags);
                 count += 1;
             }
         }
@@ -76,4 +95,16 @@ impl Channel {
     pub fn waker(&self) -> Waker {
         self.waker.clone()
     }
+}
+
+/// What each wire that matters to a blocked operation waits for.
+fn wire_interests(
+    links: &mut [Link],
+    blocker: usize,
+    reading: Option<usize>,
+) -> impl Iterator<Item = Option<Events<'_>>> {
+    links.iter_mut().enumerate().filter_map(move |(peer, link)| {
+        let (Link::Wire(wire), reading) = (link, reading == Some(peer)) else { return None };
+        (peer == blocker || reading || !wire.is_flushed()).then(|| wire.interest(reading))
+    })
 }

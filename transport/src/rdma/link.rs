@@ -4,6 +4,7 @@
 
 use std::io;
 use std::ops::Range;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -28,8 +29,8 @@ pub(super) struct Bells {
 }
 
 impl Bells {
-    pub(super) fn interest(&self) -> [PollFd<'_>; 2] {
-        [&self.completions, &*self.tether].map(|fd| PollFd::new(fd, PollFlags::IN))
+    pub(super) fn interest(&self) -> [(BorrowedFd<'_>, PollFlags); 2] {
+        [&self.completions, &*self.tether].map(|fd| (fd.as_fd(), PollFlags::IN))
     }
 
     fn has_peer_closed(&self) -> bool {
@@ -204,7 +205,9 @@ impl Link {
             self.probe(&mut probe_due);
             let Some(left) = deadline.checked_duration_since(Instant::now()) else { return };
             if self.arm() {
-                let _ = crate::waker::poll(&mut self.bells.interest(), left.min(PROBE_INTERVAL));
+                let mut fds =
+                    self.bells.interest().map(|(fd, on)| PollFd::from_borrowed_fd(fd, on));
+                let _ = crate::waker::poll(&mut fds, left.min(PROBE_INTERVAL));
             }
         }
     }

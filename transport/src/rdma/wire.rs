@@ -6,13 +6,11 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
-use rustix::event::PollFd;
-
 use super::Counters;
 use super::frame::PLACED;
 use super::link::{Bells, Link};
 use super::verbs::Device;
-use crate::{CallMemory, LinkError, Tag, Wire};
+use crate::{CallMemory, Events, LinkError, Tag, Wire};
 
 /// [`super::LINGER`] after a failed call, when the network may be what failed.
 const LINGER_AFTER_FAILURE: Duration = Duration::from_millis(100);
@@ -129,7 +127,7 @@ impl Wire for RdmaLink {
         Ok(true)
     }
 
-    fn interest(&mut self, _reading: bool) -> Option<[Option<PollFd<'_>>; 2]> {
+    fn interest(&mut self, _reading: bool) -> Option<Events<'_>> {
         lock(&self.link).arm().then(|| self.bells.interest().map(Some))
     }
 

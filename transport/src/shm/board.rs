@@ -61,6 +61,11 @@ impl Board {
         fence(SeqCst);
     }
 
+    /// Forgets the last call of a channel that no peer looks at any more.
+    pub(super) fn clear(&self) {
+        self.stamp.store(0, Relaxed);
+    }
+
     /// Says that the owner takes part in this call through the rings only.
     #[inline]
     pub fn decline(&self, tag: &Tag) {

@@ -3,6 +3,9 @@
 //! The sleeper arms, looks for work once more, and sleeps. A ringer publishes its work, then looks
 //! at the bell. Each has a full fence between its store and its load, so at least one of them sees
 //! the other's store and no wake-up is lost. Ringing for a waking thread makes no system call.
+//!
+//! A thread that waits for many bells and sockets at once cannot sleep on a futex. It arms its bells
+//! as *polled*, and a ringer then knocks on a descriptor instead.
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::Duration;
@@ -11,6 +14,7 @@ use super::sync::{Futex, fence};
 
 const AWAKE: u32 = 0;
 const ARMED: u32 = 1;
+const POLLED: u32 = 2;
 
 #[repr(transparent)]
 pub(crate) struct Doorbell(pub(super) Futex);
@@ -19,6 +23,16 @@ impl Doorbell {
     pub(crate) fn arm(&self) {
         self.0.word.store(ARMED, Relaxed);
         fence(SeqCst);
+    }
+
+    pub(crate) fn arm_polled(&self) {
+        self.0.word.store(POLLED, Relaxed);
+        fence(SeqCst);
+    }
+
+    /// Whether nobody has rung or taken the bell since `arm_polled`.
+    pub(crate) fn is_polled(&self) -> bool {
+        self.0.word.load(Relaxed) == POLLED
     }
 
     pub(crate) fn disarm(&self) {
@@ -30,17 +44,17 @@ impl Doorbell {
         self.0.wait(ARMED, timeout);
     }
 
-    pub(crate) fn ring(&self) {
-        Self::ring_all([self]);
-    }
-
-    /// Rings several bells for the price of one fence.
+    /// Rings several bells for the price of one fence. Each comes with its way to knock.
     #[inline]
-    pub(crate) fn ring_all<'a>(bells: impl IntoIterator<Item = &'a Self>) {
+    pub(crate) fn ring_all<'a>(bells: impl IntoIterator<Item = (&'a Self, impl FnOnce())>) {
         fence(SeqCst);
-        for Self(futex) in bells {
-            if futex.word.load(Relaxed) == ARMED && futex.word.swap(AWAKE, Relaxed) == ARMED {
-                futex.wake();
+        for (Self(futex), knock) in bells {
+            if futex.word.load(Relaxed) != AWAKE {
+                match futex.word.swap(AWAKE, Relaxed) {
+                    ARMED => futex.wake(),
+                    POLLED => knock(),
+                    _ => {}
+                }
             }
         }
     }

@@ -10,21 +10,25 @@
 use std::io;
 use std::ptr::slice_from_raw_parts_mut;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use zerocopy::IntoBytes;
 
 use super::doorbell::Doorbell;
-use super::pool::RINGS;
+use super::pool::{RINGS, USUAL_RINGS};
 use super::queue::{Cell, Queue};
 use super::ring::Ring;
 use super::segment::{self, Mapping};
-use super::{Board, Geometry, Peer, Pool, cache};
-use crate::{ChannelId, DEPTH, LinkError, Stop, Tag};
+use super::{Board, Geometry, Mooring, Peer, Pool, cache};
+use crate::{ChannelId, DEPTH, LinkError, Stop, Tag, waker};
 
 /// The first 32 share the stamp's cache line, and the rest are in the line that is fetched with it.
 const INLINE_BYTES: usize = 96;
 /// So much of the next slot is claimed while we wait. That made calls of 1 to 4 KiB a quarter faster.
 const PREFETCH_BYTES_MAX: usize = 4 << 10;
+
+/// A channel that has had no ring for so long is held up by stalled ones, and gets an extra ring.
+const STARVATION: Duration = Duration::from_millis(2);
 
 /// Where an envelope's payload is. Not an enum, since another process writes it.
 mod place {
@@ -71,14 +75,14 @@ impl Envelope {
 
 /// Who may be reading a channel's ring. The ring keeps this when the channel gives it back.
 pub(super) struct Roster {
-    channel: ChannelId,
     pub(super) geometry: Geometry,
-    pub(super) peers: Vec<Arc<Peer>>,
+    pub(super) peers: Vec<Mooring>,
 }
 
 impl Roster {
     pub(super) fn popped(&self, peer: usize) -> u64 {
-        self.peers[peer].their_lane(self.channel).popped()
+        let Mooring { peer, id } = &self.peers[peer];
+        peer.theirs().lanes[usize::from(*id)].popped()
     }
 }
 
@@ -86,6 +90,8 @@ struct Link {
     queue: Queue<Envelope, DEPTH>,
     /// After `queue`, which must be dropped first.
     peer: Arc<Peer>,
+    /// The channel's id at the peer's end.
+    channel: ChannelId,
     rank: usize,
     arena: Option<Mapping>,
     in_to_wake: bool,
@@ -93,6 +99,7 @@ struct Link {
 
 /// Links are numbered by their position among the local peers.
 pub(crate) struct Local {
+    channel: ChannelId,
     pool: Arc<Pool>,
     roster: Arc<Roster>,
     links: Vec<Link>,
@@ -100,8 +107,8 @@ pub(crate) struct Local {
     last_ring: usize,
     /// The links on which we have pushed or popped since the last `wake_peers`.
     to_wake: Vec<usize>,
-    /// Set when every ring is with other channels. Nobody rings our bell when one comes free.
-    pub(crate) starved: bool,
+    /// Since when every ring has been with other channels. Nobody rings our bell when one comes free.
+    pub(crate) starved: Option<Instant>,
     /// How often `peek` looks at an empty link before it gives up.
     pub(crate) looks: u32,
 }
@@ -110,28 +117,29 @@ impl Local {
     pub(crate) fn new(
         channel: ChannelId,
         pool: Arc<Pool>,
-        peers: Vec<(usize, Arc<Peer>)>,
+        peers: Vec<(usize, Mooring)>,
     ) -> io::Result<Self> {
-        let roster = Roster {
-            channel,
-            geometry: Geometry::for_ranks(peers.len() + 1),
-            peers: peers.iter().map(|(_, peer)| Arc::clone(peer)).collect(),
-        };
         let to_wake = Vec::with_capacity(peers.len());
-        let links = peers.into_iter().map(|(rank, peer)| {
+        let links = peers.iter().map(|&(rank, Mooring { ref peer, id })| {
             // SAFETY: the link keeps the peer.
-            let queue = unsafe { peer.queue(channel) }?;
-            Ok(Link { queue, peer, rank, arena: None, in_to_wake: false })
+            let queue = unsafe { peer.queue([channel, id]) }?;
+            let peer = Arc::clone(peer);
+            Ok(Link { queue, peer, channel: id, rank, arena: None, in_to_wake: false })
         });
-        let (links, roster) = (links.collect::<io::Result<_>>()?, Arc::new(roster));
+        let links = links.collect::<io::Result<_>>()?;
+        let roster = Arc::new(Roster {
+            geometry: Geometry::for_ranks(peers.len() + 1),
+            peers: peers.into_iter().map(|(_, mooring)| mooring).collect(),
+        });
         Ok(Self {
+            channel,
             pool,
             roster,
             links,
             ring: None,
             last_ring: 0,
             to_wake,
-            starved: false,
+            starved: None,
             looks: 0,
         })
     }
@@ -148,8 +156,8 @@ impl Local {
         self.wake_peers();
     }
 
-    pub(crate) fn doorbell(&self) -> &Doorbell {
-        &self.pool.desk(self.roster.channel).doorbell
+    pub(crate) fn peers(&self) -> impl Iterator<Item = (usize, &Arc<Peer>)> {
+        self.links.iter().map(|link| (link.rank, &link.peer))
     }
 
     #[inline]
@@ -274,8 +282,10 @@ impl Local {
     #[inline]
     pub(crate) fn wake_peers(&mut self) {
         if !self.to_wake.is_empty() {
-            let desk = |&link: &usize| self.links[link].peer.pool.desk(self.roster.channel);
-            Doorbell::ring_all(self.to_wake.iter().map(|link| &*desk(link).doorbell));
+            Doorbell::ring_all(self.to_wake.iter().map(|&link| {
+                let Link { peer, channel, .. } = &self.links[link];
+                (&*peer.pool.desk(*channel).doorbell, || waker::knock(&peer.knocker))
+            }));
             self.to_wake.drain(..).for_each(|link| self.links[link].in_to_wake = false);
         }
     }
@@ -295,12 +305,12 @@ impl Local {
 
     #[inline]
     pub(crate) fn board(&self) -> &Board {
-        &self.pool.desk(self.roster.channel).board
+        &self.pool.desk(self.channel).board
     }
 
     pub(crate) fn peer(&self, link: usize) -> (&Peer, &Board) {
-        let peer = &self.links[link].peer;
-        (peer, &peer.pool.desk(self.roster.channel).board)
+        let Link { peer, channel, .. } = &self.links[link];
+        (peer, &peer.pool.desk(*channel).board)
     }
 
     /// Maps all that the peer has allocated, if that reaches `end`, and returns where it starts.
@@ -334,15 +344,17 @@ impl Local {
 
     /// Tries the ring that we had last, then the others.
     fn borrow_ring(&mut self) {
-        for index in (self.last_ring..RINGS).chain(0..self.last_ring) {
+        let is_starving = self.starved.is_some_and(|since| since.elapsed() > STARVATION);
+        let rings = if is_starving { RINGS } else { USUAL_RINGS };
+        for index in std::iter::once(self.last_ring).chain(0..rings) {
             let Some(mut ring) = self.pool.rings[index].take() else { continue };
             if ring.assign(&self.roster) {
-                (self.ring, self.last_ring) = (Some(ring), index);
-                break;
+                (self.ring, self.last_ring, self.starved) = (Some(ring), index, None);
+                return;
             }
             self.pool.rings[index].store(Some(ring));
         }
-        self.starved = self.ring.is_none();
+        self.starved.get_or_insert_with(Instant::now);
     }
 }
 
@@ -351,6 +363,6 @@ impl Drop for Local {
         // Slots that never came back keep the ring from being assigned again, until `Pool::renew`.
         self.return_ring();
         // SAFETY: the queues are about to be dropped.
-        self.links.iter().for_each(|link| unsafe { link.peer.release(self.roster.channel) });
+        self.links.iter().for_each(|link| unsafe { link.peer.release(self.channel) });
     }
 }

@@ -11,6 +11,7 @@
 //! Segments are sparse, so only the pages in use cost memory.
 
 pub mod arena;
+mod berth;
 mod board;
 mod cache;
 mod doorbell;
@@ -22,7 +23,9 @@ mod ring;
 mod segment;
 mod sync;
 
+pub use berth::{Berth, Mooring};
 pub use board::{Board, Offer, Posting};
+pub(crate) use doorbell::Doorbell;
 pub(crate) use link::Local;
 pub use peer::{Invitation, Nonce, Peer};
 pub use pool::{CHANNELS_MAX, Pool};

@@ -4,8 +4,8 @@
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::{AtomicBool, AtomicU8};
 
 use super::link::Envelope;
 use super::pool::PoolMapping;
@@ -18,7 +18,13 @@ use crate::{ChannelId, DEPTH};
 /// A random number in a member's pool. Reading it there proves that the memory is shared.
 pub type Nonce = u64;
 
-type Mailbox = [Lane<Envelope, DEPTH>; CHANNELS_MAX];
+/// What a member shows one peer, by the member's own channel ids.
+#[repr(C)]
+pub(super) struct Mailbox {
+    /// Set by the owner when it takes a berth, and cleared by the peer when it is done with that.
+    pub(super) moored: [AtomicU8; CHANNELS_MAX],
+    pub(super) lanes: [Lane<Envelope, DEPTH>; CHANNELS_MAX],
+}
 
 /// Our half of a pairing, while we wait for the peer's.
 pub struct Invitation {
@@ -30,12 +36,14 @@ impl Invitation {
     pub fn new(pool: &Pool) -> io::Result<(Self, Vec<Fd>)> {
         let file = segment::create("ringfold-mailbox", size_of::<Mailbox>() as u64)?;
         let mailbox = Mapping::new(&file, size_of::<Mailbox>())?;
-        Ok((Self { mailbox }, vec![pool.file.duplicate()?, file, pool.arena.file.duplicate()?]))
+        let [own, arena, knocker] =
+            [&pool.file, &pool.arena.file, &pool.knocker].map(Fd::duplicate);
+        Ok((Self { mailbox }, vec![own?, file, arena?, knocker?]))
     }
 
     /// Maps the segments of the peer's invitation, and looks for its nonce there.
     pub fn pair(self, segments: Vec<Fd>, nonce: Nonce) -> io::Result<Peer> {
-        let Ok([pool, mailbox, arena]) = <[Fd; 3]>::try_from(segments) else {
+        let Ok([pool, mailbox, arena, knocker]) = <[Fd; 4]>::try_from(segments) else {
             return Err(io::Error::other("its segments did not arrive; raise `ulimit -n`"));
         };
         let pool = PoolMapping::new(&pool)?;
@@ -47,7 +55,9 @@ impl Invitation {
             ours: self.mailbox,
             theirs: Mapping::new(&mailbox, size_of::<Mailbox>())?,
             arena,
+            knocker,
             claimed: (0..CHANNELS_MAX).map(|_| AtomicBool::new(false)).collect(),
+            used: (0..CHANNELS_MAX).map(|_| AtomicBool::new(false)).collect(),
             gone: AtomicBool::new(false),
             _tether: None,
         })
@@ -60,7 +70,10 @@ pub struct Peer {
     ours: Mapping,
     theirs: Mapping,
     pub(super) arena: Fd,
+    pub(super) knocker: Fd,
     claimed: Box<[AtomicBool]>,
+    /// The lanes that we have written to. The others need no emptying, and so cost no memory.
+    used: Box<[AtomicBool]>,
     gone: AtomicBool,
     _tether: Option<Arc<Fd>>,
 }
@@ -83,25 +96,40 @@ impl Peer {
     }
 
     #[inline]
-    pub(super) fn their_lane(&self, channel: ChannelId) -> &Lane<Envelope, DEPTH> {
-        // SAFETY: a lane is made of atomic integers and of cells of plain integers.
-        unsafe { &self.theirs.header::<Mailbox>()[usize::from(channel)] }
+    pub(super) fn ours(&self) -> &Mailbox {
+        // SAFETY: a mailbox is made of atomic integers and of cells of plain integers.
+        unsafe { self.ours.header() }
     }
 
-    /// Our end of a channel's queue. There is only one at a time.
+    #[inline]
+    pub(super) fn theirs(&self) -> &Mailbox {
+        // SAFETY: as in `ours`.
+        unsafe { self.theirs.header() }
+    }
+
+    /// Empties our lane in a berth that the peer has yet to hear of.
+    pub(super) fn prepare(&self, channel: ChannelId) {
+        let channel = usize::from(channel);
+        if self.used[channel].swap(false, Acquire) {
+            let lane = &self.ours().lanes[channel];
+            lane.popped.store(0, Release);
+            lane.cells.iter().for_each(|cell| cell.stamp.store(0, Release));
+        }
+        self.ours().moored[channel].store(1, Release);
+    }
+
+    /// Our end of a channel's queue, by our id and the peer's. There is only one at a time.
     ///
     /// # Safety
     /// The queue must be dropped before the peer.
-    pub(super) unsafe fn queue(&self, channel: ChannelId) -> io::Result<Queue<Envelope, DEPTH>> {
-        let claim = self.claimed.get(usize::from(channel));
-        if claim.is_none_or(|claimed| claimed.swap(true, Acquire)) {
-            return Err(io::Error::other(format!("channel {channel} is not free")));
+    pub(super) unsafe fn queue(&self, ids: [ChannelId; 2]) -> io::Result<Queue<Envelope, DEPTH>> {
+        let [ours, theirs] = ids.map(usize::from);
+        if self.claimed.get(ours).is_none_or(|claimed| claimed.swap(true, Acquire)) {
+            return Err(io::Error::other(format!("channel {ours} is not free")));
         }
-        // SAFETY: as in `their_lane`; the peer opens its end the same way, with the lanes swapped.
-        unsafe {
-            let ours = &self.ours.header::<Mailbox>()[usize::from(channel)];
-            Ok(Queue::new(ours, self.their_lane(channel)).resumed())
-        }
+        self.used[ours].store(true, Release);
+        // SAFETY: the peer opens its end the same way, with the lanes swapped.
+        Ok(unsafe { Queue::new(&self.ours().lanes[ours], &self.theirs().lanes[theirs]) }.resumed())
     }
 
     /// Lets a channel's queue be opened again.

@@ -10,21 +10,26 @@ use crossbeam_utils::CachePadded;
 use crossbeam_utils::atomic::AtomicCell;
 
 use super::arena::Arena;
+use super::berth::Berths;
 use super::doorbell::Doorbell;
 use super::ring::{RING_BYTES, Ring};
 use super::segment::{self, Mapping};
 use super::{Board, Nonce, Peer};
-use crate::ChannelId;
 use crate::fork::Fd;
+use crate::{ChannelId, waker};
 
 /// Channel ids are below this.
-pub const CHANNELS_MAX: usize = 1024;
+pub const CHANNELS_MAX: usize = 4096;
 
-/// So many channels can have payloads unread at once. One more waits for its turn.
-pub(super) const RINGS: usize = 6;
+/// Channels take turns with so many rings.
+pub(super) const USUAL_RINGS: usize = 6;
 
-/// The places for rings. Those beyond `RINGS` are spares, which cost no memory until they are used.
-const SITES: usize = 32;
+/// So many channels can have payloads unread at once. A ring costs no memory until it is used, and
+/// those beyond the usual ones go only to a channel that stalled ones would otherwise hold up.
+pub(super) const RINGS: usize = 64;
+
+/// The places for rings. Those beyond `RINGS` are spares.
+const SITES: usize = RINGS + 32;
 
 const HEADER_BYTES: usize = size_of::<Header>().next_multiple_of(64 << 10);
 const POOL_BYTES: usize = HEADER_BYTES + SITES * RING_BYTES;
@@ -77,10 +82,13 @@ pub struct Pool {
     pub(super) file: Fd,
     pub(super) mapping: PoolMapping,
     pub(super) arena: Arc<Arena>,
+    /// Written to for a doorbell that is polled.
+    pub(crate) knocker: Fd,
+    pub(super) berths: Mutex<Berths>,
     /// Empty while a channel has the ring.
     pub(super) rings: [AtomicCell<Option<Box<Ring>>>; RINGS],
     /// For each site, the former peers that may still touch it.
-    haunts: Mutex<[Vec<Weak<Peer>>; SITES]>,
+    haunts: Mutex<Vec<Vec<Weak<Peer>>>>,
 }
 
 impl Pool {
@@ -91,7 +99,9 @@ impl Pool {
         mapping.header().nonce.store(u64::from_le_bytes(crate::random()?), Relaxed);
         let rings =
             std::array::from_fn(|index| AtomicCell::new(Some(Box::new(Ring::new(index, index)))));
-        Ok(Arc::new(Self { file, mapping, arena: Arena::get()?, rings, haunts: Mutex::default() }))
+        let (arena, knocker) = (Arena::get()?, waker::event()?);
+        let (berths, haunts) = (Mutex::default(), Mutex::new(vec![Vec::new(); SITES]));
+        Ok(Arc::new(Self { file, mapping, arena, knocker, berths, rings, haunts }))
     }
 
     /// Frees the slots that failed calls left in use. No channel may be open, and the `kept` peers
@@ -105,7 +115,8 @@ impl Pool {
         for ring in &mut rings {
             let site = ring.site;
             let is_former = |peer: &&Arc<Peer>| !kept.iter().any(|kept| Arc::ptr_eq(kept, peer));
-            haunts[site].extend(ring.users().iter().filter(is_former).map(Arc::downgrade));
+            let users = ring.users().iter().map(|user| &user.peer);
+            haunts[site].extend(users.filter(is_former).map(Arc::downgrade));
         }
         let lives = |peer: &Weak<Peer>| peer.upgrade().is_some_and(|peer| !peer.is_gone());
         haunts.iter_mut().for_each(|peers| peers.retain(lives));

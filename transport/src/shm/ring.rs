@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::Peer;
+use super::Mooring;
 use super::link::Roster;
 
 /// The most ranks that can share memory in one group.
@@ -79,7 +79,7 @@ impl Ring {
     }
 
     /// The peers that may yet touch a slot.
-    pub(super) fn users(&mut self) -> &[Arc<Peer>] {
+    pub(super) fn users(&mut self) -> &[Mooring] {
         self.reclaim();
         let roster = self.roster.as_ref().filter(|_| self.free.len() < self.holders.len());
         roster.map_or(&[], |roster| &roster.peers)

@@ -8,15 +8,16 @@ mod outbox;
 
 use std::io::IoSliceMut;
 use std::ops::Range;
+use std::os::fd::AsFd;
 
-use rustix::event::{PollFd, PollFlags};
+use rustix::event::PollFlags;
 use rustix::io::Errno;
 use rustix::net::{self, RecvFlags};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use self::outbox::Outbox;
 use crate::fork::Fd;
-use crate::{LinkError, MESSAGE_BYTES_MAX, Tag, Wire};
+use crate::{Events, LinkError, MESSAGE_BYTES_MAX, Tag, Wire};
 
 /// The most connections in one link.
 pub const STREAMS_MAX: usize = 16;
@@ -158,10 +159,10 @@ impl Wire for TcpLink {
         Ok(whole)
     }
 
-    fn interest(&mut self, reading: bool) -> Option<[Option<PollFd<'_>>; 2]> {
+    fn interest(&mut self, reading: bool) -> Option<Events<'_>> {
         Some([
-            reading.then(|| PollFd::new(&self.sockets[self.arrival.stream], PollFlags::IN)),
-            self.outbox.waits_on().map(|stream| PollFd::new(&self.sockets[stream], PollFlags::OUT)),
+            reading.then(|| (self.sockets[self.arrival.stream].as_fd(), PollFlags::IN)),
+            self.outbox.waits_on().map(|stream| (self.sockets[stream].as_fd(), PollFlags::OUT)),
         ])
     }
 }

@@ -112,7 +112,7 @@ fn a_ring_for_nothing_does_not_use_up_another_threads_wake() {
                 if raises {
                     alarm.store(true, Release);
                 }
-                memory.bells[0].ring();
+                crate::doorbell::Doorbell::ring_all([(&memory.bells[0], || {})]);
             });
         }
         sleeper.wait(|_| alarm.load(Acquire).then_some(()));

@@ -55,10 +55,10 @@ impl Switch {
         self.early = later;
         for Early { member, message, .. } in due.into_iter().filter(|it| it.epoch == epoch) {
             self.take_link(member, None);
-            self.watch(|watch| match message {
-                Some(message) => watch.handle_message(member, message, Instant::now()),
-                None => watch.handle_closed(member),
-            });
+            match message {
+                Some(message) => self.handle_message(member, message),
+                None => self.watch(|watch| watch.handle_closed(member)),
+            }
         }
     }
 
@@ -96,14 +96,18 @@ impl Switch {
     fn hear(&mut self, id: ConnectionId, member: MemberId, epoch: u64, message: Message) {
         match message {
             _ if epoch == GREETING => self.desk.greeted(member, true),
+            Message::Berth(lane, berth) => self.handle_berth(member, epoch, lane, berth),
             _ if epoch < self.epoch() => {}
-            _ if epoch == self.epoch() => {
-                self.watch(|watch| watch.handle_message(member, message, Instant::now()))
-            }
+            _ if epoch == self.epoch() => self.handle_message(member, message),
             // Our program may be slow to follow, and slow is not dead.
             Message::Heartbeat(_) => self.switchboard.send(id, &(epoch, Message::Alive)),
             _ => self.early.push(Early { epoch, member, message: Some(message) }),
         }
+    }
+
+    fn handle_message(&mut self, member: MemberId, message: Message) {
+        self.handle_lane_message(member, &message);
+        self.watch(|watch| watch.handle_message(member, message, Instant::now()));
     }
 
     fn handle_hang_up(&mut self, id: ConnectionId, reason: &Closed) {

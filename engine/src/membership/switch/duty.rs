@@ -9,13 +9,14 @@ use std::time::{Duration, Instant};
 use ringfold_transport::Channel;
 use ringfold_transport::control::{ConnectionId, Event, Interface, Target};
 
+use super::lanes::Lanes;
 use super::{Installed, Intro, Purpose, Role, Switch, WORLD};
 use crate::Rank;
 use crate::membership::endpoint;
 use crate::membership::roster::Charge;
 use crate::membership::view::MemberId;
-use crate::membership::watch::{Output, Watch};
-use crate::membership::{Cause, Fault, Ledger, View};
+use crate::membership::watch::{Grapevine, Output, Rumour, Watch};
+use crate::membership::{Cause, Fault, LaneId, Ledger, View};
 
 /// A member has the liveness time to answer, but at least this: enough to try all of its addresses.
 pub(super) const DIALLING_MIN: Duration = Duration::from_secs(5);
@@ -24,6 +25,7 @@ const ADVICE: &str = "set RINGFOLD_PORTS behind a firewall, and RINGFOLD_ADVERTI
 pub(super) struct Duty {
     pub(super) view: Arc<View>,
     pub(super) watch: Watch,
+    pub(super) lanes: Lanes,
     pub(super) ledger: Arc<Ledger>,
     /// The links that the watch talks over.
     pub(super) controls: BTreeMap<MemberId, ConnectionId>,
@@ -74,8 +76,18 @@ impl Switch {
             self.switchboard.stop_listening();
         }
         let (epoch, joiner) = (view.epoch, None);
-        self.duty =
-            Some(Duty { view, watch, ledger, controls, unlinked, link_by, interfaces, joiner });
+        let lanes = Lanes::new(Grapevine::new(self.me, Arc::clone(&ledger)));
+        self.duty = Some(Duty {
+            view,
+            watch,
+            lanes,
+            ledger,
+            controls,
+            unlinked,
+            link_by,
+            interfaces,
+            joiner,
+        });
 
         self.relink(last_epoch);
         remote.into_iter().for_each(|rank| self.dial(rank, Purpose::Control(epoch)));
@@ -93,7 +105,8 @@ impl Switch {
         let kept: Vec<_> = local.iter().map(|(_, peer)| Arc::clone(peer)).collect();
         let (pool, size) = (self.pool.as_ref(), view.members.len());
         pool.map(|pool| pool.renew(&kept)).transpose()?;
-        let mut channel = Channel::with_waker(WORLD, size, pool, local, self.alarm.waker())?;
+        let mut channel =
+            Channel::with_waker(WORLD, size, pool, local, self.alarm.waker().clone())?;
         channel.discard_before(view.epoch as u32);
         Ok(channel)
     }
@@ -107,7 +120,11 @@ impl Switch {
         let Some(duty) = self.duty.as_ref().filter(|duty| rank > duty.view.rank) else { return };
         let member = &duty.view.members[rank];
         let Some(endpoint) = &member.tcp else {
-            return self.suspect(member.id, "it left before we had its address".into());
+            return self.suspect(
+                purpose.lane(),
+                member.id,
+                "it left before we had its address".into(),
+            );
         };
         let id = self.switchboard.reach(Target {
             name: member.id.0,
@@ -133,7 +150,11 @@ impl Switch {
         }
         match (event, purpose) {
             (Event::Closed(reason), _) => {
-                self.suspect(member.id, format!("cannot connect to {reason}; {ADVICE}"));
+                self.suspect(
+                    purpose.lane(),
+                    member.id,
+                    format!("cannot connect to {reason}; {ADVICE}"),
+                );
             }
             (_, Purpose::Wire(opening)) => self.handle_opening(id, member.id, opening),
             _ => self.link(id, member.id, view.epoch),
@@ -141,16 +162,17 @@ impl Switch {
     }
 
     /// We could not link to a member. A recovery must not keep both of us.
-    pub(super) fn suspect(&mut self, culprit: MemberId, reason: String) {
+    pub(super) fn suspect(&mut self, lane: LaneId, culprit: MemberId, reason: String) {
         self.desk.accuse(self.epoch(), culprit, Charge::Silent);
-        self.blame(culprit, reason);
+        self.blame(lane, culprit, reason);
     }
 
     /// Fails the current call for lack of a link, unless the member turns out to be gone.
-    pub(super) fn blame(&mut self, culprit: MemberId, reason: String) {
-        let from = self.duty.as_ref().map_or(0, |duty| duty.ledger.standing().unfinished());
-        let fault = Fault { from, culprit, cause: Cause::Unreachable(reason, self.me) };
-        self.watch(|watch| watch.suspect(fault, Instant::now()));
+    pub(super) fn blame(&mut self, lane: LaneId, culprit: MemberId, reason: String) {
+        let Some(duty) = &self.duty else { return };
+        let ledger = duty.lanes.open.get(&lane).map_or(&duty.ledger, |charter| &charter.ledger);
+        let cause = Cause::Unreachable(reason, self.me);
+        self.suspect_in(lane, Fault { from: ledger.unfinished(), culprit, cause });
     }
 
     /// Blames a neighbour that should have dialled us by now.
@@ -161,7 +183,11 @@ impl Switch {
         if let (Some(&member), Some(endpoint)) = (unlinked.first(), &view.members[view.rank].tcp)
             && Instant::now() >= *link_by
         {
-            self.blame(member, format!("no connection from it came to {endpoint}; {ADVICE}"));
+            self.blame(
+                LaneId::WORLD,
+                member,
+                format!("no connection from it came to {endpoint}; {ADVICE}"),
+            );
         }
     }
 
@@ -173,14 +199,16 @@ impl Switch {
         let fault = |cause| Fault { from, culprit, cause };
         if now >= watch.next_tick() {
             self.close_retired(now);
+            self.duty.iter_mut().for_each(|duty| duty.lanes.grapevine.handle_tick(now));
             self.watch(|watch| watch.handle_tick(now));
         }
         if self.alarm.is_aborted() {
             self.watch(|watch| watch.declare(fault(Cause::Aborted)));
         }
+        self.notice_aborts();
         if self.evicted {
             self.alarm.raise(&fault(Cause::Evicted));
-            self.watch(|_| {});
+            self.duty.iter_mut().for_each(|duty| duty.lanes.evict(&fault(Cause::Evicted)));
         } else if self.abandoned >= self.epoch() {
             // The cause is on its way over the links, unless that member never entered this view.
             self.watch(|watch| match from {
@@ -188,6 +216,7 @@ impl Switch {
                 _ => watch.suspect(fault(Cause::Abandoned), now),
             });
         }
+        self.watch(|_| {});
     }
 
     /// Tells the watch something, and does what it then asks for.
@@ -201,11 +230,22 @@ impl Switch {
                     let id = duty.controls.get(&member);
                     id.inspect(|&&id| self.switchboard.send(id, &(duty.view.epoch, message)));
                 }
-                Output::Raise(fault) => faults.push(fault),
+                Output::Raise(fault) => {
+                    duty.lanes.grapevine.handle_world_fault(&fault);
+                    faults.push((LaneId::WORLD, fault));
+                }
             }
         }
+        while let Some(fault) = duty.watch.poll_loss() {
+            duty.lanes.grapevine.start(Rumour::Loss(fault));
+        }
+        faults.extend(self.spread_rumours());
+        let Some(duty) = &mut self.duty else { return };
         // The news has gone out first, since a program may react to its error by dying.
-        faults.iter().for_each(|fault| self.alarm.raise(fault));
+        for (lane, fault) in faults {
+            let side = duty.lanes.open.get(&lane).map(|charter| &charter.alarm);
+            side.or((lane == LaneId::WORLD).then_some(&self.alarm)).inspect(|it| it.raise(&fault));
+        }
         while let Some((member, charge)) = duty.watch.poll_accusation() {
             self.desk.accuse(duty.view.epoch, member, charge);
         }

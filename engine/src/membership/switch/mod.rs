@@ -6,6 +6,7 @@
 
 mod control;
 mod duty;
+mod lanes;
 mod pairing;
 mod wires;
 
@@ -25,10 +26,10 @@ use self::duty::Duty;
 pub(super) use self::pairing::Greeting;
 use self::pairing::Inviter;
 use self::wires::Opening;
-pub(super) use self::wires::{Opened, Wires};
+pub(super) use self::wires::Wires;
 use super::clerk::Desk;
 use super::view::MemberId;
-use super::{Alarm, Cause, Fault, Ledger, View};
+use super::{Alarm, Cause, Fault, LaneId, Ledger, Plea, Scope, View};
 use crate::Rank;
 
 /// How long a leaving member goes on sending its goodbyes.
@@ -60,13 +61,8 @@ pub(super) enum Request {
     Abandon(u64),
     /// The store has a view without us.
     Evict,
-    Open(Rank),
-    Declare(Fault),
-    Suspect(Fault),
-    Overdue {
-        number: u64,
-        timeout: Duration,
-    },
+    /// From a lane of this epoch.
+    Lane(u64, Plea),
     /// Say goodbye, and drop the sender. The links stay open, since a call may still be running.
     Exit(Sender<()>),
     Finalize,
@@ -87,6 +83,13 @@ enum Purpose {
     /// For this epoch.
     Control(u64),
     Wire(Opening),
+}
+
+impl Purpose {
+    /// The one that fails if there is no connection.
+    fn lane(self) -> LaneId {
+        if let Self::Wire(opening) = self { opening.lane } else { LaneId::WORLD }
+    }
 }
 
 /// A connection with no role is one whose intro has yet to come.
@@ -186,7 +189,6 @@ impl Switch {
 
     /// Returns whether to go on.
     fn handle_request(&mut self, request: Request) -> bool {
-        let now = Instant::now();
         match request {
             Request::Listen { address, reply } => {
                 _ = reply.send(self.switchboard.listen(&address).map(drop))
@@ -198,12 +200,7 @@ impl Switch {
             Request::Greet(greeting) => self.greet(greeting),
             Request::Abandon(epoch) => self.abandoned = self.abandoned.max(epoch),
             Request::Evict => self.evicted = true,
-            Request::Open(rank) => self.open_wire(rank),
-            Request::Declare(fault) => self.watch(|watch| watch.declare(fault)),
-            Request::Suspect(fault) => self.watch(|watch| watch.suspect(fault, now)),
-            Request::Overdue { number, timeout } => {
-                self.watch(|watch| watch.handle_overdue(number, timeout, now))
-            }
+            Request::Lane(epoch, plea) => self.handle_plea(epoch, plea),
             Request::Exit(done) => {
                 self.leave(false);
                 self.wires.drain();
@@ -219,6 +216,8 @@ impl Switch {
 
     fn leave(&mut self, finalized: bool) {
         self.keep_watch();
+        self.duty.iter_mut().for_each(|duty| duty.lanes.grapevine.leave(Scope::All, finalized));
+        self.watch(|_| {});
         self.watch(|watch| watch.leave(Cause::Left { finalized }));
         self.switchboard.drain(Instant::now() + LINGER);
     }

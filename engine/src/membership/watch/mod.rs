@@ -6,7 +6,11 @@
 //!   mismatch even when the two calls chose different algorithms and no data ever meets.
 //! - A member whose call times out says that it is *overdue*. One that has not arrived then owns
 //!   up, and one that does not even pass the message on is named by its neighbours.
+//!
+//! The [`Watch`] does this for the collectives of the whole group, and the [`Grapevine`] for the rest.
 
+mod claims;
+mod grapevine;
 #[cfg(test)]
 mod tests;
 
@@ -14,12 +18,15 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use ringfold_transport::ChannelId;
 use serde::{Deserialize, Serialize};
 
+use self::claims::Claims;
+pub(super) use self::grapevine::{Deed, Grapevine, Rumour};
 use super::ledger::Standing;
 use super::roster::Charge;
 use super::view::MemberId;
-use super::{Cause, Fault, Ledger};
+use super::{Cause, Fault, LaneId, Ledger, Scope};
 use crate::call::Signature;
 
 const TICK_MAX: Duration = Duration::from_millis(250);
@@ -44,6 +51,13 @@ pub(super) enum Message {
         timeout: Duration,
     },
     Fault(Fault),
+    Rumour(Rumour),
+    /// [`Rumour::Knock`], for the receiver alone.
+    Knock(LaneId),
+    /// To a local member: the sender's berth for a lane.
+    Berth(LaneId, ChannelId),
+    /// To a local member: the sender has closed these lanes, so its berths are of no use any more.
+    Unberth(Scope),
     /// The sender is about to close its link, and that is no crash.
     Goodbye,
 }
@@ -74,16 +88,16 @@ pub(super) struct Watch {
     peers: BTreeMap<MemberId, Peer>,
     /// Each fails an earlier call than the one before it.
     faults: Vec<Fault>,
-    /// The first claim heard for each recent call.
-    claims: BTreeMap<u64, (MemberId, Signature)>,
+    claims: Claims,
     inquest: Option<Inquest>,
     suspicion: Option<(Instant, Fault)>,
-    last_tick: (Instant, Standing),
+    last_tick: Instant,
     last_heartbeat: Instant,
     /// When we last woke from a stop that was long enough to explain our silence.
     last_stall: Option<Instant>,
     outputs: VecDeque<Output>,
     accusations: Vec<(MemberId, Charge)>,
+    losses: Vec<Fault>,
 }
 
 impl Watch {
@@ -91,17 +105,18 @@ impl Watch {
         Self {
             me,
             liveness,
+            claims: Claims::new(me, Arc::clone(&ledger)),
             ledger,
             peers: BTreeMap::new(),
             faults: Vec::new(),
-            claims: BTreeMap::new(),
             inquest: None,
             suspicion: None,
-            last_tick: (now, Standing::default()),
+            last_tick: now,
             last_heartbeat: now,
             last_stall: None,
             outputs: VecDeque::new(),
             accusations: Vec::new(),
+            losses: Vec::new(),
         }
     }
 
@@ -114,9 +129,19 @@ impl Watch {
         self.accusations.pop()
     }
 
+    /// A loss that we have not spread, since the whole group had failed already. Subgroups may not have.
+    pub(super) fn poll_loss(&mut self) -> Option<Fault> {
+        self.losses.pop()
+    }
+
+    /// Those to pass a rumour on to. One that we start goes to the other local members too.
+    pub(super) fn listeners(&self, is_ours: bool) -> impl Iterator<Item = MemberId> {
+        self.peers.iter().filter(move |(_, peer)| is_ours || peer.is_neighbour).map(|it| *it.0)
+    }
+
     /// When to call `handle_tick`.
     pub(super) fn next_tick(&self) -> Instant {
-        self.last_tick.0 + self.tick()
+        self.last_tick + self.tick()
     }
 
     fn tick(&self) -> Duration {
@@ -132,8 +157,7 @@ impl Watch {
 
     pub(super) fn handle_closed(&mut self, member: MemberId) {
         if self.peers.remove(&member).is_some() {
-            self.accusations.push((member, Charge::Gone));
-            self.declare(Fault { from: 0, culprit: member, cause: Cause::Crashed });
+            self.lose(member, Charge::Gone, Cause::Crashed);
         }
     }
 
@@ -144,7 +168,11 @@ impl Watch {
             Message::Heartbeat(standing) => peer.standing = standing,
             Message::Claim { number, member, call } => self.handle_claim(number, member, call),
             Message::Overdue { number, timeout } => self.handle_overdue(number, timeout, now),
-            Message::Alive => {}
+            Message::Alive
+            | Message::Rumour(_)
+            | Message::Knock(_)
+            | Message::Berth(..)
+            | Message::Unberth(_) => {}
             Message::Fault(fault) => {
                 let is_farewell =
                     fault.culprit == from && matches!(fault.cause, Cause::Left { .. });
@@ -169,8 +197,7 @@ impl Watch {
         let absence = now.saturating_duration_since(self.next_tick() + self.tick());
         self.peers.values_mut().for_each(|peer| peer.heard = now.min(peer.heard + absence));
         for member in self.quiet_neighbours(|heard| now - heard > self.liveness) {
-            self.accusations.push((member, Charge::Silent));
-            self.declare(Fault { from: 0, culprit: member, cause: Cause::Silent(self.liveness) });
+            self.lose(member, Charge::Silent, Cause::Silent(self.liveness));
         }
 
         let standing = self.ledger.standing();
@@ -178,15 +205,12 @@ impl Watch {
             self.last_heartbeat = now;
             self.spread(&Message::Heartbeat(standing));
         }
-        if let Some((number, call)) =
-            standing.last.filter(|_| standing.busy && standing == self.last_tick.1)
-        {
+        if let Some((number, call)) = self.claims.stuck_call() {
             self.handle_claim(number, self.me, call);
         }
-        self.last_tick = (now, standing);
-        self.compare_claims();
-        self.claims
-            .retain(|&number, _| number + u64::from(super::LEAD_MAX) >= standing.unfinished());
+        self.last_tick = now;
+        self.claims.compare().into_iter().for_each(|fault| self.declare(fault));
+        self.claims.forget_old();
 
         if let Some(Inquest { began, number, timeout }) =
             self.inquest.take_if(|inquest| now >= inquest.began + INQUEST)
@@ -249,8 +273,14 @@ impl Watch {
         }
     }
 
+    fn lose(&mut self, culprit: MemberId, charge: Charge, cause: Cause) {
+        self.accusations.push((culprit, charge));
+        let fault = Fault { from: 0, culprit, cause };
+        if self.fails(0) { self.losses.push(fault) } else { self.declare(fault) }
+    }
+
     fn note_stall(&mut self, now: Instant) {
-        if now.saturating_duration_since(self.last_tick.0) > self.liveness / 2 {
+        if now.saturating_duration_since(self.last_tick) > self.liveness / 2 {
             self.last_stall = Some(now);
         }
     }
@@ -272,42 +302,14 @@ impl Watch {
     }
 
     fn handle_claim(&mut self, number: u64, member: MemberId, call: Signature) {
-        match self.claims.get(&number) {
-            Some(&(_, first)) if first == call => {}
-            Some(&first) => self.declare_mismatch(number, (member, call), first),
-            // Nobody can still be in a call that is so far behind ours.
-            None if number + u64::from(super::LEAD_MAX) < self.ledger.standing().unfinished() => {}
-            None => {
-                self.claims.insert(number, (member, call));
+        match self.claims.hear(number, (member, call)) {
+            Ok(false) => {}
+            Ok(true) => {
                 self.spread(&Message::Claim { number, member, call });
-                self.compare_claims();
+                self.claims.compare().into_iter().for_each(|fault| self.declare(fault));
             }
+            Err(fault) => self.declare(fault),
         }
-    }
-
-    fn compare_claims(&mut self) {
-        let differing = self.claims.iter().find_map(|(&number, &claim)| {
-            self.ledger
-                .call(number)
-                .filter(|&ours| ours != claim.1)
-                .map(|ours| (number, ours, claim))
-        });
-        if let Some((number, ours, claim)) = differing {
-            self.declare_mismatch(number, (self.me, ours), claim);
-        }
-    }
-
-    fn declare_mismatch(
-        &mut self,
-        number: u64,
-        (culprit, call): (MemberId, Signature),
-        (witness, witness_call): (MemberId, Signature),
-    ) {
-        self.declare(Fault {
-            from: number,
-            culprit,
-            cause: Cause::Mismatch { number, call, witness, witness_call },
-        });
     }
 
     fn spread(&mut self, message: &Message) {

@@ -1,0 +1,172 @@
+//! What a set holds, where that lies in the fused buffer, and the arithmetic that stays local.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use super::Mark;
+use super::tally::Pass;
+use crate::reduce::{DType, Form, Narrow, Op, Operand, Reducer};
+
+const TENSORS_MAX: usize = 1 << 24;
+pub(super) const NAME_BYTES_MAX: usize = 1024;
+const CHUNK_BYTES_MIN: usize = 256;
+/// Vector loads of a tensor then never straddle a cache line, and no two tensors share one.
+const ALIGNMENT: usize = 64;
+
+/// One tensor of a set.
+#[derive(Clone, Debug, PartialEq)]
+#[allow(missing_docs)]
+pub struct TensorSpec {
+    pub name: String,
+    pub dtype: DType,
+    pub count: usize,
+}
+
+/// The default is a plain sum. All but `prescale`, `passes` and `timeout` are the same on all ranks.
+#[derive(Clone, Debug)]
+pub struct SetOptions {
+    /// Divides the sum by the number of ranks that are not idle.
+    pub average: bool,
+    /// Multiplies this rank's gradients before they are summed.
+    pub prescale: f64,
+    /// Multiplies the result before it is rounded.
+    pub postscale: f64,
+    /// How often each tensor is marked in a step.
+    pub passes: u32,
+    /// The form in which f32 tensors go between hosts.
+    pub wire: Option<Narrow>,
+    /// Lets ranks be idle. Each step then starts by counting those that are not.
+    pub uneven: bool,
+    /// In place of the default for the group's paths.
+    pub chunk_bytes: Option<usize>,
+    /// In place of `RINGFOLD_TIMEOUT`.
+    pub timeout: Option<Duration>,
+}
+
+impl Default for SetOptions {
+    fn default() -> Self {
+        let (average, wire, uneven, chunk_bytes, timeout) = Default::default();
+        Self {
+            average,
+            prescale: 1.0,
+            postscale: 1.0,
+            passes: 1,
+            wire,
+            uneven,
+            chunk_bytes,
+            timeout,
+        }
+    }
+}
+
+impl TensorSpec {
+    pub(super) fn bytes(&self) -> usize {
+        self.count.saturating_mul(self.dtype.bytes(Form::Element))
+    }
+}
+
+pub(super) struct Catalogue {
+    pub(super) tensors: Vec<TensorSpec>,
+    pub(super) options: SetOptions,
+    /// Of each tensor, in the fused buffer.
+    pub(super) offsets: Vec<usize>,
+    pub(super) bytes: usize,
+}
+
+impl Catalogue {
+    pub(super) fn new(tensors: Vec<TensorSpec>, options: SetOptions) -> Result<Self, String> {
+        let SetOptions { average, prescale, postscale, passes, chunk_bytes, .. } = options;
+        if tensors.len() > TENSORS_MAX {
+            return Err(format!(
+                "{} tensors are more than the limit of {TENSORS_MAX}",
+                tensors.len()
+            ));
+        } else if passes == 0 {
+            return Err("a step needs at least one pass".into());
+        } else if let Some(scale) = [prescale, postscale].iter().find(|scale| !scale.is_finite()) {
+            return Err(format!("a scale factor is {scale}, but must be a finite number"));
+        } else if let Some(bytes) = chunk_bytes.filter(|&bytes| bytes < CHUNK_BYTES_MIN) {
+            return Err(format!(
+                "a chunk of {bytes} bytes is below the limit of {CHUNK_BYTES_MIN}"
+            ));
+        }
+        let is_plain = !average && prescale == 1.0 && postscale == 1.0;
+        let (mut names, mut offsets, mut bytes) = (HashSet::new(), Vec::new(), 0usize);
+        for (index, tensor @ TensorSpec { name, dtype, .. }) in tensors.iter().enumerate() {
+            if name.len() > NAME_BYTES_MAX {
+                return Err(format!(
+                    "the name of tensor {index} is longer than {NAME_BYTES_MAX} bytes"
+                ));
+            } else if !names.insert(name) {
+                return Err(format!("two tensors are called {name:?}"));
+            } else if Reducer::new(*dtype, Op::Sum, 1).is_err() {
+                return Err(format!("the tensor {name:?} is of {dtype}, which has no sum"));
+            } else if !is_plain && Reducer::new(*dtype, Op::Avg, 1).is_err() {
+                return Err(format!(
+                    "the tensor {name:?} is of {dtype}, which cannot be averaged or scaled"
+                ));
+            }
+            offsets.push(bytes);
+            let end = bytes
+                .checked_add(tensor.bytes())
+                .and_then(|end| end.checked_next_multiple_of(ALIGNMENT));
+            bytes =
+                end.ok_or_else(|| format!("the tensor {name:?} is too large for any memory"))?;
+        }
+        Ok(Self { tensors, options, offsets, bytes })
+    }
+
+    pub(super) fn op(&self) -> Op {
+        if self.options.average { Op::Avg } else { Op::Sum }
+    }
+
+    /// That of a chunk, in a step that so many ranks contribute to.
+    pub(super) fn reducer(&self, dtype: DType, ranks: u32) -> Reducer {
+        scaled(dtype, self.op(), ranks, self.options.postscale)
+    }
+
+    /// Whether a pass needs no [`Self::absorb`].
+    pub(super) fn is_free(&self, mark: Mark, pass: &Pass) -> bool {
+        let is_finished = pass.has_values && self.options.prescale == 1.0;
+        !matches!(mark, Mark::Add(_)) && (is_finished || !pass.is_last)
+    }
+
+    /// Takes a pass into a tensor, which may have had values from earlier ones.
+    ///
+    /// # Safety
+    /// That of [`GradientSet::mark`](super::GradientSet::mark).
+    pub(super) unsafe fn absorb(
+        &self,
+        index: usize,
+        data: *mut u8,
+        mark: Mark,
+        had_values: bool,
+        pass: &Pass,
+    ) {
+        let operand = |data| Operand { data, form: Form::Element };
+        let sources: &[Operand] = match mark {
+            Mark::Add(values) if had_values => &[operand(data), operand(values)],
+            Mark::Add(values) => &[operand(values)],
+            // SAFETY: the caller's promise.
+            _ if !pass.has_values => return unsafe { self.zero(index, data) },
+            _ => &[operand(data)],
+        };
+        let TensorSpec { dtype, count, .. } = self.tensors[index];
+        let reducer =
+            scaled(dtype, Op::Sum, 1, if pass.is_last { self.options.prescale } else { 1.0 });
+        // SAFETY: the caller's promise.
+        unsafe { reducer.reduce(sources, &[data], Form::Element, count) };
+    }
+
+    /// # Safety
+    /// `data` can be written for the tensor's elements.
+    pub(super) unsafe fn zero(&self, index: usize, data: *mut u8) {
+        // SAFETY: the caller's promise.
+        unsafe { data.write_bytes(0, self.tensors[index].bytes()) };
+    }
+}
+
+fn scaled(dtype: DType, op: Op, ranks: u32, factor: f64) -> Reducer {
+    let reducer = Reducer::new(dtype, op, ranks).expect("the catalogue checked the type");
+    reducer.scaled(factor).unwrap_or(reducer)
+}

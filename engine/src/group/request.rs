@@ -1,0 +1,78 @@
+//! A call that goes on in the background.
+
+#![allow(unsafe_code)]
+
+use std::mem::ManuallyDrop;
+use std::sync::{Arc, Mutex, OnceLock};
+
+use ringfold_transport::fork::Generation;
+
+use super::check_process;
+use crate::Result;
+use crate::execute::Work;
+use crate::lane::{Caller, Lane, Task};
+use crate::thread::lock;
+
+/// Any thread may ask for its result, as often as it likes. Once there is one, nothing uses the
+/// call's memory any more.
+pub struct Request {
+    generation: Generation,
+    ticket: Arc<Ticket>,
+    /// A forked child must not drop this.
+    lane: ManuallyDrop<Arc<Lane>>,
+}
+
+/// Shared with the task, which lets go of it when it ends.
+#[derive(Default)]
+struct Ticket {
+    outcome: OnceLock<Result<()>>,
+    keep: Mutex<Option<Box<dyn Send>>>,
+}
+
+impl Request {
+    /// # Safety
+    /// The work's memory is the call's until there is a result.
+    pub(super) unsafe fn start(lane: Arc<Lane>, work: Work) -> Result<Self> {
+        let ticket = Arc::<Ticket>::default();
+        let stub = Arc::clone(&ticket);
+        let script = async |caller: Caller| {
+            // SAFETY: the caller's promise.
+            unsafe { caller.call(work) }.await;
+            Ok(())
+        };
+        lane.submit(Task::new(script, move |outcome| drop(stub.outcome.set(outcome))))?;
+        Ok(Self { generation: Generation::current(), ticket, lane: ManuallyDrop::new(lane) })
+    }
+
+    /// The result, if there is one yet. It never waits.
+    pub fn test(&self) -> Option<Result<()>> {
+        let outcome = self.ticket.outcome.get().cloned();
+        outcome.or_else(|| check_process(self.generation).err().map(Err))
+    }
+
+    /// Drives the call, and those before it, on this thread.
+    pub fn wait(&self) -> Result<()> {
+        loop {
+            match self.test() {
+                Some(outcome) => return outcome,
+                None => self.lane.attend(|| self.ticket.outcome.get().is_some()),
+            }
+        }
+    }
+
+    /// Lets the call go on unwatched. `keep` is dropped when it is over.
+    pub fn abandon(self, keep: Box<dyn Send>) {
+        if self.generation.is_current() {
+            *lock(&self.ticket.keep) = Some(keep);
+        }
+    }
+}
+
+impl Drop for Request {
+    fn drop(&mut self) {
+        if self.generation.is_current() {
+            // SAFETY: not used again.
+            unsafe { ManuallyDrop::drop(&mut self.lane) }
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! Takes a lane's tasks through their calls.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::Ordering::Release;
+
+use super::driver::{BUG, Driver, Pulse, Wait};
+use super::task::Wish;
+use super::{Lane, Task};
+use crate::Result;
+use crate::execute::Work;
+use crate::membership::Cause;
+use crate::thread::lock;
+
+pub(super) struct Crew {
+    pub(super) driver: Driver,
+    post: Post,
+}
+
+/// The task at the head of the queue.
+#[derive(Default)]
+struct Post {
+    task: Option<Task>,
+    /// Its call in flight.
+    work: Option<Work>,
+}
+
+impl Crew {
+    pub(super) fn new(driver: Driver) -> Self {
+        Self { driver, post: Post::default() }
+    }
+
+    /// Never waits. `Done` means that there is no task.
+    pub(super) fn pump(&mut self, lane: &Lane) -> Pulse {
+        self.post.pump(&mut self.driver, lane)
+    }
+
+    pub(super) fn work_until(&mut self, lane: &Lane, is_done: impl Fn() -> bool) {
+        let _ = self.driver.persist(lane, |driver| {
+            Ok(match self.post.pump(driver, lane) {
+                _ if is_done() => Pulse::Done,
+                // Another thread is about to submit the task, and will stir the lane.
+                Pulse::Done => Pulse::Blocked(Wait::Stir(None)),
+                pulse => pulse,
+            })
+        });
+    }
+}
+
+impl Post {
+    fn pump(&mut self, driver: &mut Driver, lane: &Lane) -> Pulse {
+        if self.task.is_none() {
+            self.task = lock(&lane.desk).queue.pop_front();
+        }
+        match self.advance(driver, lane) {
+            Ok(pulse) => pulse,
+            Err(error) => self.end(Err(error), lane),
+        }
+    }
+
+    fn advance(&mut self, driver: &mut Driver, lane: &Lane) -> Result<Pulse> {
+        let Some(task) = &mut self.task else { return Ok(Pulse::Done) };
+        let has_called = self.work.is_some();
+        let pulse = match &self.work {
+            Some(work) => driver.step(lane, work)?,
+            None => driver.check(lane)?,
+        };
+        if !matches!(pulse, Pulse::Done) {
+            return Ok(pulse);
+        }
+        self.work = None;
+        let wish = catch_unwind(AssertUnwindSafe(|| task.resume()));
+        lane.tell_onlookers();
+        match wish.unwrap_or_else(|_| Wish::Fail(Cause::Failed(BUG.into()))) {
+            // SAFETY: promised to `Caller::call`. The task ends only when the call is done or cancelled.
+            Wish::Call(work) => unsafe { driver.begin(lane, self.work.insert(work)) }?,
+            Wish::Pause(until) if !has_called => return Ok(Pulse::Blocked(Wait::Stir(until))),
+            Wish::Pause(_) => {}
+            Wish::Fail(cause) => driver.give_up(lane, cause),
+            Wish::End(outcome) => return Ok(self.end(outcome, lane)),
+        }
+        Ok(Pulse::More)
+    }
+
+    fn end(&mut self, outcome: Result<()>, lane: &Lane) -> Pulse {
+        self.work = None;
+        self.task.take().expect("only a task ends").end(outcome);
+        lane.tasks.fetch_sub(1, Release);
+        lane.tell_onlookers();
+        Pulse::More
+    }
+}

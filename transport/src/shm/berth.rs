@@ -1,0 +1,93 @@
+//! Channel ids that members choose for themselves.
+//!
+//! Members need not agree on a channel's id. Each takes a [`Berth`] of its own and tells its local
+//! peers, who take a [`Mooring`] on it. A berth is used again only when every mooring has gone, so
+//! nothing of one channel is ever seen by the next.
+
+use std::collections::VecDeque;
+use std::io;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::{Arc, PoisonError, Weak};
+
+use super::{CHANNELS_MAX, Peer, Pool};
+use crate::ChannelId;
+
+/// A pool's account of its berths. Id 0 is never one, and is left for a channel that all agree on.
+#[derive(Default)]
+pub(super) struct Berths {
+    highest: ChannelId,
+    /// Those that we have given up, with the peers that were told of them.
+    left: VecDeque<(ChannelId, Vec<Weak<Peer>>)>,
+}
+
+/// Our doorbell, board and queues for one channel.
+pub struct Berth {
+    pub(crate) pool: Arc<Pool>,
+    id: ChannelId,
+    told: Vec<Weak<Peer>>,
+}
+
+/// Our hold on a peer's berth.
+pub struct Mooring {
+    pub(super) peer: Arc<Peer>,
+    pub(super) id: ChannelId,
+}
+
+impl Berth {
+    /// Each of the peers must be told its id, and must take a mooring even if it has no use for one.
+    pub fn new(pool: &Arc<Pool>, peers: &[Arc<Peer>]) -> io::Result<Self> {
+        let mut berths = pool.berths.lock().unwrap_or_else(PoisonError::into_inner);
+        let is_free = |(id, told): &(ChannelId, Vec<Weak<Peer>>)| {
+            // Acquires the drop of the mooring: the peer's last read of the berth is over.
+            let mut peers = told.iter().filter_map(Weak::upgrade);
+            peers.all(|peer| {
+                peer.is_gone() || peer.ours().moored[usize::from(*id)].load(Acquire) == 0
+            })
+        };
+        let id = match berths.left.iter().position(is_free).and_then(|at| berths.left.remove(at)) {
+            Some((id, _)) => {
+                pool.desk(id).board.clear();
+                id
+            }
+            None if usize::from(berths.highest) + 1 < CHANNELS_MAX => {
+                berths.highest += 1;
+                berths.highest
+            }
+            None => {
+                return Err(io::Error::other(format!("all {CHANNELS_MAX} channels are in use")));
+            }
+        };
+        peers.iter().for_each(|peer| peer.prepare(id));
+        Ok(Self { pool: Arc::clone(pool), id, told: peers.iter().map(Arc::downgrade).collect() })
+    }
+
+    /// What the peers must be told.
+    pub fn id(&self) -> ChannelId {
+        self.id
+    }
+}
+
+impl Drop for Berth {
+    fn drop(&mut self) {
+        let mut berths = self.pool.berths.lock().unwrap_or_else(PoisonError::into_inner);
+        berths.left.push_back((self.id, std::mem::take(&mut self.told)));
+    }
+}
+
+impl Mooring {
+    /// On the berth that this peer has told us of. `None` if there is no such berth.
+    pub fn new(peer: &Arc<Peer>, id: ChannelId) -> Option<Self> {
+        (1..CHANNELS_MAX).contains(&id.into()).then(|| Self { peer: Arc::clone(peer), id })
+    }
+
+    /// For a channel that has this id at both ends, and is not in a berth.
+    pub(crate) fn agreed(peer: Arc<Peer>, id: ChannelId) -> Self {
+        Self { peer, id }
+    }
+}
+
+impl Drop for Mooring {
+    fn drop(&mut self) {
+        self.peer.theirs().moored.get(usize::from(self.id)).inspect(|it| it.store(0, Release));
+    }
+}
