@@ -79,7 +79,8 @@ pub struct Call {
     pub collective: Collective,
     /// The type of its elements.
     pub dtype: DType,
-    /// How many there are.
+    /// How many there are, in all parts together. It is 0 in an all-to-all, a gather or a scatter,
+    /// where each message has the count of its own part instead.
     pub count: usize,
     /// Stands for whatever else the ranks must agree on, such as parts or a scale. Its low 48 bits
     /// are compared.
@@ -132,6 +133,21 @@ impl Call {
             count as u32,
             (count >> 32) as u32 | digest(32),
         ]
+    }
+
+    /// What to report of a message that came in place of this part. If only their counts differ,
+    /// the digest is made to hold ours, plus one, so that the error can show both.
+    #[cold]
+    pub(crate) fn contrast(&self, found: Signature) -> Signature {
+        match Self::from_signature(found) {
+            Some(theirs)
+                if theirs.count != self.count
+                    && theirs == Self { count: theirs.count, ..*self } =>
+            {
+                Self { digest: self.count as u64 + 1, ..theirs }.signature()
+            }
+            _ => found,
+        }
     }
 
     fn from_signature(words @ [first, second, low, high]: Signature) -> Option<Self> {
@@ -188,7 +204,9 @@ impl fmt::Display for Numbered {
         else {
             return write!(f, "an unknown call #{number}");
         };
-        let elements = format!("{count} {dtype}");
+        let is_pairwise = matches!(collective, AllToAll | Gather(_) | Scatter(_));
+        let elements =
+            if is_pairwise { format!("parts of {dtype}") } else { format!("{count} {dtype}") };
         let (name, arguments) = match collective {
             _ if number == 0 => return write!(f, "init"),
             Barrier => return write!(f, "barrier #{number}"),
@@ -208,6 +226,11 @@ impl fmt::Display for Numbered {
         };
         match digest {
             0 => write!(f, "{name} #{number} ({arguments})"),
+            _ if is_pairwise => write!(
+                f,
+                "{name} #{number} with {count} {dtype} for a rank that expects {}",
+                digest - 1
+            ),
             _ => write!(f, "{name} #{number} ({arguments}; parts or scale {digest:012x})"),
         }
     }

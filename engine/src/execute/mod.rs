@@ -8,6 +8,7 @@
 mod direct;
 mod operation;
 mod packing;
+mod parted;
 mod patience;
 mod pieces;
 mod plans;

@@ -90,14 +90,21 @@ impl Executor {
     }
 
     /// # Safety
-    /// The work's memory holds the call's elements, and its input and output are the same or
-    /// disjoint. It belongs to the operation until that is done or has been cancelled.
+    /// The work's memory holds the call's elements, and its input and output share nothing but
+    /// the rank's own part, or everything if they have no parts. It belongs to the operation until
+    /// that is done or has been cancelled.
     #[inline]
     pub(crate) unsafe fn start(&mut self, work: &Work, tag: Tag) -> Operation {
-        let Work { call, buffers, .. } = work;
-        let choice = self.chooser.choose(call);
+        let Work { call, parts, .. } = work;
+        let choice = match parts {
+            None => self.chooser.choose(call),
+            Some(parts) => self.chooser.choose_for_parts(call, parts.longest()),
+        };
         let root = match call.collective {
             Collective::Broadcast(rank)
+            | Collective::Reduce(_, rank)
+            | Collective::Gather(rank)
+            | Collective::Scatter(rank)
             | Collective::Exchange(rank)
             | Collective::Transfer(rank) => Some(rank),
             _ => None,
@@ -107,14 +114,15 @@ impl Executor {
             true => Lease::offer(&mut self.channel, self.place, &tag, work),
             false => None,
         };
-        // A root waits for nobody, so without these barriers it could get any number of calls ahead.
+        // In a call with a root some ranks wait for nobody, so without these barriers they could get
+        // any number of calls ahead.
         let (phase, plan, first) = if root.is_some() && tag.sequence.is_multiple_of(LEAD_MAX) {
             (Phase::Fencing(own), self.plans.find(self.chooser.barrier(), 0), &Call::BARRIER)
         } else {
             (if lease.is_some() { Phase::Negotiating } else { Phase::Running }, own, call)
         };
         // SAFETY: the caller's promise.
-        let run = unsafe { Run::new(self.plans.get(plan), first, *buffers) };
+        let run = unsafe { Run::new(self.plans.get(plan), first, work) };
         Operation { tag, phase, plan, run, lease }
     }
 
@@ -183,7 +191,7 @@ impl Executor {
 
     fn switch(&mut self, operation: &mut Operation, work: &Work, plan: usize) {
         // SAFETY: promised to `start`.
-        operation.run = unsafe { Run::new(self.plans.get(plan), &work.call, work.buffers) };
+        operation.run = unsafe { Run::new(self.plans.get(plan), &work.call, work) };
         (operation.plan, operation.phase) = (plan, Phase::Running);
     }
 }

@@ -42,6 +42,7 @@ impl Run {
             Action::Send { from, to } => self.send_packed(*from, to, false, extent, context),
             Action::Lend { from, to } => self.send_packed(*from, &[*to], true, extent, context),
             Action::Receive { from, into } => self.receive_packed(*from, *into, extent, context),
+            Action::Copy => unreachable!("an allreduce copies nothing"),
             Action::Reduce { sources, into, write_back } => {
                 self.reduce_packed(sources, *into, *write_back, extent, context)
             }
@@ -147,7 +148,7 @@ impl Run {
     ) -> Result<(), Stop> {
         let pieces = self.locate(Buffer::Output, extent, context);
         let Context { channel, workspace, tag, work } = context;
-        let Workspace { scratch, operands, targets, peers, staging, messages } = workspace;
+        let Workspace { scratch, operands, targets, peers, staging, messages, .. } = workspace;
         let is_narrow = |channel: &Channel, peer| work.narrow.is_some() && !channel.is_local(peer);
         messages.clear();
         for &source in sources {

@@ -1,5 +1,6 @@
 //! Runs the steps of one plan on real memory.
 
+use std::ops::Range;
 use std::{ptr, slice};
 
 use ringfold_transport::{CallMemory, Channel, Stop, Tag};
@@ -7,13 +8,13 @@ use ringfold_transport::{CallMemory, Channel, Stop, Tag};
 use super::packing::Staging;
 use super::plans::Prepared;
 use super::{Buffers, Work};
-use crate::Call;
-use crate::plan::{Action, Buffer, Layout, Plan, SCRATCH_BYTES, Source, Step};
+use crate::plan::{Action, Buffer, Cut, Layout, Plan, SCRATCH_BYTES, Slice, Source, Step};
 use crate::reduce::{DType, Form, Operand};
+use crate::{Call, Collective, Rank};
 
 /// A call of this size exposes its buffers to its wires. That costs a message to each peer and, for
 /// a send that borrows, the wait for an acknowledgement, where a smaller call is better off copying.
-const EXPOSED_BYTES_MIN: usize = 64 << 10;
+pub(super) const EXPOSED_BYTES_MIN: usize = 64 << 10;
 
 /// What a run needs besides the call's own buffers. It is allocated once, so that calls need not.
 pub(super) struct Workspace {
@@ -25,6 +26,8 @@ pub(super) struct Workspace {
     pub(super) messages: Vec<*mut u8>,
     /// By rank: the peers' buffers, during a direct call.
     pub(super) peers: Vec<Buffers>,
+    /// The peers that a call in parts exposes its buffers to.
+    pub(super) exposed: Vec<Rank>,
 }
 
 // SAFETY: the pointers mean something only within one step or one call.
@@ -39,6 +42,7 @@ impl Workspace {
             operands: Vec::with_capacity(size + 1),
             targets: Vec::with_capacity(size + 1),
             peers: vec![Buffers::NONE; size],
+            exposed: Vec::with_capacity(size),
         }
     }
 }
@@ -48,7 +52,7 @@ pub(super) struct Run {
     buffers: Buffers,
     bytes: usize,
     dtype: DType,
-    layout: Layout,
+    pub(super) layout: Layout,
     tick: usize,
     step: usize,
 }
@@ -63,25 +67,44 @@ pub(super) struct Context<'a> {
 
 /// The elements that a step works on in this tick.
 pub(super) struct Extent {
-    start: usize,
+    input_start: usize,
+    output_start: usize,
     pub(super) count: usize,
     /// Where they are in the scratch, if partials are kept there.
     scratch_start: Option<usize>,
 }
 
 impl Extent {
+    #[inline]
+    pub(super) fn of(&Slice { input_start, output_start, count, .. }: &Slice) -> Self {
+        Self { input_start, output_start, count, scratch_start: None }
+    }
+
     pub(super) fn is_in_scratch(&self, buffer: Buffer) -> bool {
         buffer == Buffer::Partial && self.scratch_start.is_some()
     }
 }
 
 impl Run {
+    /// The call is the work's own, or a barrier that comes before it.
+    ///
     /// # Safety
-    /// The buffers hold the call's elements, and are ours until the last use of the run.
+    /// The work's buffers hold the call's elements, and are ours until the last use of the run.
     #[inline]
-    pub(super) unsafe fn new(prepared: &Prepared, call: &Call, buffers: Buffers) -> Self {
-        let layout = Layout::new(&prepared.plan.shape, prepared.limit, call.dtype, call.count);
-        Self { buffers, bytes: call.bytes(), dtype: call.dtype, layout, tick: 0, step: 0 }
+    pub(super) unsafe fn new(prepared: &Prepared, call: &Call, work: &Work) -> Self {
+        let (shape, limit) = (&prepared.plan.shape, prepared.limit);
+        let layout = match work.parts.as_ref().filter(|_| shape.cut != Cut::Whole) {
+            None => Layout::new(shape, limit, call.dtype, call.count),
+            Some(parts) => Layout::of_parts(shape, limit, call.dtype, parts.longest()),
+        };
+        Self {
+            buffers: work.buffers,
+            bytes: call.bytes(),
+            dtype: call.dtype,
+            layout,
+            tick: 0,
+            step: 0,
+        }
     }
 
     /// Changes whenever a step is done.
@@ -95,32 +118,50 @@ impl Run {
     #[inline]
     pub(super) fn advance(
         &mut self,
-        Prepared { plan, remote, .. }: &Prepared,
+        prepared @ Prepared { plan, remote, .. }: &Prepared,
         context: &mut Context<'_>,
         after_reducing: impl Fn(&Channel) -> Result<(), Stop>,
     ) -> Result<bool, Stop> {
+        if plan.shape.cut != Cut::Whole {
+            return self.advance_in_parts(prepared, context);
+        }
         let is_packed = context.work.pieces.is_some() || context.work.narrow.is_some();
         if self.bytes >= EXPOSED_BYTES_MIN {
             // A peer's elements may be in one array, and it then waits to hear of ours.
             let span = |start: usize| if is_packed { 0..0 } else { start..start + self.bytes };
             let Buffers { input, output } = self.buffers;
-            let memory = CallMemory { input: span(input as usize), output: span(output as usize) };
+            let is_sent_results = !matches!(context.work.call.collective, Collective::Reduce(..));
+            let output = if is_sent_results { span(output as usize) } else { 0..0 };
+            let memory = CallMemory { input: span(input as usize), output };
             // SAFETY: the buffers are ours until the channel has finished or is cancelled.
             unsafe { context.channel.expose(remote, context.tag, &memory) }?;
         }
+        self.proceed(plan, |run, step, chunk| {
+            let extent = &run.extent(plan, step, chunk);
+            match is_packed {
+                true => run.perform_packed(step, extent, context)?,
+                false => run.perform(step, extent, context)?,
+            }
+            match step.action {
+                Action::Reduce { .. } => after_reducing(context.channel),
+                _ => Ok(()),
+            }
+        })
+    }
+
+    /// Has `perform` do each step that is due, on its chunk.
+    #[inline(always)]
+    pub(super) fn proceed(
+        &mut self,
+        plan: &Plan,
+        mut perform: impl FnMut(&Self, &Step, usize) -> Result<(), Stop>,
+    ) -> Result<bool, Stop> {
         let ticks = self.layout.chunks + plan.shape.stages - 1;
         while self.tick < ticks {
             while let Some(step) = plan.steps.get(self.step) {
                 let chunk = self.tick.wrapping_sub(step.stage);
                 if chunk < self.layout.chunks {
-                    let extent = &self.extent(plan, step, chunk);
-                    match is_packed {
-                        true => self.perform_packed(step, extent, context)?,
-                        false => self.perform(step, extent, context)?,
-                    }
-                    if matches!(step.action, Action::Reduce { .. }) {
-                        after_reducing(context.channel)?;
-                    }
+                    perform(self, step, chunk)?;
                 }
                 self.step += 1;
             }
@@ -134,13 +175,18 @@ impl Run {
 
     #[inline]
     fn extent(&self, plan: &Plan, step: &Step, chunk: usize) -> Extent {
-        let elements = self.layout.elements(chunk, &step.blocks);
+        let Range { start, end } = self.layout.elements(chunk, &step.blocks);
         let scratch_start = self.layout.scratch_start(&plan.shape, chunk, step.blocks.start);
-        Extent { start: elements.start, count: elements.end - elements.start, scratch_start }
+        Extent { input_start: start, output_start: start, count: end - start, scratch_start }
     }
 
-    #[inline]
-    fn perform(&self, step: &Step, extent: &Extent, context: &mut Context<'_>) -> Result<(), Stop> {
+    #[inline(always)]
+    pub(super) fn perform(
+        &self,
+        step: &Step,
+        extent: &Extent,
+        context: &mut Context<'_>,
+    ) -> Result<(), Stop> {
         let Context { channel, workspace, tag, .. } = context;
         let mut memory = |buffer| {
             (
@@ -170,13 +216,22 @@ impl Run {
                 // SAFETY: as above. No wire borrows it now, and a checked plan never writes to the input.
                 channel.receive(*from, tag, unsafe { slice::from_raw_parts_mut(start, bytes) })
             }
+            Action::Copy => {
+                let ((input, _), (output, bytes)) = (memory(Buffer::Input), memory(Buffer::Output));
+                if input != output {
+                    channel.reclaim(ptr::slice_from_raw_parts(output, bytes))?;
+                    // SAFETY: as above, and the rank's own parts are the same memory or disjoint.
+                    unsafe { output.copy_from_nonoverlapping(input, bytes) };
+                }
+                Ok(())
+            }
             Action::Reduce { sources, into, write_back } => {
                 self.reduce(sources, *into, *write_back, extent, context)
             }
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn reduce(
         &self,
         sources: &[Source],
@@ -230,20 +285,26 @@ impl Run {
         extent: &Extent,
         scratch: &mut Box<[u8]>,
     ) -> *mut u8 {
-        match (buffer, extent.scratch_start) {
-            (Buffer::Input, _) => self.buffers.input.wrapping_add(self.offset(extent)).cast_mut(),
-            (Buffer::Partial, Some(start)) => {
-                let offset = start * self.dtype.bytes(Form::Partial);
-                assert!(offset + self.bytes(extent, Form::Partial) <= scratch.len());
-                (&raw mut **scratch).cast::<u8>().wrapping_add(offset)
+        let start = match (buffer, extent.scratch_start) {
+            (Buffer::Input, _) => {
+                let offset = extent.input_start * self.dtype.bytes(Form::Element);
+                return self.buffers.input.wrapping_add(offset).cast_mut();
             }
-            _ => self.buffers.output.wrapping_add(self.offset(extent)),
-        }
+            (Buffer::Output, _) | (Buffer::Partial, None) => {
+                return self.buffers.output.wrapping_add(self.offset(extent));
+            }
+            (Buffer::Partial, Some(start)) => start,
+            (Buffer::Bin(bin), _) => self.layout.bin_start(bin),
+        };
+        let offset = start * self.dtype.bytes(Form::Partial);
+        assert!(offset + self.bytes(extent, Form::Partial) <= scratch.len());
+        (&raw mut **scratch).cast::<u8>().wrapping_add(offset)
     }
 
+    /// In the output.
     #[inline]
     pub(super) fn offset(&self, extent: &Extent) -> usize {
-        extent.start * self.dtype.bytes(Form::Element)
+        extent.output_start * self.dtype.bytes(Form::Element)
     }
 
     #[inline]

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::{Buffers, Pieces};
 use crate::Call;
+use crate::plan::Parts;
 use crate::reduce::{Form, Narrow, Operand, Reducer};
 
 pub(crate) struct Work {
@@ -11,6 +12,8 @@ pub(crate) struct Work {
     pub(crate) buffers: Buffers,
     /// Every reduction has one.
     pub(crate) reducer: Option<Reducer>,
+    /// How the buffers divide among the ranks, if they do.
+    pub(crate) parts: Option<Parts>,
     /// Where the elements are, unless they are in one array. `buffers` is then the first piece.
     pub(crate) pieces: Option<Box<Pieces>>,
     /// Whether local peers may work on the buffers directly, if they were allocated through us. Pieces
@@ -25,7 +28,16 @@ pub(crate) struct Work {
 impl Work {
     #[inline]
     pub(crate) fn new(call: Call, buffers: Buffers, reducer: Option<Reducer>) -> Self {
-        Self { call, buffers, reducer, pieces: None, may_offer: true, narrow: None, timeout: None }
+        Self {
+            call,
+            buffers,
+            reducer,
+            parts: None,
+            pieces: None,
+            may_offer: true,
+            narrow: None,
+            timeout: None,
+        }
     }
 
     /// An allreduce in place.
@@ -42,15 +54,21 @@ impl Work {
 /// # Safety
 /// That of [`Executor::start`](super::Executor::start).
 pub(crate) unsafe fn alone(work: &Work) {
-    let Some(reducer) = work.reducer else { return };
+    let (Buffers { input, output }, width) = (work.buffers, work.call.dtype.bytes(Form::Element));
+    let Some(reducer) = work.reducer else {
+        if let Some(parts) = work.parts.as_ref().filter(|_| input != output) {
+            // SAFETY: each buffer is the one part, and they are disjoint.
+            unsafe { output.copy_from_nonoverlapping(input, parts.longest() * width) };
+        }
+        return;
+    };
     let finish = |input, output, count| {
         let input = Operand { data: input, form: Form::Element };
         // SAFETY: the buffers are ours, and are the same or disjoint.
         unsafe { reducer.reduce(&[input], &[output], Form::Element, count) };
     };
-    let width = work.call.dtype.bytes(Form::Element);
     match &work.pieces {
         Some(pieces) => pieces.all().for_each(|it| finish(it.data, it.data, it.bytes / width)),
-        None => finish(work.buffers.input, work.buffers.output, work.call.count),
+        None => finish(input, output, work.call.count),
     }
 }

@@ -1,6 +1,6 @@
 //! The list of algorithms.
 
-/// One way to do one collective. Each has a file, which says when it applies and what it costs.
+/// One way to do one collective. Its file says when it applies and what it costs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs)]
 pub enum Algorithm {
@@ -17,6 +17,22 @@ pub enum Algorithm {
     ChainBroadcast,
     FlatBarrier,
     Dissemination,
+    FlatReduce,
+    TwoRoundReduce,
+    BinomialReduce,
+    ChainReduce,
+    TreeReduce,
+    HalvingReduce,
+    FlatReduceScatter,
+    BinomialReduceScatter,
+    RingReduceScatter,
+    HalvingReduceScatter,
+    FlatAllGather,
+    BinomialAllGather,
+    RingAllGather,
+    PairwiseAllToAll,
+    PairwiseGather,
+    PairwiseScatter,
     Exchange,
 }
 
@@ -36,16 +52,20 @@ impl Algorithm {
     pub fn name(self) -> &'static str {
         match self {
             OneRound => "one-round",
-            TwoRound => "two-round",
+            TwoRound | TwoRoundReduce => "two-round",
             Direct => "direct",
             RecursiveDoubling => "recursive-doubling",
             HalvingDoubling => "halving-doubling",
-            Ring => "ring",
-            DoubleTree => "tree",
+            Ring | RingReduceScatter | RingAllGather => "ring",
+            DoubleTree | TreeReduce => "tree",
             UserTree => "the program's tree",
-            FlatBroadcast | FlatBarrier => "flat",
-            BinomialBroadcast => "binomial",
-            ChainBroadcast => "chain",
+            FlatBroadcast | FlatBarrier | FlatReduce | FlatReduceScatter | FlatAllGather => "flat",
+            BinomialBroadcast | BinomialReduce | BinomialReduceScatter | BinomialAllGather => {
+                "binomial"
+            }
+            ChainBroadcast | ChainReduce => "chain",
+            HalvingReduce | HalvingReduceScatter => "halving",
+            PairwiseAllToAll | PairwiseGather | PairwiseScatter => "pairwise",
             Dissemination => "dissemination",
             Exchange => "exchange",
         }

@@ -2,7 +2,9 @@
 
 use super::Algorithm::{self, *};
 use super::cost::{Cost, Demand};
+use super::route::{binomial, halving};
 use super::{Planner, Topology, allreduce, broadcast};
+use crate::reduce::Form;
 use crate::{Call, Collective};
 
 /// One round beats two while a rank reads no more than this from its peers.
@@ -13,6 +15,11 @@ const DIRECT_BYTES_MIN: usize = 4 << 10;
 const FLAT_RANKS_MAX: usize = 16;
 /// A ring's plan grows with the ranks, and here takes a megabyte.
 const RING_RANKS_MAX: usize = 1024;
+/// The root of a flat reduce reads every input. Up to so many ranks, that is no more than it would
+/// write and read if the others did the reducing, and one latency less.
+const FLAT_REDUCE_RANKS_MAX: usize = 3;
+/// With more ranks, it is still the better while the root reads no more than this.
+const FLAT_REDUCE_BYTES_MAX: usize = 64 << 10;
 
 const BREAKS_ORDER: &str = "would break RINGFOLD_REPRODUCIBLE";
 
@@ -45,6 +52,12 @@ pub(crate) struct Chooser {
     /// Those of them that reduce all elements in one order.
     steady: Vec<(Algorithm, Cost)>,
     broadcasts: Vec<(Algorithm, Cost)>,
+    reduces: Vec<(Algorithm, Cost)>,
+    size: usize,
+    /// Whether a reduce-scatter must follow the tree of the fixed order.
+    halves: bool,
+    /// The longest part, at its widest, that goes by binomial trees instead of round a ring.
+    binomial_bytes_max: usize,
 }
 
 impl Chooser {
@@ -70,6 +83,15 @@ impl Chooser {
         let steady = allreduces.iter().copied().filter(|it| is_steady(planner, it.0)).collect();
         let broadcasts = [BinomialBroadcast, ChainBroadcast]
             .map(|algorithm| (algorithm, Cost::new(demand(planner, algorithm), 1, 0)));
+        let halves = settings.reproducible && !planner.keeps_order(RingReduceScatter);
+        let (shards, ranks) = planner.pools.local_sizes();
+        let reduces = match halves {
+            true => [(TreeReduce, 1), (HalvingReduce, shards)],
+            false => [(BinomialReduce, 1), (ChainReduce, shards)],
+        };
+        let reduces = reduces.map(|(algorithm, shards)| {
+            (algorithm, Cost::new(demand(planner, algorithm), shards, ranks - 1))
+        });
         if let Some((algorithm, why)) =
             settings.allreduce.zip(settings.allreduce.and_then(objection))
         {
@@ -85,6 +107,10 @@ impl Chooser {
             allreduces,
             steady,
             broadcasts: broadcasts.into(),
+            reduces: reduces.into(),
+            size,
+            halves,
+            binomial_bytes_max: binomial::part_bytes_max(planner.teams.hosts().len()),
         }
     }
 
@@ -119,6 +145,7 @@ impl Chooser {
             ) => (self.allreduce(bytes), self.one_host && bytes >= DIRECT_BYTES_MIN),
             (Collective::Vote(_), _) => (self.allreduce(bytes), false),
             (Collective::Broadcast(_), _) => (self.broadcast(bytes), false),
+            (Collective::Reduce(..), _) => (self.reduce(bytes), false),
             (Collective::Barrier, _) => (self.barrier(), false),
             (Collective::Exchange(_), _) => (Exchange, false),
             // Whatever the size, so that the receiver sees at once if the two differ.
@@ -128,6 +155,26 @@ impl Chooser {
             (collective, _) => unreachable!("{collective:?} is never prepared"),
         };
         Choice { algorithm, try_direct }
+    }
+
+    /// For a call in parts, the longest of which has so many elements. Ranks need not agree on that
+    /// in the pairwise collectives, so those have one algorithm each.
+    pub(crate) fn choose_for_parts(&self, call: &Call, longest: usize) -> Choice {
+        let is_short = |form| longest * call.dtype.bytes(form) <= self.binomial_bytes_max;
+        let algorithm = match call.collective {
+            Collective::ReduceScatter(_) if self.one_host => FlatReduceScatter,
+            Collective::ReduceScatter(_) if self.halves => HalvingReduceScatter,
+            Collective::ReduceScatter(_) if is_short(Form::Partial) => BinomialReduceScatter,
+            Collective::ReduceScatter(_) => RingReduceScatter,
+            Collective::AllGather if self.one_host => FlatAllGather,
+            Collective::AllGather if is_short(Form::Element) => BinomialAllGather,
+            Collective::AllGather => RingAllGather,
+            Collective::AllToAll => PairwiseAllToAll,
+            Collective::Gather(_) => PairwiseGather,
+            Collective::Scatter(_) => PairwiseScatter,
+            collective => unreachable!("{collective:?} has no parts"),
+        };
+        Choice { algorithm, try_direct: false }
     }
 
     #[inline]
@@ -155,6 +202,16 @@ impl Chooser {
         }
     }
 
+    fn reduce(&self, bytes: usize) -> Algorithm {
+        let is_light =
+            self.size <= FLAT_REDUCE_RANKS_MAX || bytes * (self.size - 1) <= FLAT_REDUCE_BYTES_MAX;
+        match self.one_host {
+            true if is_light => FlatReduce,
+            true => TwoRoundReduce,
+            false => cheapest(&self.reduces, bytes),
+        }
+    }
+
     #[inline]
     fn broadcast(&self, bytes: usize) -> Algorithm {
         match self.settings.broadcast {
@@ -174,6 +231,10 @@ pub(super) fn demand(planner: &Planner, algorithm: Algorithm) -> Demand {
         DoubleTree => allreduce::double_tree::demand(pools),
         BinomialBroadcast => broadcast::binomial::demand(teams),
         ChainBroadcast => broadcast::chain::demand(teams),
+        // These are broadcasts run backwards.
+        BinomialReduce | TreeReduce => broadcast::binomial::demand(pools),
+        ChainReduce => broadcast::chain::demand(pools),
+        HalvingReduce => halving::demand(pools),
         _ => unreachable!("{algorithm:?} is never weighed"),
     }
 }

@@ -3,7 +3,7 @@
 //! These are estimates from typical hardware, and only their ratios matter.
 
 /// A latency is worth about this much: 25 µs of 10 Gbit/s Ethernet, or 2.5 µs of 100 Gbit/s RDMA.
-const LATENCY_BYTES: f64 = 32.0 * 1024.0;
+pub(super) const LATENCY_BYTES: f64 = 32.0 * 1024.0;
 /// A core reduces or copies so many times faster than a link carries.
 const CORE_SPEED: f64 = 4.0;
 /// Traffic between distant hosts shares a network's upper links; that between neighbours need not.

@@ -78,6 +78,21 @@ impl Layout {
         Self { chunks, chunk_elements, uses_scratch, count, block_elements, last_block_elements }
     }
 
+    /// For a call whose longest part has `count` elements. A slice has the same length in every
+    /// chunk, since ranks may disagree on which is the last.
+    pub(crate) fn of_parts(shape: &Shape, limit: BlockLimit, dtype: DType, count: usize) -> Self {
+        let full = Self::new(shape, limit, dtype, 0);
+        let chunks = count.div_ceil(full.block_elements * shape.cut.strands()).max(1);
+        Self { chunks, ..full }
+    }
+
+    /// The elements of a part of `count` that are in one of its slices.
+    #[inline]
+    pub(super) fn slice(&self, slice: usize, count: usize) -> Range<usize> {
+        let edge = |index: usize| (index * self.block_elements).min(count);
+        edge(slice)..edge(slice + 1)
+    }
+
     /// The elements in some blocks of a chunk.
     #[inline]
     pub(crate) fn elements(&self, chunk: usize, blocks: &Range<usize>) -> Range<usize> {
@@ -94,6 +109,12 @@ impl Layout {
             bin * shape.scratch.bin_blocks * self.block_elements
                 + place * self.block_elements(chunk)
         })
+    }
+
+    /// Where a [`Buffer::Bin`](super::Buffer::Bin) starts in the scratch, in elements.
+    #[inline]
+    pub(crate) fn bin_start(&self, bin: u16) -> usize {
+        usize::from(bin) * self.block_elements
     }
 
     #[inline]

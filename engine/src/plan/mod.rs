@@ -14,7 +14,11 @@ mod choose;
 mod cost;
 mod exchange;
 mod layout;
+mod local;
+mod pairwise;
+mod parts;
 mod planner;
+mod route;
 #[cfg(test)]
 mod tests;
 mod topology;
@@ -27,6 +31,7 @@ pub(crate) use self::choose::Chooser;
 pub use self::choose::Forced;
 pub(crate) use self::layout::SCRATCH_BYTES;
 pub use self::layout::{BlockLimit, Layout};
+pub(crate) use self::parts::{Division, Parts, Slice};
 pub use self::planner::Planner;
 pub use self::topology::Topology;
 use crate::Rank;
@@ -44,6 +49,8 @@ pub struct Plan {
 /// What decides the size of a plan's chunks.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Shape {
+    /// Which elements a block stands for.
+    pub cut: Cut,
     /// Blocks in a chunk.
     pub blocks: usize,
     /// One more than the last stage of any rank.
@@ -54,12 +61,45 @@ pub struct Shape {
     pub wire_span: usize,
     /// Equal parts of a chunk. A rank holds partials of one of them only.
     pub shards: usize,
-    /// Whether any rank uses [`Buffer::Partial`].
+    /// Whether any rank uses [`Buffer::Partial`] or [`Buffer::Bin`].
     pub partials: bool,
     /// Where those go if they are too wide for the output.
     pub scratch: Scratch,
     /// The best size of a block, if the links allow it.
     pub block_bytes: usize,
+}
+
+/// How a call's buffers are cut into blocks.
+///
+/// Where they have a *part* for each rank, each part is cut into *slices* of one length, and a step
+/// works on one slice. The step is left out if its part has ended, except on the first slice: even
+/// an empty part is a message, so that the calls are still compared.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Cut {
+    /// The blocks lie end to end, alike in the input and the output.
+    Whole,
+    /// All ranks know all the parts. One buffer holds them all, and the other only the rank's own.
+    Parts {
+        /// A chunk has so many slices of the first part, then of the second, and so on.
+        strands: usize,
+    },
+    /// Block `i` is a slice of what the input has for rank `i`, or of what the output gets from it.
+    Pairs,
+}
+
+impl Cut {
+    /// The slices of each part in a chunk.
+    #[inline]
+    fn strands(self) -> usize {
+        if let Self::Parts { strands } = self { strands } else { 1 }
+    }
+
+    /// The part that a block of a chunk is in, and which of its slices it is.
+    #[inline]
+    fn slice(self, chunk: usize, block: usize) -> (Rank, usize) {
+        let strands = self.strands();
+        (block / strands, chunk * strands + block % strands)
+    }
 }
 
 /// The blocks of a shard, chunk after chunk, fill these bins in turn, and then start again.
@@ -82,7 +122,7 @@ pub struct Step {
     pub action: Action,
 }
 
-/// The three memories of a call. Any of them may be one and the same, and plans allow for that.
+/// The memories of a call. The first three may be one and the same, and plans allow for that.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Buffer {
     /// The caller's contribution, which is only read.
@@ -91,6 +131,8 @@ pub enum Buffer {
     Output,
     /// Unfinished reductions.
     Partial,
+    /// One block of those, for a rank whose output has no room for it. It is always in the scratch.
+    Bin(u16),
 }
 
 /// A step's work. Each happens whole or not at all, and that makes execution resumable.
@@ -104,6 +146,8 @@ pub enum Action {
     Lend { from: Buffer, to: Rank },
     /// Copies a message into a buffer.
     Receive { from: Rank, into: Buffer },
+    /// Copies from the input to the output, unless they are the same memory.
+    Copy,
     /// Reduces the sources, pairwise in their order. With `write_back`, each source that is
     /// another rank's gets the result too: a lent message returns, and a peer's output is written.
     Reduce { sources: Vec<Source>, into: Buffer, write_back: bool },
@@ -124,7 +168,7 @@ impl Buffer {
     /// How values are stored in it.
     #[inline]
     pub fn form(self) -> Form {
-        if self == Self::Partial { Form::Partial } else { Form::Element }
+        if matches!(self, Self::Input | Self::Output) { Form::Element } else { Form::Partial }
     }
 }
 
@@ -134,6 +178,7 @@ impl Shape {
         // A partial that is sent on as soon as it is made needs one bin. More spare the link a copy.
         let scratch = Scratch { bins: 4, bin_blocks: 1 };
         Self {
+            cut: Cut::Whole,
             blocks,
             stages,
             local_span: 1,
@@ -164,6 +209,13 @@ fn block(index: usize) -> Range<usize> {
 /// Every rank but this one, starting after it, so that the ranks do not all turn to the same peer.
 fn others(rank: Rank, size: usize) -> impl Iterator<Item = Rank> + Clone {
     (1..size).map(move |distance| (rank + distance) % size)
+}
+
+/// Every rank's contribution in rank order, which gives all ranks the same bits.
+fn contributions(rank: Rank, size: usize, of_peer: impl Fn(Rank) -> Source) -> Vec<Source> {
+    (0..size)
+        .map(|peer| if peer == rank { Source::Own(Buffer::Input) } else { of_peer(peer) })
+        .collect()
 }
 
 impl Plan {
@@ -212,6 +264,7 @@ impl Plan {
                 Action::Lend { to: peer, .. } | Action::Receive { from: peer, .. } => {
                     peers.push(*peer)
                 }
+                Action::Copy => {}
                 Action::Reduce { sources, .. } => {
                     peers.extend(sources.iter().filter_map(Source::sender))
                 }

@@ -2,7 +2,8 @@
 
 use super::Algorithm::{self, *};
 use super::allreduce::two_level::Levels;
-use super::{BlockLimit, Plan, Topology, allreduce, barrier, broadcast, exchange};
+use super::route::{Rails, Route, Seat, binomial, halving, inward, outward, ring};
+use super::{BlockLimit, Plan, Topology, allreduce, barrier, broadcast, exchange, local, pairwise};
 use crate::Rank;
 
 /// Makes the plans of one topology.
@@ -26,15 +27,28 @@ impl Planner {
         Self { topology: topology.clone(), teams, pools }
     }
 
-    /// The plan of one rank. `other` is the root of a broadcast or the partner in an exchange.
+    /// The plan of one rank. `other` is the root, if there is one, or the partner in an exchange.
     ///
     /// # Panics
-    /// For [`UserTree`], whose plans come from a [`Tree`](super::Tree).
+    /// For [`UserTree`], whose plans come from a [`Tree`](super::Tree). In a group of one, for a
+    /// reduce, reduce-scatter or all-gather that is not flat.
     pub fn plan(&self, algorithm: Algorithm, rank: Rank, other: Rank) -> Plan {
         let size = self.topology.size();
         let in_two_levels = |between: fn(usize, usize) -> Plan| match size {
             1 => allreduce::one_round::plan(rank, size),
             _ => self.levels(algorithm).plan(rank, between),
+        };
+        let reduce = |sharded, route: fn(Seat, usize) -> Route| {
+            let rails = Rails::to_root(&self.pools, rank, other, sharded);
+            inward::plan(&rails, &route(rails.seat(), self.pools.place(other).0))
+        };
+        let reduce_scatter = |route: fn(Seat) -> Route| {
+            let rails = Rails::of_parts(&self.pools, rank);
+            inward::plan(&rails, &route(rails.seat()))
+        };
+        let all_gather = |route: fn(Seat) -> Route| {
+            let rails = Rails::of_parts(&self.teams, rank);
+            outward::plan(&rails, &route(rails.seat()))
         };
         match algorithm {
             OneRound => allreduce::one_round::plan(rank, size),
@@ -50,19 +64,39 @@ impl Planner {
             ChainBroadcast => broadcast::chain::plan(&self.teams, rank, other),
             FlatBarrier => barrier::flat::plan(rank, size),
             Dissemination => barrier::dissemination::plan(&self.teams, rank),
+            FlatReduce => local::flat_reduce(rank, size, other),
+            TwoRoundReduce => local::two_round_reduce(rank, size, other),
+            BinomialReduce => reduce(false, binomial::to_root),
+            ChainReduce => reduce(true, ring::to_root),
+            TreeReduce => reduce(false, |seat, root| halving::to_root(seat, root, false)),
+            HalvingReduce => reduce(true, |seat, root| halving::to_root(seat, root, true)),
+            FlatReduceScatter => local::reduce_scatter(rank, size),
+            BinomialReduceScatter => reduce_scatter(binomial::to_each),
+            RingReduceScatter => reduce_scatter(ring::to_each),
+            HalvingReduceScatter => reduce_scatter(halving::to_each),
+            FlatAllGather => local::all_gather(rank, size),
+            BinomialAllGather => all_gather(binomial::from_each),
+            RingAllGather => all_gather(ring::from_each),
+            PairwiseAllToAll => pairwise::all_to_all(&self.topology, rank),
+            PairwiseGather => pairwise::gather(&self.topology, rank, other),
+            PairwiseScatter => pairwise::scatter(&self.topology, rank, other),
             Exchange => exchange::plan(rank, other),
         }
     }
 
-    /// Whether an allreduce combines the contributions in the fixed order.
+    /// Whether a reduction combines the contributions in the fixed order.
     pub fn keeps_order(&self, algorithm: Algorithm) -> bool {
         let pools = self.pools.hosts().len();
         match algorithm {
-            OneRound | TwoRound | Direct => true,
+            OneRound | TwoRound | Direct | FlatReduce | TwoRoundReduce | FlatReduceScatter => true,
             _ if self.pools != subtrees(&self.pools) => false,
             RecursiveDoubling | HalvingDoubling => pools.is_power_of_two(),
-            Ring => pools <= 2,
-            _ => algorithm == DoubleTree,
+            Ring | BinomialReduce | ChainReduce | BinomialReduceScatter | RingReduceScatter => {
+                pools <= 2
+            }
+            _ => {
+                matches!(algorithm, DoubleTree | TreeReduce | HalvingReduce | HalvingReduceScatter)
+            }
         }
     }
 

@@ -12,13 +12,3 @@ pub(super) mod ring;
 pub(super) mod two_level;
 pub(super) mod two_round;
 pub(super) mod user_tree;
-
-use super::{Buffer, Source};
-use crate::Rank;
-
-/// Every rank's contribution in rank order, which gives all ranks the same bits.
-fn contributions(rank: Rank, size: usize, of_peer: impl Fn(Rank) -> Source) -> Vec<Source> {
-    (0..size)
-        .map(|peer| if peer == rank { Source::Own(Buffer::Input) } else { of_peer(peer) })
-        .collect()
-}

@@ -11,7 +11,7 @@ use std::ops::Range;
 use ringfold_transport::MESSAGE_BYTES_MAX;
 
 use crate::Rank;
-use crate::plan::{Action, Buffer, Plan, Scratch, Shape, Source, Step, Topology};
+use crate::plan::{Action, Buffer, Plan, Scratch, Shape, Source, Step, Topology, contributions};
 use crate::reduce::Form;
 
 /// A block is cut into so many at most, so that a message over a link can be longer than a slot.
@@ -91,6 +91,7 @@ impl Levels<'_> {
             true => (1, (slot_bytes / block_bytes).clamp(1, outer.wire_span)),
         };
         Shape {
+            cut: outer.cut,
             blocks: self.shards() * outer.blocks * cuts,
             stages: outer.stages,
             local_span,
@@ -112,6 +113,7 @@ fn handovers(steps: &[Step], shape: &Shape) -> Vec<Handover> {
                 (*from == Buffer::Input, false)
             }
             Action::Receive { into, .. } => (false, *into == Buffer::Output),
+            Action::Copy => (true, true),
             Action::Reduce { sources, into, .. } => {
                 (sources.contains(&Source::Own(Buffer::Input)), *into == Buffer::Output)
             }
@@ -185,7 +187,7 @@ impl<'a> Member<'a> {
             }
         } else if let Some(blocks) = self.own_shard(blocks) {
             let team = self.team();
-            let inputs = super::contributions(self.place, team.len(), |place| {
+            let inputs = contributions(self.place, team.len(), |place| {
                 Source::Message(team[place], Form::Element)
             });
             self.plan.reduce(stage, blocks, inputs, Buffer::Partial);
@@ -218,6 +220,7 @@ impl<'a> Member<'a> {
                 Source::Peer(_) => unreachable!("hosts share no memory"),
             }),
             Action::Lend { .. } => unreachable!("lending is for rings"),
+            Action::Copy => unreachable!("no input is a result"),
         }
         self.plan.push(stage, blocks, action);
     }

@@ -4,7 +4,7 @@
 //! the result back over them. Two latencies, and `2 m (n - 1) / n` into each core.
 
 use crate::Rank;
-use crate::plan::{Action, Buffer, Plan, Shape, Source, block, others};
+use crate::plan::{Action, Buffer, Plan, Shape, Source, block, contributions, others};
 use crate::reduce::Form;
 
 /// With 2 ranks, 16 to 128 KiB were within 5% of each other, and 4 KiB took half as long again.
@@ -15,7 +15,7 @@ pub(in crate::plan) fn plan(rank: Rank, size: usize) -> Plan {
     for owner in others(rank, size) {
         plan.push(0, block(owner), Action::Lend { from: Buffer::Input, to: owner });
     }
-    let sources = super::contributions(rank, size, |peer| Source::Message(peer, Form::Element));
+    let sources = contributions(rank, size, |peer| Source::Message(peer, Form::Element));
     plan.push(1, block(rank), Action::Reduce { sources, into: Buffer::Output, write_back: true });
     for owner in others(rank, size) {
         plan.receive(2, block(owner), owner);

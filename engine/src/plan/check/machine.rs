@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
+use super::goal::{Due, Goal};
 use super::lineage::{Lineage, START};
 use super::memory::{Memory, Scope, Touch};
 use super::network::{Kind, Message, Network};
@@ -23,7 +24,7 @@ struct RankState {
 
 pub(super) struct Machine<'a> {
     plans: &'a [Plan],
-    collective: Collective,
+    goal: Goal<'a>,
     scope: Scope,
     ranks: Vec<RankState>,
     network: Network<'a>,
@@ -38,14 +39,15 @@ impl<'a> Machine<'a> {
     pub(super) fn new(
         plans: &'a [Plan],
         topology: &'a Topology,
-        collective: Collective,
+        goal: Goal<'a>,
         scope: Scope,
     ) -> Self {
         let size = plans.len();
         let shares_memory = plans.iter().flat_map(|plan| &plan.steps).any(|step| {
             matches!(&step.action, Action::Reduce { sources, .. } if sources.iter().any(|source| matches!(source, Source::Peer(_))))
         });
-        let clocks = if shares_memory || collective == Collective::Barrier { size } else { 0 };
+        let clocks =
+            if shares_memory || (goal.synchronizes() && scope.chunks == 1) { size } else { 0 };
         let ranks = (0..size).map(|rank| RankState {
             cursor: 0,
             memory: Memory::new(scope, rank),
@@ -54,7 +56,7 @@ impl<'a> Machine<'a> {
         });
         Self {
             plans,
-            collective,
+            goal,
             scope,
             ranks: ranks.collect(),
             network: Network::new(topology, &scope.shape),
@@ -99,7 +101,11 @@ impl<'a> Machine<'a> {
                 .filter(|&chunk| chunk < self.scope.chunks)
             {
                 let first = chunk * shape.blocks;
-                if !self.perform(rank, step, first + step.blocks.start..first + step.blocks.end)? {
+                let positions = first + step.blocks.start..first + step.blocks.end;
+                let receives = matches!(step.action, Action::Receive { .. });
+                if !self.goal.skips(rank, positions.start, receives)
+                    && !self.perform(rank, step, positions)?
+                {
                     return Ok(false);
                 }
             }
@@ -133,15 +139,29 @@ impl<'a> Machine<'a> {
                 if !self.network.has_message(*from, rank) {
                     return Ok(false);
                 }
-                let Message { kind, values, .. } =
-                    self.take(rank, *from, into.form(), &positions, false)?;
-                for value in values {
+                let origin = self.goal.origin(rank, positions.start);
+                let Message { kind, values, .. } = self.take(
+                    rank,
+                    *from,
+                    into.form(),
+                    &(origin..origin + positions.len()),
+                    false,
+                )?;
+                for (value, position) in values.into_iter().zip(self.scope.followed(positions)) {
+                    let value = Value { position: position as u32, ..value };
                     let early = kind == Kind::Placed && !self.is_vacant(rank, value);
                     self.write(rank, rank, *into, value)?;
                     if early {
                         return Err(Problem::EarlyResult);
                     }
                 }
+                Ok(true)
+            }
+            Action::Copy => {
+                let values = self.read(rank, rank, Buffer::Input, positions)?;
+                values
+                    .iter()
+                    .try_for_each(|&value| self.write(rank, rank, Buffer::Output, value))?;
                 Ok(true)
             }
             Action::Reduce { sources, into, write_back } => {
@@ -291,9 +311,8 @@ impl<'a> Machine<'a> {
         buffer: Buffer,
         value: Value,
     ) -> Result<(), Problem> {
-        let reduces = matches!(self.collective, Collective::Allreduce(_));
         if buffer == Buffer::Output
-            && reduces
+            && self.goal.due(owner, value.position as usize) == Some(Due::Reduction)
             && !(value.finished && self.terms.leaf_count(value.term) == self.plans.len())
         {
             return Err(if value.finished { Problem::WrongResult } else { Problem::Unfinished });
@@ -322,27 +341,35 @@ impl<'a> Machine<'a> {
         }
         let latencies = self.ranks.iter().map(|state| state.latencies).max().unwrap_or(0);
         let mut proof = Proof { latencies, fixed_order: true };
-        let root = match self.collective {
-            Collective::Barrier => {
-                let unaware = self.ranks.iter().position(|state| state.clock.contains(&0));
-                return unaware.map_or(Ok(proof), |rank| Err(Problem::EarlyReturn.at(rank)));
-            }
-            Collective::Broadcast(root) => Some(root as Term),
-            _ => None,
-        };
+        if self.goal.synchronizes()
+            && let Some(rank) = self.ranks.iter().position(|state| state.clock.contains(&0))
+        {
+            return Err(Problem::EarlyReturn.at(rank));
+        } else if self.goal.collective == Collective::Barrier {
+            return Ok(proof);
+        }
         let fixed = self.terms.fixed();
         for position in self.scope.followed(self.scope.positions()) {
-            let mut agreed = root;
+            let mut agreed = None;
             for (rank, state) in self.ranks.iter_mut().enumerate() {
+                let due = self.goal.due(rank, position);
+                let Some(due) = due.filter(|_| !self.goal.skips(rank, position, true)) else {
+                    continue;
+                };
                 let wrong = Problem::WrongResult.at(rank);
                 let term = state.memory.cell(Buffer::Output, position).ok_or(wrong)?.term;
-                if agreed != Some(term) && (root.is_some() || !self.terms.is_complete(term)) {
-                    return Err(wrong);
-                } else if *agreed.get_or_insert(term) != term {
-                    return Err(Problem::DifferentBits.at(rank));
+                match due {
+                    Due::Copy(owner) if term == owner as Term => {}
+                    Due::Reduction if agreed == Some(term) => {}
+                    Due::Reduction if self.terms.is_complete(term) => {
+                        if agreed.replace(term).is_some() {
+                            return Err(Problem::DifferentBits.at(rank));
+                        }
+                    }
+                    _ => return Err(wrong),
                 }
             }
-            proof.fixed_order &= root.is_some() || agreed == Some(fixed);
+            proof.fixed_order &= agreed.is_none_or(|term| term == fixed);
         }
         Ok(proof)
     }

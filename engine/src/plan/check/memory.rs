@@ -49,7 +49,7 @@ pub(super) enum Touch {
 pub(super) struct Memory {
     scope: Scope,
     /// By buffer. They grow as they are used.
-    cells: [Vec<Option<Value>>; 3],
+    cells: [Vec<Option<Value>>; 4],
     touches: Vec<Touch>,
 }
 
@@ -67,21 +67,24 @@ impl Memory {
         Self {
             scope,
             touches: vec![Touch::Never; input.len()],
-            cells: [input, Vec::new(), Vec::new()],
+            cells: [input, Vec::new(), Vec::new(), Vec::new()],
         }
     }
 
     pub(super) fn cell(&mut self, buffer: Buffer, position: usize) -> &mut Option<Value> {
         let Scope { shape, aliasing, stride, .. } = self.scope;
-        let (buffer, index) = match (aliasing, buffer) {
-            (Aliasing::All, _) | (Aliasing::InPlace, Buffer::Output) => (Buffer::Input, position),
+        let [input, output, partial, bins] = &mut self.cells;
+        let (cells, index) = match (aliasing, buffer) {
+            (_, Buffer::Bin(bin)) => (bins, usize::from(bin)),
+            (_, Buffer::Input) | (Aliasing::All, _) | (Aliasing::InPlace, Buffer::Output) => {
+                (input, position)
+            }
+            (_, Buffer::Output) => (output, position),
             (_, Buffer::Partial) => {
                 let (bin, place) = shape.bin(position / shape.blocks, position % shape.blocks);
-                (buffer, bin * shape.scratch.bin_blocks + place)
+                (partial, bin * shape.scratch.bin_blocks + place)
             }
-            _ => (buffer, position),
         };
-        let cells = &mut self.cells[buffer as usize];
         cells.resize(cells.len().max(index / stride + 1), None);
         &mut cells[index / stride]
     }

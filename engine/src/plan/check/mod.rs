@@ -5,6 +5,8 @@
 //! that all ranks combine them in the same order and so get the same bits. A rank's steps do not
 //! depend on timing, so one schedule that finishes shows that all do.
 
+mod form;
+mod goal;
 mod lineage;
 mod machine;
 mod memory;
@@ -13,9 +15,12 @@ mod network;
 mod tests;
 mod value;
 
+use self::form::is_well_formed;
+use self::goal::Goal;
+pub use self::goal::Lengths;
 use self::machine::Machine;
 use self::memory::{Aliasing, Scope};
-use super::{Action, Buffer, Plan, Source, Topology};
+use super::{Plan, Topology};
 use crate::{Collective, Rank};
 
 /// The most blocks, of all ranks together, that a run follows: one chunk of 4,096 on 4,096 ranks.
@@ -44,7 +49,7 @@ pub struct Flaw {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[allow(missing_docs)]
 pub enum Problem {
-    #[error("a step does not fit the shape or the topology")]
+    #[error("a step does not fit the shape, the buffers or the topology")]
     Malformed,
     #[error("a message is not what its receiver expects")]
     WrongMessage,
@@ -77,15 +82,23 @@ impl Problem {
 /// Checks the plans of all ranks: for one chunk and for a full pipeline, in place and out of place.
 /// With thousands of ranks, the pipeline has all its messages checked but only some of its values.
 pub fn check(plans: &[Plan], topology: &Topology, collective: Collective) -> Result<Proof, Flaw> {
+    check_uneven(plans, topology, collective, &|_, _| usize::MAX)
+}
+
+/// The same, for parts that may end before the pipeline does.
+pub fn check_uneven(
+    plans: &[Plan],
+    topology: &Topology,
+    collective: Collective,
+    lengths: Lengths<'_>,
+) -> Result<Proof, Flaw> {
+    let shape = plans[0].shape;
+    let goal = Goal { collective, shape, lengths };
     for (rank, plan) in plans.iter().enumerate() {
-        if plans.len() != topology.size()
-            || plan.shape != plans[0].shape
-            || !is_well_formed(plan, rank, topology)
-        {
+        if plans.len() != topology.size() || !is_well_formed(plan, rank, topology, goal) {
             return Err(Problem::Malformed.at(rank));
         }
     }
-    let shape = plans[0].shape;
     let run = |chunks: usize, aliasing| {
         let excess = (plans.len() * chunks * shape.blocks).div_ceil(if chunks == 1 {
             BLOCKS_MAX
@@ -93,59 +106,16 @@ pub fn check(plans: &[Plan], topology: &Topology, collective: Collective) -> Res
             BLOCKS_MAX / 8
         });
         let stride = excess.next_power_of_two().min(1 << shape.scratch.bin_blocks.trailing_zeros());
-        Machine::new(plans, topology, collective, Scope { shape, chunks, aliasing, stride }).run()
+        Machine::new(plans, topology, goal, Scope { shape, chunks, aliasing, stride }).run()
     };
-    let (aliasings, chunks) = match collective {
+    let aliasings = match collective {
         Collective::Barrier => return run(1, Aliasing::None),
-        Collective::Broadcast(_) => (&[Aliasing::InPlace][..], shape.stages + 2),
-        _ => (&[Aliasing::None, Aliasing::InPlace, Aliasing::All][..], shape.stages + 2),
+        Collective::Broadcast(_) => &[Aliasing::InPlace][..],
+        Collective::AllToAll => &[Aliasing::None],
+        _ if !goal.has_room_for_partials() => &[Aliasing::None, Aliasing::InPlace],
+        _ => &[Aliasing::None, Aliasing::InPlace, Aliasing::All],
     };
     let proof = run(1, aliasings[0])?;
-    aliasings.iter().try_for_each(|&aliasing| run(chunks, aliasing).map(drop))?;
+    aliasings.iter().try_for_each(|&aliasing| run(shape.stages + 2, aliasing).map(drop))?;
     Ok(proof)
-}
-
-fn is_well_formed(plan: &Plan, rank: Rank, topology: &Topology) -> bool {
-    let shape = &plan.shape;
-    shape.blocks.is_multiple_of(shape.shards * shape.scratch.bin_blocks)
-        && plan.steps.iter().all(|step| {
-            let is_peer = |peer: Rank| peer != rank && peer < topology.size();
-            let span = |peer| {
-                if topology.are_local(rank, peer) { shape.local_span } else { shape.wire_span }
-            };
-            let fits = |peer: Rank| is_peer(peer) && step.blocks.len() <= span(peer);
-            let bin = |block| block / shape.scratch.bin_blocks;
-            let in_one_bin = step
-                .blocks
-                .clone()
-                .next_back()
-                .is_none_or(|last| bin(last) == bin(step.blocks.start));
-            let readable =
-                |buffer: Buffer| buffer != Buffer::Partial || (shape.partials && in_one_bin);
-            let writable = |buffer: Buffer| buffer != Buffer::Input && readable(buffer);
-            let distinct = |mut ranks: Vec<Rank>| {
-                ranks.sort_unstable();
-                ranks.is_sorted_by(|one, other| one < other)
-            };
-            let action_fits = match &step.action {
-                Action::Send { from, to } => {
-                    readable(*from) && to.iter().all(|&peer| fits(peer)) && distinct(to.clone())
-                }
-                Action::Lend { from, to } => *from != Buffer::Partial && fits(*to),
-                Action::Receive { from, into } => writable(*into) && fits(*from),
-                Action::Reduce { sources, into, write_back } => {
-                    let usable = |source: &Source| match *source {
-                        Source::Own(buffer) => readable(buffer),
-                        Source::Message(peer, _) => fits(peer),
-                        Source::Peer(peer) => is_peer(peer) && topology.are_local(rank, peer),
-                    };
-                    writable(*into)
-                        && (!write_back || *into == Buffer::Output)
-                        && !sources.is_empty()
-                        && sources.iter().all(usable)
-                        && distinct(sources.iter().filter_map(Source::sender).collect())
-                }
-            };
-            action_fits && step.stage < shape.stages && step.blocks.end <= shape.blocks
-        })
 }

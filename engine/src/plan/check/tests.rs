@@ -2,7 +2,8 @@
 
 use super::Problem::*;
 use super::*;
-use crate::plan::{Algorithm, Planner, Shape, Step};
+use crate::plan::tests::parts::algorithms;
+use crate::plan::{Action, Algorithm, Buffer, Planner, Shape, Source, Step};
 use crate::reduce::{Form, Op};
 
 const SUM: Collective = Collective::Allreduce(Op::Sum);
@@ -157,5 +158,81 @@ fn a_step_outside_the_shape_is_caught() {
     assert_eq!(
         verdict(Algorithm::Ring, SUM, |plans| plans[1].shape.block_bytes = 64),
         Some(Malformed)
+    );
+}
+
+#[test]
+fn losing_or_repeating_any_message_of_a_plan_with_parts_or_a_root_is_caught() {
+    let topology = Topology::new([0, 1, 1, 2, 1]);
+    for (algorithm, collective) in algorithms(2) {
+        let whole = plans(algorithm, &topology, 2);
+        for (rank, index) in
+            (0..5).flat_map(|rank| (0..whole[rank].steps.len()).map(move |index| (rank, index)))
+        {
+            let (mut lost, mut twice) = (whole.clone(), whole.clone());
+            let step = lost[rank].steps.remove(index);
+            twice[rank].steps.insert(index, step.clone());
+            let is_caught = |plans: &[Plan]| check(plans, &topology, collective).is_err();
+            assert!(
+                is_caught(&lost) && (is_caught(&twice) || step.action == Action::Copy),
+                "{algorithm:?}, rank {rank}: {step:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn using_memory_that_a_rank_does_not_have_is_caught() {
+    let keeps_a_partial_in_the_output = |plans: &mut [Plan]| {
+        let Action::Reduce { into, .. } = &mut plans[2].steps[0].action else { panic!() };
+        *into = Buffer::Partial;
+    };
+    let reduce = Collective::Reduce(Op::Sum, 0);
+    assert_eq!(
+        verdict(Algorithm::ChainReduce, reduce, keeps_a_partial_in_the_output),
+        Some(Malformed)
+    );
+    assert_eq!(
+        verdict(Algorithm::FlatReduce, Collective::Reduce(Op::Sum, 1), |_| {}),
+        Some(Malformed)
+    );
+    let sends_anothers_part = |plans: &mut [Plan]| plans[1].steps[0].blocks = 2..3;
+    assert_eq!(
+        verdict(Algorithm::FlatAllGather, Collective::AllGather, sends_anothers_part),
+        Some(Malformed)
+    );
+    assert_eq!(
+        verdict(Algorithm::PairwiseAllToAll, Collective::AllToAll, |plans| plans[1].steps[0]
+            .blocks = 3..4),
+        Some(Malformed)
+    );
+}
+
+#[test]
+fn two_partials_in_one_bin_are_caught() {
+    let one_bin = |plans: &mut [Plan]| {
+        let rebin = |buffer: &mut Buffer| {
+            if let Buffer::Bin(bin) = buffer {
+                *bin = 0;
+            }
+        };
+        for step in plans.iter_mut().flat_map(|plan| &mut plan.steps) {
+            match &mut step.action {
+                Action::Send { from, .. } => rebin(from),
+                Action::Reduce { sources, into, .. } => {
+                    rebin(into);
+                    sources.iter_mut().for_each(|source| {
+                        if let Source::Own(buffer) = source {
+                            rebin(buffer)
+                        }
+                    });
+                }
+                _ => {}
+            }
+        }
+    };
+    assert_eq!(
+        verdict(Algorithm::HalvingReduceScatter, Collective::ReduceScatter(Op::Sum), one_bin),
+        Some(Stale)
     );
 }

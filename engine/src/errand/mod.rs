@@ -1,5 +1,7 @@
 //! A call as a program describes it, and what can be wrong with one rank's arguments.
 
+mod parts;
+
 use std::time::Duration;
 
 use crate::call::digest;
@@ -26,6 +28,7 @@ pub struct Errand {
     pub dtype: DType,
     /// Only read, unless the output lies in it.
     pub input: Span,
+    /// Only the root of a reduce or a gather needs one, as only that of a scatter needs an input.
     pub output: Span,
     /// The arrays of [`Collective::AllreduceList`].
     pub list: Vec<Span>,
@@ -79,15 +82,22 @@ impl Errand {
         let in_place = |collective, span: Span| {
             flat(&Call::new(collective, dtype, span.count), span.data, span.data, size)
         };
-        if !(self.input_parts.is_empty() && self.output_parts.is_empty()) {
-            return Err("this operation takes no parts".into());
-        }
         let mut work = match collective {
-            Allreduce(_) if input.count != output.count => Err(format!(
+            ReduceScatter(_) | AllGather | AllToAll | Gather(_) | Scatter(_) => {
+                self.prepare_parts(rank, size)
+            }
+            _ if !(self.input_parts.is_empty() && self.output_parts.is_empty()) => {
+                Err("this operation takes no parts".into())
+            }
+            Reduce(_, root) if rank != root => in_place(collective, input).map(|mut work| {
+                work.buffers.output = Buffers::NONE.output;
+                work
+            }),
+            Allreduce(_) | Reduce(..) if input.count != output.count => Err(format!(
                 "the input has {} elements, but the output has {}",
                 input.count, output.count
             )),
-            Allreduce(_) => {
+            Allreduce(_) | Reduce(..) => {
                 flat(&Call::new(collective, dtype, output.count), input.data, output.data, size)
             }
             AllreduceList(op) => self.prepare_list(op, size),
@@ -141,9 +151,11 @@ pub(crate) fn flat(
     let reducer = match collective {
         Collective::Allreduce(op) => Some(reducer(dtype, op, size)?),
         Collective::Vote(_) => Some(reducer(dtype, Op::Max, size)?),
-        Collective::Broadcast(root) if root >= size => {
-            return Err(format!("the root is {root}, but the ranks are 0 to {}", size - 1));
+        Collective::Reduce(op, root) => {
+            check_root(root, size)?;
+            Some(reducer(dtype, op, size)?)
         }
+        Collective::Broadcast(root) => check_root(root, size).map(|()| None)?,
         Collective::Exchange(partner) if partner >= size => {
             return Err(format!("the partner is {partner}, but the ranks are 0 to {}", size - 1));
         }
@@ -161,6 +173,12 @@ pub(crate) fn flat(
         ));
     }
     Ok(Work::new(*call, Buffers { input, output }, reducer))
+}
+
+#[inline]
+fn check_root(root: Rank, size: usize) -> Result<(), String> {
+    let stranger = || format!("the root is {root}, but the ranks are 0 to {}", size - 1);
+    (root < size).then_some(()).ok_or_else(stranger)
 }
 
 #[inline]

@@ -1,5 +1,7 @@
 //! Every algorithm is put to the checker, and the cost model is held to what the plans really do.
 
+pub(super) mod parts;
+
 use std::collections::BTreeSet;
 
 use proptest::prelude::*;

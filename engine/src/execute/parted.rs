@@ -1,0 +1,77 @@
+//! Runs a plan whose blocks are slices of parts.
+
+use ringfold_transport::{CallMemory, LinkError, Stop, Tag};
+
+use super::plans::Prepared;
+use super::run::{Context, EXPOSED_BYTES_MIN, Extent, Run};
+use crate::plan::{Cut, Parts, Step};
+use crate::reduce::Form;
+use crate::{Call, Collective, Rank};
+
+impl Run {
+    /// Like [`Run::advance`], and kept apart so that an allreduce pays nothing for it.
+    #[inline(never)]
+    pub(super) fn advance_in_parts(
+        &mut self,
+        Prepared { plan, remote, .. }: &Prepared,
+        context: &mut Context<'_>,
+    ) -> Result<bool, Stop> {
+        let (cut, parts) = (plan.shape.cut, context.work.parts.as_ref().expect("a call in parts"));
+        if !remote.is_empty() && self.position() == (0, 0) {
+            expose(remote, cut, parts, context)?;
+        }
+        self.proceed(plan, |run, step, chunk| {
+            let Some(slice) = parts.slice(cut, &run.layout, step, chunk) else { return Ok(()) };
+            match cut {
+                Cut::Pairs => {
+                    run.perform_for_pair(step, &Extent::of(&slice), slice.part_count, context)
+                }
+                _ => run.perform(step, &Extent::of(&slice), context),
+            }
+        })
+    }
+
+    /// No other rank knows how long the part is, so its messages carry that as the call's count.
+    fn perform_for_pair(
+        &self,
+        step: &Step,
+        extent: &Extent,
+        count: usize,
+        Context { channel, workspace, tag, work }: &mut Context<'_>,
+    ) -> Result<(), Stop> {
+        let call = Call { count, ..work.call };
+        let tag = &Tag { call: call.signature(), ..**tag };
+        let mut outcome =
+            self.perform(step, extent, &mut Context { channel, workspace, tag, work });
+        if let Err(Stop::Failed(_, error)) = &mut outcome
+            && let LinkError::Unexpected(found) = &mut **error
+            && found.sequence == tag.sequence
+        {
+            found.call = call.contrast(found.call);
+        }
+        outcome
+    }
+}
+
+/// Both ends of a link decide this alike, from lengths that both know.
+fn expose(remote: &[Rank], cut: Cut, parts: &Parts, context: &mut Context<'_>) -> Result<(), Stop> {
+    let Context { channel, workspace, tag, work } = context;
+    let (width, longest) = (work.call.dtype.bytes(Form::Element), parts.longest());
+    let count = |peer: Rank| match cut {
+        Cut::Pairs => parts.input.part(peer).len().max(parts.output.part(peer).len()),
+        _ => longest,
+    };
+    workspace.exposed.clear();
+    workspace
+        .exposed
+        .extend(remote.iter().filter(|&&peer| count(peer) * width >= EXPOSED_BYTES_MIN));
+    let span = |start: usize, count: usize| start..start + count * width;
+    // Only in an all-gather do the peers know where their data goes in our output.
+    let placeable = if work.call.collective == Collective::AllGather { work.call.count } else { 0 };
+    let memory = CallMemory {
+        input: span(work.buffers.input.addr(), parts.input.count(workspace.peers.len())),
+        output: span(work.buffers.output.addr(), placeable),
+    };
+    // SAFETY: the buffers are ours until the channel has finished or is cancelled.
+    unsafe { channel.expose(&workspace.exposed, tag, &memory) }
+}
