@@ -4,7 +4,7 @@ use ringfold::{Group, Op, Transport, bf16};
 use ringfold_tests::{Job, oracle};
 
 /// For each rank, its host: even, uneven, dealt out in turn, and shuffled.
-const LAYOUTS: [&[usize]; 5] = [
+pub(crate) const LAYOUTS: [&[usize]; 5] = [
     &[0, 0, 0, 0, 1, 1, 1, 1],
     &[0, 0, 1, 1, 2, 2],
     &[0, 0, 0, 1, 2, 2, 2],
@@ -12,7 +12,7 @@ const LAYOUTS: [&[usize]; 5] = [
     &[2, 0, 0, 3, 1, 3, 0, 4, 1],
 ];
 
-fn job_on(hosts: &[usize]) -> Job {
+pub(crate) fn job_on(hosts: &[usize]) -> Job {
     let ranks = hosts.iter().enumerate();
     ranks.fold(Job::new(hosts.len()), |job, (rank, host)| job.set_on(rank, "SHM_DOMAIN", host))
 }
@@ -43,13 +43,13 @@ fn every_algorithm_between_hosts_is_right_on_every_layout() {
 }
 
 /// Of such different magnitudes that nearly any other order of addition gives other bits.
-fn touchy(rank: usize, index: usize) -> f32 {
+pub(crate) fn touchy(rank: usize, index: usize) -> f32 {
     let bits = oracle::bits(rank, index, 0);
     (bits as i32) as f32 * 2f32.powi((bits >> 32) as i32 % 8)
 }
 
 /// Pairs ranks 2i and 2i + 1, carries an odd one up, and repeats.
-fn in_the_fixed_order(mut values: Vec<f32>) -> f32 {
+pub(crate) fn in_the_fixed_order(mut values: Vec<f32>) -> f32 {
     while values.len() > 1 {
         values = values
             .chunks(2)

@@ -4,5 +4,7 @@ mod algorithms;
 mod arithmetic;
 mod buffers;
 mod layouts;
+mod parts;
+mod parts_misused;
 mod startup;
 mod trees;
