@@ -66,12 +66,12 @@ fn expose(remote: &[Rank], cut: Cut, parts: &Parts, context: &mut Context<'_>) -
         .exposed
         .extend(remote.iter().filter(|&&peer| count(peer) * width >= EXPOSED_BYTES_MIN));
     let span = |start: usize, count: usize| start..start + count * width;
+    let input = span(work.buffers.input.addr(), parts.input.count(workspace.peers.len()));
     // Only in an all-gather do the peers know where their data goes in our output.
-    let placeable = if work.call.collective == Collective::AllGather { work.call.count } else { 0 };
-    let memory = CallMemory {
-        input: span(work.buffers.input.addr(), parts.input.count(workspace.peers.len())),
-        output: span(work.buffers.output.addr(), placeable),
+    let output = match work.call.collective {
+        Collective::AllGather => span(work.buffers.output.addr(), work.call.count),
+        _ => 0..0,
     };
     // SAFETY: the buffers are ours until the channel has finished or is cancelled.
-    unsafe { channel.expose(&workspace.exposed, tag, &memory) }
+    unsafe { channel.expose(&workspace.exposed, tag, &CallMemory { input, output }) }
 }

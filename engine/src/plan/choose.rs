@@ -232,9 +232,9 @@ pub(super) fn demand(planner: &Planner, algorithm: Algorithm) -> Demand {
         BinomialBroadcast => broadcast::binomial::demand(teams),
         ChainBroadcast => broadcast::chain::demand(teams),
         // These are broadcasts run backwards.
-        BinomialReduce | TreeReduce => broadcast::binomial::demand(pools),
+        BinomialReduce => broadcast::binomial::demand(pools),
         ChainReduce => broadcast::chain::demand(pools),
-        HalvingReduce => halving::demand(pools),
+        TreeReduce | HalvingReduce => halving::demand(pools, algorithm == HalvingReduce),
         _ => unreachable!("{algorithm:?} is never weighed"),
     }
 }

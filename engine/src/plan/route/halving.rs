@@ -13,11 +13,12 @@ const BATCH: usize = 8;
 /// A link holds a batch.
 const BLOCK_BYTES: usize = 128 << 10;
 
-/// That of a reduce that is spread. The volume is what the root's team receives.
-pub(in crate::plan) fn demand(teams: usize) -> Demand {
-    let (height, strands) = (teams.next_power_of_two().ilog2(), spread_strands(teams));
+/// That of [`to_root`]. The volume is what the root's team receives.
+pub(in crate::plan) fn demand(teams: usize, spread: bool) -> Demand {
+    let (height, strands) = (teams.next_power_of_two().ilog2(), strands_to_root(teams, spread));
     let volume = (2 * (strands - 1) + (height - strands.ilog2()) as usize) as f64 / strands as f64;
-    Demand { latencies: height as usize + 1, volume, serial_volume: volume, distant: teams > 2 }
+    let latencies = height as usize + usize::from(spread);
+    Demand { latencies, volume, serial_volume: volume, distant: teams > 2 }
 }
 
 pub(in crate::plan) fn to_each(seat @ (_, teams): Seat) -> Route {
@@ -32,7 +33,7 @@ pub(in crate::plan) fn to_each(seat @ (_, teams): Seat) -> Route {
 /// different neighbour of it and is handed over from there, which makes that about `2 m`.
 pub(in crate::plan) fn to_root(seat: Seat, root: usize, spread: bool) -> Route {
     let (team, teams) = seat;
-    let strands = if spread { spread_strands(teams) } else { 1 };
+    let strands = strands_to_root(teams, spread);
     let summit = |strand: usize| Some(root ^ strand).filter(|&team| team < teams).unwrap_or(root);
     let climbers: Vec<_> =
         (0..strands).map(|strand| (Piece { team: root, strand }, summit(strand))).collect();
@@ -47,8 +48,8 @@ pub(in crate::plan) fn to_root(seat: Seat, root: usize, spread: bool) -> Route {
     Route { moves, strands, bins: strands, block_bytes: BLOCK_BYTES }
 }
 
-fn spread_strands(teams: usize) -> usize {
-    BATCH.min(teams.next_power_of_two().div_ceil(2))
+fn strands_to_root(teams: usize, spread: bool) -> usize {
+    if spread { BATCH.min(teams.next_power_of_two().div_ceil(2)) } else { 1 }
 }
 
 /// Reduces each piece at the team that comes with it.

@@ -60,6 +60,18 @@ fn all_to_all_gather_and_scatter_are_right_at_1_to_64_ranks() {
     prove_at_1_to_64_ranks(&PAIRWISE);
 }
 
+/// With 6 or 11 ranks a host has the fewest slots to spare, and 70 hosts fill several batches.
+#[test]
+fn the_fullest_rings_and_links_do_not_deadlock() {
+    let all: Vec<_> = algorithms(0).map(|(algorithm, _)| algorithm).collect();
+    for (per_host, size) in [(6, 30), (6, 19), (11, 33), (11, 23), (8, 40), (4, 36), (1, 70)] {
+        for reproducible in [false, true] {
+            let planner = Planner::new(&hosts_of(per_host, size), reproducible);
+            prove_all(&planner, &all, size - 2, &|_, _| usize::MAX);
+        }
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { cases: 100, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
@@ -110,6 +122,24 @@ fn the_busiest_link_carries_only_what_it_must() {
         assert_eq!(busiest_link(&hosts_of(4, 32), algorithm), 7.0 / 8.0);
     }
     assert_eq!(busiest_link(&hosts_of(2, 64), HalvingReduce), 2.0);
+}
+
+#[test]
+fn the_cost_model_of_a_reduce_is_never_hopeful() {
+    for (hosts, per_host) in [(3, 2), (7, 1), (8, 4), (13, 2), (33, 1)] {
+        let topology = hosts_of(per_host, hosts * per_host);
+        let planner = Planner::new(&topology, false);
+        for algorithm in [BinomialReduce, ChainReduce, TreeReduce, HalvingReduce] {
+            let (model, volume) = (demand(&planner, algorithm), busiest_link(&topology, algorithm));
+            let proof =
+                check(&plans(&planner, algorithm, 1), &topology, Collective::Reduce(Op::Sum, 1));
+            let latencies = proof.unwrap().latencies;
+            let context =
+                format!("{algorithm:?} on {hosts} hosts: {latencies} and {volume}, but {model:?}");
+            assert!((latencies..=latencies + 2).contains(&model.latencies), "{context}");
+            assert!((volume..=volume + 0.5).contains(&model.volume), "{context}");
+        }
+    }
 }
 
 #[test]
