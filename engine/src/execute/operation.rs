@@ -114,8 +114,8 @@ impl Executor {
             true => Lease::offer(&mut self.channel, self.place, &tag, work),
             false => None,
         };
-        // In a call with a root some ranks wait for nobody, so without these barriers they could get
-        // any number of calls ahead.
+        // In a call with a root some ranks wait for nobody, so without these barriers they could
+        // get any number of calls ahead.
         let (phase, plan, first) = if root.is_some() && tag.sequence.is_multiple_of(LEAD_MAX) {
             (Phase::Fencing(own), self.plans.find(self.chooser.barrier(), 0), &Call::BARRIER)
         } else {

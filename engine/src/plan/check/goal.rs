@@ -34,7 +34,7 @@ impl Goal<'_> {
         }
     }
 
-    /// Whether all ranks have outputs of one layout, so that one can send from its own to the others'.
+    /// Whether all ranks have outputs of one layout, so that one may send from its own.
     pub(super) fn has_like_outputs(&self) -> bool {
         self.collective == Collective::AllGather || self.has_room_for_partials()
     }
@@ -75,7 +75,7 @@ impl Goal<'_> {
         }
     }
 
-    /// Whether a rank leaves out a step that would receive this position, or else one that reads it.
+    /// Whether a rank leaves out its steps on a position: those that receive, or else the others.
     pub(super) fn skips(&self, rank: Rank, position: usize, receives: bool) -> bool {
         let (part, slice) = self.slice(position);
         let length = match self.shape.cut {

@@ -1,7 +1,7 @@
 //! Reduces along a route.
 //!
-//! Just before a team first moves a piece, it *pools* its inputs at the rails' owners. An owner that
-//! ends up with another rank's result *delivers* it unfinished, having no output to round it into.
+//! Just before a team first moves a piece, it *pools* its inputs at the rails' owners. An owner
+//! that ends up with another rank's result *delivers* it unfinished, as it has no output for it.
 
 use std::collections::{HashMap, HashSet};
 

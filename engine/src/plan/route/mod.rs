@@ -1,9 +1,9 @@
-//! How blocks travel between teams, in the collectives where each has one origin or one destination.
+//! How blocks travel between teams, in collectives where each has one origin or one destination.
 //!
 //! A [`Route`] is written for one rank a team. [`inward`] reduces along it and [`outward`] copies
 //! along it, for teams of any size. Both use as many *rails* as the smallest team has ranks: the
 //! `i`th rank of each team *owns* rail `i`, and has links only to the other owners of that rail. A
-//! team with more ranks than rails has more parts too, and the route is run in *laps* to carry them.
+//! team with more ranks than rails has more parts too, and the route runs in *laps* to carry them.
 //! So a block crosses a host's link no more often than it would with one rank a host.
 
 pub(super) mod binomial;
