@@ -12,16 +12,11 @@ pub(crate) const LAYOUTS: [&[usize]; 5] = [
     &[2, 0, 0, 3, 1, 3, 0, 4, 1],
 ];
 
-pub(crate) fn job_on(hosts: &[usize]) -> Job {
-    let ranks = hosts.iter().enumerate();
-    ranks.fold(Job::new(hosts.len()), |job, (rank, host)| job.set_on(rank, "SHM_DOMAIN", host))
-}
-
 #[test]
 fn every_algorithm_between_hosts_is_right_on_every_layout() {
     for (turn, hosts) in LAYOUTS.into_iter().enumerate() {
         for algorithm in ["recursive-doubling", "halving-doubling", "ring", "tree"] {
-            let job = job_on(hosts)
+            let job = Job::on_hosts(hosts)
                 .set("ALLREDUCE_ALGORITHM", algorithm)
                 .set("TCP_STREAMS", 1 + turn % 3);
             job.run(|rank| {
@@ -42,12 +37,6 @@ fn every_algorithm_between_hosts_is_right_on_every_layout() {
     }
 }
 
-/// Of such different magnitudes that nearly any other order of addition gives other bits.
-pub(crate) fn touchy(rank: usize, index: usize) -> f32 {
-    let bits = oracle::bits(rank, index, 0);
-    (bits as i32) as f32 * 2f32.powi((bits >> 32) as i32 % 8)
-}
-
 /// Pairs ranks 2i and 2i + 1, carries an odd one up, and repeats.
 pub(crate) fn in_the_fixed_order(mut values: Vec<f32>) -> f32 {
     while values.len() > 1 {
@@ -61,7 +50,7 @@ pub(crate) fn in_the_fixed_order(mut values: Vec<f32>) -> f32 {
 
 fn assert_fixed_order(group: &mut Group) {
     const PERIOD: usize = 1009;
-    let column = |index| (0..group.size()).map(|rank| touchy(rank, index)).collect();
+    let column = |index| (0..group.size()).map(|rank| oracle::touchy(rank, index)).collect();
     let expected: Vec<_> = (0..PERIOD).map(|index| in_the_fixed_order(column(index))).collect();
     let mut shared = group.alloc::<f32>(900_000).unwrap();
     for (count, allocated) in
@@ -69,7 +58,7 @@ fn assert_fixed_order(group: &mut Group) {
     {
         let mut private = vec![0f32; count];
         let buffer = if allocated { &mut shared[..] } else { &mut private[..] };
-        (0..count).for_each(|index| buffer[index] = touchy(group.rank(), index % PERIOD));
+        (0..count).for_each(|index| buffer[index] = oracle::touchy(group.rank(), index % PERIOD));
         group.allreduce(buffer, Op::Sum).unwrap();
         buffer.chunks(PERIOD).for_each(|part| assert_eq!(part, &expected[..part.len()], "{count}"));
     }
@@ -80,8 +69,8 @@ fn reproducible_sums_have_the_same_bits_at_any_size_on_any_transport_and_layout(
     for hosts in LAYOUTS {
         let alike =
             ["shm", "tcp"].map(|transport| Job::new(hosts.len()).set("TRANSPORT", transport));
-        let overruled = job_on(hosts).set("ALLREDUCE_ALGORITHM", "ring");
-        for job in alike.into_iter().chain([job_on(hosts), overruled]) {
+        let overruled = Job::on_hosts(hosts).set("ALLREDUCE_ALGORITHM", "ring");
+        for job in alike.into_iter().chain([Job::on_hosts(hosts), overruled]) {
             job.set("REPRODUCIBLE", 1).run(|rank| {
                 let mut group = rank.init();
                 assert_fixed_order(&mut group);

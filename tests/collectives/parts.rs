@@ -14,7 +14,7 @@ use ringfold_engine::{Errand, Group, Span};
 use ringfold_tests::oracle::{self, Sample};
 use ringfold_tests::{Job, on_each_transport};
 
-use crate::layouts::{LAYOUTS, in_the_fixed_order, job_on, touchy};
+use crate::layouts::{LAYOUTS, in_the_fixed_order};
 
 /// In f32: nothing, one, around a block of shared memory, past one of a link, and past a chunk.
 const LENGTHS: [usize; 8] = [0, 1, 7, 8191, 8192, 8193, 65_537, 140_001];
@@ -165,7 +165,7 @@ fn even_uneven_and_empty_parts_arrive_on_each_transport() {
 #[test]
 fn even_uneven_and_empty_parts_arrive_on_every_layout() {
     for (turn, hosts) in LAYOUTS.into_iter().enumerate() {
-        let job = job_on(hosts).set("TCP_STREAMS", 1 + turn % 3);
+        let job = Job::on_hosts(hosts).set("TCP_STREAMS", 1 + turn % 3);
         job.run(|_| verify_at_every_length(&mut join()));
     }
 }
@@ -173,7 +173,7 @@ fn even_uneven_and_empty_parts_arrive_on_every_layout() {
 #[test]
 fn parts_arrive_on_the_plans_that_keep_the_fixed_order() {
     for hosts in [LAYOUTS[1], LAYOUTS[2], &[0, 0, 0, 0, 1, 1]] {
-        job_on(hosts).set("REPRODUCIBLE", 1).run(|_| verify_at_every_length(&mut join()));
+        Job::on_hosts(hosts).set("REPRODUCIBLE", 1).run(|_| verify_at_every_length(&mut join()));
     }
 }
 
@@ -186,7 +186,7 @@ fn narrow_and_wide_types_take_every_operation_among_more_ranks_than_an_all_to_al
         }
         verify::<T>(group, AllToAll, false, |from, to| (from + 2 * to) % 5 * 9000);
     }
-    for job in [Job::new(15), job_on(&Vec::from_iter((0..15).map(|rank| rank % 6)))] {
+    for job in [Job::new(15), Job::on_hosts(&Vec::from_iter((0..15).map(|rank| rank % 6)))] {
         job.run(|_| {
             let group = &mut join();
             with::<u8>(group);
@@ -200,11 +200,11 @@ fn narrow_and_wide_types_take_every_operation_among_more_ranks_than_an_all_to_al
 fn reproducible_sums_have_the_bits_of_the_fixed_order_with_the_scale_applied_once() {
     const PERIOD: usize = 1009;
     let alike = on_each_transport(7).into_iter();
-    for job in alike.chain(LAYOUTS.map(job_on)) {
+    for job in alike.chain(LAYOUTS.map(Job::on_hosts)) {
         job.set("REPRODUCIBLE", 1).run(|_| {
             let mut group = join();
             let (me, size) = (group.rank(), group.size());
-            let column = |index| (0..size).map(|rank| touchy(rank, index)).collect();
+            let column = |index| (0..size).map(|rank| oracle::touchy(rank, index)).collect();
             let sums = Vec::from_iter((0..PERIOD).map(|index| in_the_fixed_order(column(index))));
             for length in [1, 500, 100_003] {
                 let (count, root) = (length * size, length % size);
@@ -214,7 +214,7 @@ fn reproducible_sums_have_the_bits_of_the_fixed_order_with_the_scale_applied_onc
                 for (call, first) in [(reduce, 0), (scatter, me * length)] {
                     let call = Call { scale: 3.0, ..call };
                     let mut memory = call.memory();
-                    (0..count).for_each(|index| memory[index] = touchy(me, index % PERIOD));
+                    (0..count).for_each(|index| memory[index] = oracle::touchy(me, index % PERIOD));
                     call.run(&mut group, &mut memory).unwrap();
                     for (index, &sum) in memory[call.output].iter().enumerate() {
                         assert_eq!(sum, 3.0 * sums[(first + index) % PERIOD], "{length}");

@@ -49,7 +49,19 @@ pub fn on_each_transport(size: usize) -> [Job; 2] {
     ["shm", "tcp"].map(|transport| Job::new(size).set("TRANSPORT", transport))
 }
 
+/// The same, and then one whose ranks are dealt out to two hosts.
+pub fn on_each_layout(size: usize) -> [Job; 3] {
+    let [shm, tcp] = on_each_transport(size);
+    [shm, tcp, Job::on_hosts(&(0..size).map(|rank| rank % 2).collect::<Vec<_>>())]
+}
+
 impl Job {
+    /// One rank for each of these hosts. Ranks of different hosts share no memory.
+    pub fn on_hosts(hosts: &[usize]) -> Self {
+        let ranks = hosts.iter().enumerate();
+        ranks.fold(Self::new(hosts.len()), |job, (rank, host)| job.set_on(rank, "SHM_DOMAIN", host))
+    }
+
     /// With default settings.
     pub fn new(size: usize) -> Self {
         let (env, victims, has_coordinator) = Default::default();

@@ -9,5 +9,5 @@ pub mod sockets;
 
 pub use self::artifacts::{artifacts, repository, stdout_of};
 pub use self::hosts::{Hosts, with_hosts};
-pub use self::job::{Job, Running, on_each_transport};
+pub use self::job::{Job, Running, on_each_layout, on_each_transport};
 pub use self::rank::{Rank, assert_error};

@@ -164,3 +164,9 @@ pub fn broadcast<T: Sample>(group: &mut Group, buffer: &mut [T], root: usize) {
     group.broadcast(buffer, root).unwrap();
     assert_reduced(buffer, root..root + 1, Op::Max);
 }
+
+/// Of such different magnitudes that nearly any other order of addition gives other bits.
+pub fn touchy(rank: usize, index: usize) -> f32 {
+    let bits = bits(rank, index, 0);
+    (bits as i32) as f32 * 2f32.powi((bits >> 32) as i32 % 8)
+}
