@@ -19,20 +19,25 @@
 
 mod buffer;
 mod c;
+mod call;
 mod elastic;
 mod element;
 mod group;
 mod log;
+mod memory;
 mod options;
+mod run;
 
 pub use half::{bf16, f16};
 pub use ringfold_engine::reduce::Op;
 pub use ringfold_engine::{AbortHandle, Change, Error, ErrorKind, Path, Result, Transport};
 
 pub use self::buffer::Buffer;
+pub use self::call::Call;
 pub use self::elastic::StatePart;
 pub use self::element::Element;
 pub use self::group::Group;
+pub use self::memory::{Borrowed, Input, Output};
 pub use self::options::Options;
 
 /// Joins the group that the environment describes, and returns when all of its ranks have.
