@@ -16,17 +16,25 @@
 //!
 //! Every rank must make the same calls in the same order. If they do not, or if one dies or stays
 //! away, the others get an [`Error`] that names it.
+//!
+//! A [`Call`] describes every other operation, and any that should run in the background. A
+//! [`GradientSet`] reduces a model's tensors while its backward pass is still running.
 
 mod buffer;
 mod c;
 mod call;
 mod elastic;
 mod element;
+mod failure;
+mod gradients;
 mod group;
 mod log;
 mod memory;
 mod options;
+mod peer_store;
+mod request;
 mod run;
+mod subgroup;
 
 pub use half::{bf16, f16};
 pub use ringfold_engine::reduce::Op;
@@ -36,9 +44,12 @@ pub use self::buffer::Buffer;
 pub use self::call::Call;
 pub use self::elastic::StatePart;
 pub use self::element::Element;
+pub use self::failure::Failure;
+pub use self::gradients::{Compression, Gradient, GradientOptions, GradientSet, Tensor};
 pub use self::group::Group;
 pub use self::memory::{Borrowed, Input, Output};
 pub use self::options::Options;
+pub use self::request::Request;
 
 /// Joins the group that the environment describes, and returns when all of its ranks have.
 ///

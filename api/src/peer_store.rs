@@ -1,0 +1,69 @@
+//! Named buffers that other ranks can fetch.
+
+#![allow(unsafe_code)]
+
+use std::slice;
+
+use ringfold_engine::reduce::{DType, Form};
+
+use crate::element::make_valid;
+use crate::{Element, Group, Result};
+
+/// A rank publishes a buffer under a name, and others fetch it without that rank taking part.
+///
+/// ```
+/// let mut group = ringfold::init()?;
+/// let (mut weights, mut theirs) = (vec![1f32; 1000], vec![0f32; 1000]);
+/// group.publish("weights", &weights)?;
+///
+/// let peer = (group.rank() + 1) % group.size();
+/// if group.fetch(peer, "weights", &mut theirs)?.is_some() {
+///     weights.iter_mut().zip(&theirs).for_each(|(ours, theirs)| *ours = (*ours + theirs) / 2.0);
+/// }
+/// # Ok::<(), ringfold::Error>(())
+/// ```
+impl Group {
+    /// Makes a copy of `data` this rank's latest under `name`, and returns its version, from 1.
+    pub fn publish<T: Element>(&mut self, name: &str, data: &[T]) -> Result<u64> {
+        // SAFETY: no element has padding.
+        let bytes = unsafe { slice::from_raw_parts(data.as_ptr().cast(), size_of_val(data)) };
+        self.engine.publish(name, T::DTYPE, bytes)
+    }
+
+    /// Withdraws what this rank has published under `name`, and says whether there was anything.
+    pub fn unpublish(&mut self, name: &str) -> bool {
+        self.engine.unpublish(name)
+    }
+
+    /// Copies one whole version, the latest, of what `peer` has published under `name`, and returns
+    /// its number; or `None` if there is nothing. Another type or length is an error that breaks
+    /// nothing.
+    pub fn fetch<T: Element>(
+        &mut self,
+        peer: usize,
+        name: &str,
+        into: &mut [T],
+    ) -> Result<Option<u64>> {
+        let bytes = Bytes::of(into);
+        self.engine.fetch(peer, name, T::DTYPE, bytes.0)
+    }
+}
+
+/// Elements as bytes, which are made valid again as this is dropped, even by a panic.
+struct Bytes<'a>(&'a mut [u8], DType);
+
+impl<'a> Bytes<'a> {
+    fn of<T: Element>(elements: &'a mut [T]) -> Self {
+        let bytes = size_of_val(elements);
+        // SAFETY: no element has padding, and this value is never forgotten.
+        Self(unsafe { slice::from_raw_parts_mut(elements.as_mut_ptr().cast(), bytes) }, T::DTYPE)
+    }
+}
+
+impl Drop for Bytes<'_> {
+    fn drop(&mut self) {
+        let count = self.0.len() / self.1.bytes(Form::Element);
+        // SAFETY: we have borrowed that many elements.
+        unsafe { make_valid(self.0.as_mut_ptr(), count, self.1) };
+    }
+}
