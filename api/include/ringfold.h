@@ -7,6 +7,9 @@
  *     ringfold_barrier(group);
  *     ringfold_finalize(group);
  *
+ * ringfold_start makes every other operation, and any that should run in the background. The
+ * ringfold_gradients functions reduce a model's tensors while its backward pass is still running.
+ *
  * Conventions
  * - A function that returns a ringfold_status has succeeded only if that is RINGFOLD_OK.
  *   Otherwise ringfold_last_error says why, and no handle or pointer has been written.
@@ -30,8 +33,20 @@
 #include <stddef.h>
 #include <stdint.h>
 
+// Tensors that are summed over the ranks once a step, while the program is still computing. Any
+// threads may call a set at once.
+//
+// Each pass marks every tensor once, in any order, as ready, added to or skipped. A mark names the
+// tensor by its index, and gives its place in this step as `data`: null for the fused buffer, or
+// memory of your own. The result arrives there. From the step's last pass until a wait for it
+// returns, the tensor is in flight, and its place is ringfold's.
+typedef struct ringfold_gradients ringfold_gradients;
+
 // One rank's handle on a group.
 typedef struct ringfold_group ringfold_group;
+
+// A call that has been started.
+typedef struct ringfold_request ringfold_request;
 
 // What a function did. Later releases may add values.
 typedef int32_t ringfold_status;
@@ -82,6 +97,92 @@ typedef struct {
 
 // What carries data between two ranks. Later releases may add values.
 typedef int32_t ringfold_transport;
+
+// What a `ringfold_call` does. Some buffers have a part for each rank, end to end in rank order.
+typedef int32_t ringfold_operation;
+
+// One array of a list. It never grows.
+typedef struct {
+  // Where it starts.
+  void *data;
+  // The number of its elements.
+  size_t count;
+} ringfold_array;
+
+// An operation, with its buffers and options. Zero it, then set `struct_size`, `operation` and what
+// that needs. A buffer that this rank does not use is ignored.
+typedef struct {
+  // `sizeof(ringfold_call)`, which lets later releases add fields.
+  size_t struct_size;
+  // What it does.
+  ringfold_operation operation;
+  // The type of all its elements.
+  ringfold_dtype dtype;
+  // The reduction. 0 means `RINGFOLD_SUM`.
+  ringfold_op op;
+  // The root, or the other rank of a send or a receive.
+  int peer;
+  // It is only read, unless the output is the same buffer.
+  const void *input;
+  // The number of elements in the whole input.
+  size_t input_count;
+  // Where the result goes.
+  void *output;
+  // The number of elements in the whole output.
+  size_t output_count;
+  // The count of each rank's part of the input: in a reduce-scatter, in an all-to-all, or at the
+  // root of a scatter. If null, the parts are equal.
+  const size_t *input_parts;
+  // The count of each rank's part of the output: in an all-gather, in an all-to-all, or at the
+  // root of a gather. If null, the parts are equal.
+  const size_t *output_parts;
+  // The length of each of those two lists that is not null: the number of ranks.
+  size_t parts_count;
+  // The arrays of `RINGFOLD_ALLREDUCE_LIST`.
+  const ringfold_array *list;
+  // How many there are.
+  size_t list_count;
+  // Multiplies the result of a floating-point reduction: after an average's division, and before
+  // f16 and bf16 are rounded. 0 means 1.
+  double scale;
+  // Reserved for a CUDA stream. It must be null.
+  void *stream;
+  // How long the call may wait for the other ranks. 0 means the group's timeout.
+  uint64_t timeout_ms;
+} ringfold_call;
+
+// One tensor of a gradient set. It never grows.
+typedef struct {
+  // What errors call it.
+  const char *name;
+  // The number of its elements.
+  size_t count;
+  // Their type, which is not `RINGFOLD_BOOL`.
+  ringfold_dtype dtype;
+} ringfold_tensor;
+
+// What a gradient set computes. Zero it, which means a plain sum, then set `struct_size` and what
+// you need. All ranks give the same options, except for the timeout.
+typedef struct {
+  // `sizeof(ringfold_gradient_options)`, which lets later releases add fields.
+  size_t struct_size;
+  // Divides the sum by the number of ranks that are not idle; not by the number of passes.
+  bool average;
+  // Lets ranks run out of data at different steps: see `ringfold_gradients_idle`.
+  bool uneven;
+  // How many times each tensor is marked in a step. Only the last starts its exchange. 0 means 1.
+  uint32_t passes;
+  // `RINGFOLD_BF16` or `RINGFOLD_F16` to send f32 tensors between hosts in that type, or 0.
+  ringfold_dtype compression;
+  // Multiplies each rank's gradients before they are summed. 0 means 1.
+  double prescale;
+  // Multiplies the result. 0 means 1.
+  double postscale;
+  // How much is exchanged at a time. 0 means the default for the group's transports.
+  size_t chunk_bytes;
+  // How long a step may wait. 0 means the group's timeout.
+  uint64_t timeout_ms;
+} ringfold_gradient_options;
 
 // It succeeded.
 #define RINGFOLD_OK 0
@@ -197,6 +298,43 @@ typedef int32_t ringfold_transport;
 // TCP.
 #define RINGFOLD_TCP 3
 
+// Every rank's output gets the reduction of all inputs.
+#define RINGFOLD_ALLREDUCE 1
+
+// One allreduce of all the arrays of `list`, each in place.
+#define RINGFOLD_ALLREDUCE_LIST 2
+
+// The root's output is copied over every other rank's. The input is null, or the same buffer.
+#define RINGFOLD_BROADCAST 3
+
+// Ends once every rank has made it. It needs no buffers and no type.
+#define RINGFOLD_BARRIER 4
+
+// The root's output gets the reduction of all inputs.
+#define RINGFOLD_REDUCE 5
+
+// The output of rank i gets the reduction of part i of all inputs.
+#define RINGFOLD_REDUCE_SCATTER 6
+
+// Part i of every output gets the input of rank i.
+#define RINGFOLD_ALL_GATHER 7
+
+// Part i of the output of rank j gets part j of the input of rank i.
+#define RINGFOLD_ALL_TO_ALL 8
+
+// Part i of the root's output gets the input of rank i.
+#define RINGFOLD_GATHER 9
+
+// The output of rank i gets part i of the root's input.
+#define RINGFOLD_SCATTER 10
+
+// Sends the input to the peer. The nth send to a rank is for its nth receive from this one, and may
+// wait for it.
+#define RINGFOLD_SEND 11
+
+// The output gets what the peer sends, which must have the same type and count.
+#define RINGFOLD_RECEIVE 12
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
@@ -262,7 +400,8 @@ ringfold_status ringfold_init(ringfold_group **group);
 ringfold_status ringfold_init_with(const ringfold_options *options, ringfold_group **group);
 
 // Leaves the group and frees the handle, even if the group is broken. It does not wait for the
-// other ranks, who can still finish the calls that this one has. Null is ignored.
+// other ranks, who can still finish the calls that this one has. Requests that have not ended fail.
+// Null is ignored.
 ringfold_status ringfold_finalize(ringfold_group *group);
 
 // Fails the call in progress and every later one, on all ranks, until they recover. Any thread or
@@ -305,6 +444,110 @@ ringfold_status ringfold_alloc(ringfold_group *group, size_t bytes, void **buffe
 
 // Frees a buffer from `ringfold_alloc`, which no call may be using. Null is ignored.
 ringfold_status ringfold_free(void *buffer);
+
+// Starts a call, and returns at once. Its buffers are ringfold's until the request has ended;
+// `call` and its lists are not kept. If `request` is null, this returns when the call has ended.
+//
+// A group's collectives run in the order in which they were made, started or not.
+ringfold_status ringfold_start(ringfold_group *group,
+                               const ringfold_call *call,
+                               ringfold_request **request);
+
+// Whether the call has ended, well or not. If so, or if `request` is null, `ringfold_wait` returns
+// at once. Any thread may ask.
+bool ringfold_test(const ringfold_request *request);
+
+// Waits for the call to end, returns its status, and frees the request, even if the call has
+// failed. Each request needs this once, on any thread, before or after `ringfold_finalize`.
+ringfold_status ringfold_wait(ringfold_request *request);
+
+// Forms a subgroup of the ranks that give the same `color`, in the order of their keys and then of
+// their ranks here. Every rank calls it. One whose color is negative gets null.
+//
+// Another thread may call a subgroup while `group` is in use. It cannot change its membership, and
+// its calls fail once that of the whole group has changed, or the whole group has been finalized.
+// `ringfold_finalize` frees it.
+ringfold_status ringfold_split(ringfold_group *group,
+                               int64_t color,
+                               int64_t key,
+                               ringfold_group **subgroup);
+
+// Forms a subgroup of these `count` ranks, in this order, without waiting for them. Each of them
+// calls it with the same list. Any other rank may too, and gets null.
+ringfold_status ringfold_subgroup(ringfold_group *group,
+                                  const int *ranks,
+                                  size_t count,
+                                  ringfold_group **subgroup);
+
+// Makes a copy of `buffer` this rank's latest under `name`, and gives its version, from 1, unless
+// `version` is null. No other rank takes part.
+ringfold_status ringfold_publish(ringfold_group *group,
+                                 const char *name,
+                                 const void *buffer,
+                                 size_t count,
+                                 ringfold_dtype dtype,
+                                 uint64_t *version);
+
+// Withdraws what this rank has published under `name`, if there is anything.
+ringfold_status ringfold_unpublish(ringfold_group *group, const char *name);
+
+// Copies one whole version, the latest, of what `peer` has published under `name`, and gives its
+// number; or gives 0 if there is nothing. The peer takes no part. Another type or count is an error
+// that breaks nothing.
+ringfold_status ringfold_fetch(ringfold_group *group,
+                               int peer,
+                               const char *name,
+                               void *buffer,
+                               size_t count,
+                               ringfold_dtype dtype,
+                               uint64_t *version);
+
+// Registers `count` tensors, without waiting for the other ranks. `options` may be null. All ranks
+// make the same sets in the same order, and their first step compares them. A set survives changes
+// of membership.
+ringfold_status ringfold_gradients_create(ringfold_group *group,
+                                          const ringfold_tensor *tensors,
+                                          size_t count,
+                                          const ringfold_gradient_options *options,
+                                          ringfold_gradients **set);
+
+// Gives a tensor's place in the fused buffer, where a gradient can be computed with no copy. It
+// starts as zeroes, is aligned to 64 bytes, and stays the same until the set is freed.
+ringfold_status ringfold_gradients_data(ringfold_gradients *set, size_t index, void **data);
+
+// Marks a tensor as holding its gradient; with several passes, their sum so far.
+ringfold_status ringfold_gradients_ready(ringfold_gradients *set, size_t index, void *data);
+
+// Marks a tensor, after copying `values` into it; or after adding them, if an earlier pass of this
+// step gave it a gradient. They do not overlap the tensor, and are not kept.
+ringfold_status ringfold_gradients_add(ringfold_gradients *set,
+                                       size_t index,
+                                       void *data,
+                                       const void *values);
+
+// Marks a tensor as having no gradient in this pass. It still gets the other ranks' result.
+ringfold_status ringfold_gradients_skip(ringfold_gradients *set, size_t index, void *data);
+
+// Says whether a tensor's result has arrived. If so, a wait for it returns at once.
+ringfold_status ringfold_gradients_test(ringfold_gradients *set, size_t index, bool *arrived);
+
+// Waits for one tensor. The step ends once each has been waited for.
+ringfold_status ringfold_gradients_wait(ringfold_gradients *set, size_t index);
+
+// Waits for every tensor, and ends the step. If the step has failed, the values are undefined, and
+// it can be run again after `ringfold_recover`.
+ringfold_status ringfold_gradients_wait_all(ringfold_gradients *set);
+
+// For a rank that is out of data, in an `uneven` set. It takes part in one step with zeroes, leaves
+// the others' result in the tensors, and gives true. Once all ranks are idle, it makes no step and
+// gives false. `places` has each tensor's `data`, or is null if all lie in the fused buffer.
+ringfold_status ringfold_gradients_idle(ringfold_gradients *set,
+                                        void *const *places,
+                                        bool *stepped);
+
+// Ends a step in flight, and frees the set and its fused buffer, before or after
+// `ringfold_finalize`. No other thread may be calling the set. Null is ignored.
+ringfold_status ringfold_gradients_free(ringfold_gradients *set);
 
 // What went wrong in this thread's last failed call. Never null. The text lasts until the thread's
 // next failed call.

@@ -1,32 +1,11 @@
-/* What only a C caller can do. Run it as three ranks; each case forms a group of its own. */
+/* What only a C caller can do. */
 #define _DEFAULT_SOURCE
 #include <fenv.h>
 #include <pthread.h>
-#include <ringfold.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-#define REQUIRE(condition)                                                                         \
-    do {                                                                                           \
-        if (!(condition)) {                                                                        \
-            fprintf(stderr, "line %d: %s (%s)\n", __LINE__, #condition, ringfold_last_error());    \
-            exit(1);                                                                               \
-        }                                                                                          \
-    } while (0)
-#define REQUIRE_OK(call) REQUIRE((call) == RINGFOLD_OK)
-#define REQUIRE_ERROR(call, status, text)                                                          \
-    REQUIRE((call) == (status) && strstr(ringfold_last_error(), text))
-
-static ringfold_group *join(void) {
-    ringfold_group *group = NULL;
-    REQUIRE_OK(ringfold_init(&group));
-    REQUIRE(ringfold_size(group) == 3 && ringfold_local_size(group) == 3);
-    REQUIRE(ringfold_local_rank(group) == ringfold_rank(group) && ringfold_epoch(group) == 1);
-    return group;
-}
+#include "check.h"
 
 static void unaligned_buffers_give_the_right_result(void) {
     enum { COUNT = 70001 };

@@ -97,15 +97,39 @@ fn the_cpp_example_runs_ranks_as_threads_with_either_library() {
 }
 
 #[test]
-fn the_abi_refuses_bad_arguments_and_takes_awkward_ones() {
+fn the_gradient_set_examples_train() {
     let folder = tempfile::tempdir().unwrap();
-    let program = compile("cc", "-std=c99", "tests/c/abi.c", Linkage::Shared, folder.path());
+    let c = compile("cc", "-std=c99", "api/examples/gradients.c", Linkage::Shared, folder.path());
+    for program in [c, artifacts().join("examples/gradients")] {
+        let output = stdout_of(&mut launch("3", "auto", &program));
+        assert_eq!(output.matches(" of 3: weight -5\n").count(), 3, "{output}");
+    }
+}
+
+fn assert_all_cases_pass(source: &str) {
+    let folder = tempfile::tempdir().unwrap();
+    let program = compile("cc", "-std=c99", source, Linkage::Shared, folder.path());
     for transport in ["shm", "tcp"] {
         assert_eq!(
             stdout_of(&mut launch("3", transport, &program)).matches("all cases passed").count(),
             3
         );
     }
+}
+
+#[test]
+fn the_abi_refuses_bad_arguments_and_takes_awkward_ones() {
+    assert_all_cases_pass("tests/c/abi.c");
+}
+
+#[test]
+fn descriptors_subgroups_and_the_peer_store_work_and_refuse_bad_arguments() {
+    assert_all_cases_pass("tests/c/calls.c");
+}
+
+#[test]
+fn gradient_sets_work_and_refuse_bad_arguments() {
+    assert_all_cases_pass("tests/c/gradients.c");
 }
 
 #[test]

@@ -4,8 +4,18 @@ use std::path::Path;
 use std::process::ExitCode;
 
 /// The order of the header.
-const SOURCES: [&str; 6] =
-    ["constants", "collectives", "elastic", "lifecycle", "memory", "boundary"];
+const SOURCES: [&str; 10] = [
+    "constants",
+    "collectives",
+    "elastic",
+    "lifecycle",
+    "memory",
+    "call",
+    "subgroup",
+    "peer_store",
+    "gradients",
+    "boundary",
+];
 
 fn main() -> Result<ExitCode, Box<dyn std::error::Error>> {
     let api = Path::new(env!("CARGO_MANIFEST_DIR")).join("../api");

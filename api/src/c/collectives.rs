@@ -2,9 +2,9 @@
 
 use std::ffi::{c_int, c_void};
 
-use ringfold_engine::reduce::{DType, Op};
 use ringfold_engine::{Call, Collective, RANKS_MAX};
 
+use super::arguments;
 use super::boundary::{ringfold_group, with_group};
 use super::constants::{ringfold_dtype, ringfold_op, ringfold_status};
 
@@ -19,9 +19,7 @@ pub unsafe extern "C" fn ringfold_allreduce(
     dtype: ringfold_dtype,
     op: ringfold_op,
 ) -> ringfold_status {
-    let collective = Op::from_code(op)
-        .map(Collective::Allreduce)
-        .ok_or_else(|| format!("{op} is not a ringfold_op"));
+    let collective = arguments::op(op).map(Collective::Allreduce);
     // SAFETY: the header's conventions.
     unsafe { call(group, collective, input, output, count, dtype) }
 }
@@ -36,10 +34,7 @@ pub unsafe extern "C" fn ringfold_broadcast(
     dtype: ringfold_dtype,
     root: c_int,
 ) -> ringfold_status {
-    let collective = root
-        .try_into()
-        .map(Collective::Broadcast)
-        .map_err(|_| format!("the root is {root}, which is no rank"));
+    let collective = arguments::rank("root", root).map(Collective::Broadcast);
     // SAFETY: the header's conventions.
     unsafe { call(group, collective, buffer, buffer, count, dtype) }
 }
@@ -83,7 +78,7 @@ unsafe fn call(
     count: usize,
     dtype: ringfold_dtype,
 ) -> ringfold_status {
-    let dtype = DType::from_code(dtype).ok_or_else(|| format!("{dtype} is not a ringfold_dtype"));
+    let dtype = arguments::dtype(dtype);
     // SAFETY: the caller passes a handle, and buffers of `count` elements.
     unsafe {
         with_group(group, |group| match (collective, dtype) {

@@ -3,8 +3,8 @@
 use std::ffi::{c_int, c_void};
 
 use ringfold_engine::Part;
-use ringfold_engine::reduce::DType;
 
+use super::arguments;
 use super::boundary::{ringfold_group, with_group};
 use super::constants::{ringfold_dtype, ringfold_status};
 use crate::{Change, Group, Result};
@@ -91,8 +91,7 @@ pub unsafe extern "C" fn ringfold_sync_state(
     let part = |index| {
         // SAFETY: the caller passes `count` parts.
         let ringfold_state_part { data, count, dtype } = unsafe { parts.add(index).read() };
-        let dtype = DType::from_code(dtype).ok_or(format!("{dtype} is not a ringfold_dtype"))?;
-        Ok(Part { data: data.cast(), count, dtype })
+        Ok(Part { data: data.cast(), count, dtype: arguments::dtype(dtype)? })
     };
     let sync = |group: &mut Group| {
         if progress.is_null() || (count > 0 && parts.is_null()) {

@@ -3,12 +3,10 @@
 use std::ffi::{CStr, c_char, c_int};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use super::arguments;
 use super::boundary::{Place, guard, invalid, ringfold_group, with_group};
 use super::constants::{ringfold_status, ringfold_transport, transport_code};
 use crate::{Options, Result};
-
-/// No release will make `ringfold_options` longer than this.
-const OPTIONS_BYTES_MAX: usize = 4096;
 
 /// Settings that override the environment. Zero it, then set `struct_size` and what you need.
 #[repr(C)]
@@ -45,9 +43,7 @@ pub unsafe extern "C" fn ringfold_init_with(
     group: *mut *mut ringfold_group,
 ) -> ringfold_status {
     guard(|| {
-        if group.is_null() {
-            return Err(invalid("the place for the group is a null pointer"));
-        }
+        let place = arguments::place("group", group).map_err(invalid)?;
         let options = match options.is_null() {
             true => Options::new(),
             // SAFETY: the header's conventions.
@@ -55,13 +51,14 @@ pub unsafe extern "C" fn ringfold_init_with(
         };
         let handle = Box::new(ringfold_group::new(crate::init_with(&options)?));
         // SAFETY: the header's conventions.
-        unsafe { group.write(Box::into_raw(handle)) };
+        unsafe { place.write(Box::into_raw(handle)) };
         Ok(())
     })
 }
 
 /// Leaves the group and frees the handle, even if the group is broken. It does not wait for the
-/// other ranks, who can still finish the calls that this one has. Null is ignored.
+/// other ranks, who can still finish the calls that this one has. Requests that have not ended fail.
+/// Null is ignored.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ringfold_finalize(group: *mut ringfold_group) -> ringfold_status {
     guard(|| {
@@ -167,17 +164,8 @@ unsafe fn ask(group: *const ringfold_group, question: fn(&Place) -> &AtomicUsize
 /// # Safety
 /// `options` points to as many bytes as its first field says, and its strings end in NUL.
 unsafe fn read_options(options: *const ringfold_options) -> Result<Options> {
-    // SAFETY: every version starts with this field.
-    let bytes = unsafe { options.cast::<usize>().read() };
-    if !(size_of::<ringfold_options>()..=OPTIONS_BYTES_MAX).contains(&bytes) {
-        return Err(invalid(format!("struct_size is {bytes}: set it to sizeof(ringfold_options)")));
-    }
     // SAFETY: the caller's promise.
-    let (given, whole) =
-        unsafe { (&*options, std::slice::from_raw_parts(options.cast::<u8>(), bytes)) };
-    if whole[size_of::<ringfold_options>()..].iter().any(|&byte| byte != 0) {
-        return Err(invalid("the options use a field of a later release than this library"));
-    }
+    let given = unsafe { arguments::sized("ringfold_options", options) }.map_err(invalid)?;
     let text = |name: &str, start: *const c_char| {
         // SAFETY: the caller's promise.
         let text = (!start.is_null()).then(|| unsafe { CStr::from_ptr(start) }.to_str());

@@ -2,9 +2,14 @@
 
 #![allow(unsafe_code, non_camel_case_types, unreachable_pub)]
 
+mod arguments;
 mod boundary;
+mod call;
 mod collectives;
 mod constants;
 mod elastic;
+mod gradients;
 mod lifecycle;
 mod memory;
+mod peer_store;
+mod subgroup;
