@@ -33,3 +33,16 @@ run_ignored() {
     [[ $("${command[@]}" --list) == *": test"* ]] || die "no ignored test of $1 matches '${*:2}'"
     "${command[@]}"
 }
+
+# Makes a virtual environment, unless it is there, and installs these packages in it.
+need_environment() {
+    [[ -x $1/bin/pip ]] || python3 -m venv "$1"
+    "$1/bin/pip" install -q --disable-pip-version-check "${@:2}"
+}
+
+# Builds in the dev profile, and links the package, its entry points and the command into a virtual
+# environment. These are the arguments that the Rust tests build with, so nothing is compiled twice.
+link_package() {
+    cargo build --locked --quiet --workspace --lib --bins --examples
+    "$1/bin/python" tests/python/link_package.py "${CARGO_TARGET_DIR:-target}/debug"
+}

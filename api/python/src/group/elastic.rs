@@ -1,0 +1,120 @@
+//! Growing, shrinking, and going on after a loss.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use pyo3::prelude::*;
+use ringfold_engine::{Part, Result};
+
+use super::Group;
+use crate::arguments::{self, Object};
+use crate::array::{self, Access, Array};
+use crate::wait::{aside, released};
+
+/// What a call did to the membership.
+#[pyclass(frozen, get_all, eq, module = "ringfold")]
+#[derive(PartialEq)]
+pub(crate) struct Change {
+    /// The group's epoch after the call.
+    epoch: u64,
+    /// Whether that is a new one. If so, ranks may have moved, and state should be synchronised.
+    changed: bool,
+    /// Whether this rank is no longer in the group.
+    detached: bool,
+}
+
+#[pymethods]
+impl Change {
+    fn __repr__(&self) -> String {
+        let [changed, detached] =
+            [self.changed, self.detached].map(|flag| if flag { "True" } else { "False" });
+        format!("Change(epoch={}, changed={changed}, detached={detached})", self.epoch)
+    }
+}
+
+impl From<ringfold_engine::Change> for Change {
+    fn from(
+        ringfold_engine::Change { epoch, changed, detached, .. }: ringfold_engine::Change,
+    ) -> Self {
+        Self { epoch, changed, detached }
+    }
+}
+
+/// The arrays of a `sync_state`.
+struct State(Vec<Part>);
+
+// SAFETY: it goes with the arrays that keep its memory.
+unsafe impl Send for State {}
+
+#[pymethods]
+impl Group {
+    /// Whether a change has taken this rank out of the group. Its calls then fail, and its rank, size
+    /// and epoch stay as they were.
+    #[getter]
+    fn is_detached(&self) -> bool {
+        self.core.place.is_detached.load(Relaxed)
+    }
+
+    /// Asks for a size, and returns at once. Any one rank may, and the last request wins. Newcomers
+    /// start and connect while the group goes on, and an `update` admits them.
+    fn propose(&self, py: Python<'_>, size: Object) -> PyResult<()> {
+        let size = arguments::natural("size", size).map_err(|refusal| refusal.raise(py))?;
+        self.with(py, |engine| engine.propose(size))
+    }
+
+    /// Applies whatever change is ready. Every rank calls it, typically once a step. With nothing to
+    /// do, it costs about as much as a barrier.
+    fn update(&self, py: Python<'_>) -> PyResult<Change> {
+        released(py, || self.core.changing(ringfold_engine::Group::update)).map(Change::from)
+    }
+
+    /// Proposes a size, waits until it can be had, and applies it. Every rank calls it, with the same
+    /// size. If that is refused, or the newcomers do not come, the group works on as before.
+    fn resize(&self, py: Python<'_>, size: Object) -> PyResult<Change> {
+        let size = self.accept(py, arguments::natural("size", size))?;
+        self.change(py, move |engine| engine.resize(size)).map(Change::from)
+    }
+
+    /// Mends a broken group. Every survivor calls it, and all get one new view, which lacks only the
+    /// dead and the silent. Below the job's least size, it waits for newcomers.
+    fn recover(&self, py: Python<'_>) -> PyResult<Change> {
+        self.change(py, ringfold_engine::Group::recover).map(Change::from)
+    }
+
+    /// Gives every rank the `arrays` of the rank with the most `progress`; of equals, the lowest. A
+    /// newcomer is no candidate until it has been through this once. Returns that rank's progress,
+    /// and a `Change`: if a member is lost meanwhile, the call recovers and starts again.
+    fn sync_state(
+        &self,
+        py: Python<'_>,
+        progress: Object,
+        arrays: Object,
+    ) -> PyResult<(u64, Change)> {
+        let mut progress = self.accept(py, arguments::natural("progress", progress))? as u64;
+        let arrays = Arc::new(self.accept(py, Array::list("arrays", arrays, Access::Update))?);
+        let part = |it: &Array| Part { data: it.span.data, count: it.span.count, dtype: it.dtype };
+        let (state, kept) =
+            (State(arrays.iter().map(part).collect()), array::keep(py, arrays.clone()));
+        py.detach(|| arrays.iter().for_each(Array::load));
+        let outcome = self.change(py, move |engine| {
+            let (state, _kept) = (state, kept);
+            // SAFETY: the arrays can be written, and are kept even if our caller stops waiting.
+            let change = unsafe { engine.sync_state(&mut progress, &state.0) }?;
+            Ok((progress, change.into()))
+        })?;
+        py.detach(|| arrays.iter().for_each(Array::store));
+        Ok(outcome)
+    }
+}
+
+impl Group {
+    /// For the calls that may wait for the coordinator.
+    fn change<T: Send + 'static>(
+        &self,
+        py: Python<'_>,
+        work: impl FnOnce(&mut ringfold_engine::Group) -> Result<T> + Send + 'static,
+    ) -> PyResult<T> {
+        let core = Arc::clone(&self.core);
+        aside(py, move || core.changing(work), || self.abort())
+    }
+}
