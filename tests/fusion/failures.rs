@@ -15,13 +15,18 @@ fn sets_that_differ_are_told_the_first_tensor_that_does_and_the_group_works_on()
         let (a, plain) = (|| Tensor::new::<f32>("a", 4), GradientOptions::new);
         let usual = vec![a(), Tensor::new::<f32>("b", 8), Tensor::new::<f32>("c", 1)];
         for (odd, options, complaints) in [
-            (vec![a(), Tensor::new::<f32>("b", 9)], plain(), ["tensor 1 is \"b\" (8 f32)", "\"b\" (9 f32)"]),
+            (
+                vec![a(), Tensor::new::<f32>("b", 9)],
+                plain(),
+                ["tensor 1 is \"b\" (8 f32)", "\"b\" (9 f32)"],
+            ),
             (vec![a(), Tensor::new::<f64>("b", 8)], plain(), ["tensor 1", "\"b\" (8 f64)"]),
             (vec![a(), Tensor::new::<f32>("\n", 8)], plain(), ["tensor 1", "\"\\n\" (8 f32)"]),
             (usual[..2].to_vec(), plain(), ["tensor 2 is \"c\"", "missing"]),
             (usual.clone(), plain().average(true), ["average false", "average true"]),
         ] {
-            let (tensors, options) = if rank.index == 2 { (&odd, options) } else { (&usual, plain()) };
+            let (tensors, options) =
+                if rank.index == 2 { (&odd, options) } else { (&usual, plain()) };
             let set = group.gradient_set(tensors, &options).unwrap();
             set.gradient::<f32>(0).unwrap().ready().unwrap();
             let error = assert_error(set.wait(), ErrorKind::Mismatch, &complaints);
@@ -37,8 +42,16 @@ fn a_second_mark_and_a_wait_before_the_mark_are_refused_and_the_step_goes_on() {
         let mut group = rank.init();
         let mut model = Model::new(&mut group, &COUNTS, &small_chunks());
         model.mark(rank.index, 0, 3..COUNTS.len()).unwrap();
-        assert_error(model.gradients[3].ready(), ErrorKind::InvalidArgument, &["\"layer.3\" was marked twice"]);
-        assert_error(model.gradients[2].wait(), ErrorKind::InvalidArgument, &["\"layer.2\"", "nothing to wait for"]);
+        assert_error(
+            model.gradients[3].ready(),
+            ErrorKind::InvalidArgument,
+            &["\"layer.3\" was marked twice"],
+        );
+        assert_error(
+            model.gradients[2].wait(),
+            ErrorKind::InvalidArgument,
+            &["\"layer.2\"", "nothing to wait for"],
+        );
         model.mark(rank.index, 0, 0..3).and(model.set.wait()).unwrap();
         model.assert_holds(|tensor, index| sum(0..2, tensor, 0, index));
     });
@@ -49,11 +62,16 @@ fn a_tensor_that_is_never_marked_is_named_on_every_rank_and_the_step_can_run_aga
     for (job, does_wait) in on_each_transport(3).into_iter().zip([true, false]) {
         job.run(|rank| {
             let mut group = rank.init();
-            let mut model = Model::new(&mut group, &COUNTS, &small_chunks().timeout(Duration::from_secs(2)));
+            let mut model =
+                Model::new(&mut group, &COUNTS, &small_chunks().timeout(Duration::from_secs(2)));
             model.step(&group, 0).unwrap();
-            model.mark(rank.index, 1, (0..COUNTS.len()).filter(|&it| (rank.index, it) != (1, 4))).unwrap();
-            let outcome = if rank.index == 1 && !does_wait { group.barrier() } else { model.set.wait() };
-            let error = assert_error(outcome, ErrorKind::Timeout, &[&rank.name_of(1), "\"layer.4\""]);
+            model
+                .mark(rank.index, 1, (0..COUNTS.len()).filter(|&it| (rank.index, it) != (1, 4)))
+                .unwrap();
+            let outcome =
+                if rank.index == 1 && !does_wait { group.barrier() } else { model.set.wait() };
+            let error =
+                assert_error(outcome, ErrorKind::Timeout, &[&rank.name_of(1), "\"layer.4\""]);
             assert_eq!(error.rank(), Some(1));
             assert_error(group.barrier(), ErrorKind::Timeout, &["gradient step", "\"layer.4\""]);
             rank.meet("failed", 3);
@@ -132,7 +150,11 @@ fn a_newcomer_fits_in_and_a_step_that_a_change_cuts_short_says_so() {
                 (0..5).for_each(|step| model.step(&group, step).unwrap());
                 model.mark(rank.index, 5, 6..COUNTS.len()).unwrap();
                 group.resize(3).unwrap();
-                assert_error(model.mark(rank.index, 5, 0..6), ErrorKind::Aborted, &["membership has changed"]);
+                assert_error(
+                    model.mark(rank.index, 5, 0..6),
+                    ErrorKind::Aborted,
+                    &["membership has changed"],
+                );
                 assert_error(model.set.wait(), ErrorKind::Aborted, &["membership has changed"]);
             }
             (5..10).for_each(|step| model.step(&group, step).unwrap());

@@ -35,8 +35,15 @@ impl Model {
     }
 
     /// Computes and marks these tensors.
-    fn mark(&mut self, rank: usize, step: usize, tensors: impl IntoIterator<Item = usize>) -> ringfold::Result<()> {
-        tensors.into_iter().try_for_each(|tensor| compute(&mut self.gradients[tensor], rank, tensor, step))
+    fn mark(
+        &mut self,
+        rank: usize,
+        step: usize,
+        tensors: impl IntoIterator<Item = usize>,
+    ) -> ringfold::Result<()> {
+        tensors
+            .into_iter()
+            .try_for_each(|tensor| compute(&mut self.gradients[tensor], rank, tensor, step))
     }
 
     /// Asserts that each element is this function of its tensor and its index.
@@ -58,7 +65,12 @@ impl Model {
     }
 }
 
-fn compute(gradient: &mut Gradient<f32>, rank: usize, tensor: usize, step: usize) -> ringfold::Result<()> {
+fn compute(
+    gradient: &mut Gradient<f32>,
+    rank: usize,
+    tensor: usize,
+    step: usize,
+) -> ringfold::Result<()> {
     let elements = gradient.data()?.iter_mut().enumerate();
     elements.for_each(|(index, element)| *element = value(rank, tensor, step, index));
     gradient.ready()

@@ -15,7 +15,11 @@ fn every_pair_swaps_messages_of_any_length_in_order() {
             let counts = || [0, 1, 25, 4000, 600_001].into_iter().chain(100..400);
             let peers = || (0..4).filter(|&peer| peer != me);
             let pairs = || peers().flat_map(|peer| counts().map(move |count| (peer, count)));
-            let sends: Vec<_> = pairs().map(|(peer, count)| group.start(Call::send(input(4 * me + peer, count), peer)).unwrap()).collect();
+            let sends: Vec<_> = pairs()
+                .map(|(peer, count)| {
+                    group.start(Call::send(input(4 * me + peer, count), peer)).unwrap()
+                })
+                .collect();
             for (peer, count) in pairs() {
                 let mut received = vec![0.0; count];
                 group.run(Call::receive(&mut received, peer)).unwrap();
@@ -66,7 +70,11 @@ fn a_message_arrives_after_its_sender_has_left_but_a_further_one_does_not() {
                 assert!(received[..] == input(1, 500), "message {number}");
                 rank.wait_for("left");
             }
-            assert_error(group.run(Call::receive(&mut received, 1)), ErrorKind::PeerLost, &[&rank.name_of(1), "left"]);
+            assert_error(
+                group.run(Call::receive(&mut received, 1)),
+                ErrorKind::PeerLost,
+                &[&rank.name_of(1), "left"],
+            );
         });
     }
 }
@@ -111,7 +119,8 @@ fn a_receive_with_no_send_times_out_and_a_wrong_peer_is_refused() {
     Job::new(2).run(|rank| {
         let mut group = rank.init();
         if rank.index == 0 {
-            let outcome = group.run(Call::receive(&mut [0u8], 1).timeout(Duration::from_millis(50)));
+            let outcome =
+                group.run(Call::receive(&mut [0u8], 1).timeout(Duration::from_millis(50)));
             assert_error(outcome, ErrorKind::Timeout, &[&rank.name_of(1)]);
         }
         rank.meet("timed out", 2);

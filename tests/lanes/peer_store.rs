@@ -57,8 +57,14 @@ fn pair_averaging_brings_the_ranks_together() {
         for _ in 0..200 {
             group.publish("weights", &weights).unwrap();
             group.barrier().unwrap();
-            group.fetch((rank.index + random.usize(1..4)) % 4, "weights", &mut theirs).unwrap().unwrap();
-            weights.iter_mut().zip(theirs).for_each(|(weight, theirs)| *weight = (*weight + theirs) / 2.0);
+            group
+                .fetch((rank.index + random.usize(1..4)) % 4, "weights", &mut theirs)
+                .unwrap()
+                .unwrap();
+            weights
+                .iter_mut()
+                .zip(theirs)
+                .for_each(|(weight, theirs)| *weight = (*weight + theirs) / 2.0);
         }
         group.fetch(0, "weights", &mut theirs).unwrap();
         assert!((weights[0] - theirs[0]).abs() < 1e-6 && (0.1..2.9).contains(&weights[0]));
@@ -76,11 +82,19 @@ fn a_missing_name_is_none_and_a_wrong_shape_an_error_that_breaks_nothing() {
         group.barrier().unwrap();
         for peer in 0..2 {
             assert_eq!(group.fetch(peer, "gone", &mut values).unwrap(), None);
-            assert_error(group.fetch(peer, "w", &mut values), ErrorKind::Mismatch, &["3 f32", "4 f32"]);
+            assert_error(
+                group.fetch(peer, "w", &mut values),
+                ErrorKind::Mismatch,
+                &["3 f32", "4 f32"],
+            );
             assert_error(group.fetch(peer, "w", &mut [0i32; 3]), ErrorKind::Mismatch, &["3 i32"]);
         }
         assert_error(group.fetch(2, "w", &mut values), ErrorKind::InvalidArgument, &["0 to 1"]);
-        assert_error(group.publish(&"n".repeat(256), &values), ErrorKind::InvalidArgument, &["255"]);
+        assert_error(
+            group.publish(&"n".repeat(256), &values),
+            ErrorKind::InvalidArgument,
+            &["255"],
+        );
         assert_eq!(values, [7.0; 4]);
         assert_eq!(group.fetch(1 - rank.index, "w", &mut values[..3]).unwrap(), Some(1));
         group.barrier().unwrap();

@@ -64,15 +64,22 @@ fn hundreds_of_subgroups_cost_no_threads_or_descriptors_and_finish_in_any_order(
         let mut group = rank.init();
         drop(group.start(Call::barrier()).unwrap().wait());
         let before = (count("task"), count("fd"));
-        let mut parts: Vec<_> = (0..300).map(|_| group.subgroup(&[0, 1]).unwrap().unwrap()).collect();
+        let mut parts: Vec<_> =
+            (0..300).map(|_| group.subgroup(&[0, 1]).unwrap().unwrap()).collect();
         parts.iter_mut().for_each(|part| oracle::allreduce(part, &mut [0f32; 20_000], Op::Sum));
         let parts = &mut parts[..40];
         if rank.index == 0 {
-            let start = |part: &mut Group| part.start(Call::allreduce(input(0, 50_000), Op::Sum)).unwrap();
+            let start =
+                |part: &mut Group| part.start(Call::allreduce(input(0, 50_000), Op::Sum)).unwrap();
             let requests: Vec<_> = parts.iter_mut().map(start).collect();
-            requests.into_iter().for_each(|it| oracle::assert_reduced(&it.wait().unwrap(), 0..2, Op::Sum));
+            requests
+                .into_iter()
+                .for_each(|it| oracle::assert_reduced(&it.wait().unwrap(), 0..2, Op::Sum));
         } else {
-            parts.iter_mut().rev().for_each(|part| oracle::allreduce(part, &mut [0f32; 50_000], Op::Sum));
+            parts
+                .iter_mut()
+                .rev()
+                .for_each(|part| oracle::allreduce(part, &mut [0f32; 50_000], Op::Sum));
         }
         assert_eq!((count("task"), count("fd")), before);
         group.barrier().unwrap();
@@ -91,7 +98,8 @@ fn more_subgroups_come_and_go_than_there_are_channels_but_too_many_at_once_are_r
         }
         group.barrier().unwrap();
         let mut parts = Vec::new();
-        let refusal = (0..5000).try_for_each(|_| group.subgroup(&[0, 1]).map(|part| parts.push(part)));
+        let refusal =
+            (0..5000).try_for_each(|_| group.subgroup(&[0, 1]).map(|part| parts.push(part)));
         assert_error(refusal, ErrorKind::System, &["4096"]);
         assert!(parts.len() > 2000);
         exercise(&mut group);
@@ -108,11 +116,17 @@ fn a_loss_breaks_the_groups_that_held_the_member_and_no_other() {
             parts.iter_mut().flatten().for_each(exercise);
             rank.meet("ready", 5);
             if rank.index > 2 {
-                (0..3).filter(|_| rank.index == 3).for_each(|other| drop(rank.wait_for(&format!("first-{other}"))));
+                (0..3)
+                    .filter(|_| rank.index == 3)
+                    .for_each(|other| drop(rank.wait_for(&format!("first-{other}"))));
                 rank.raise(Signal::KILL);
             }
             let [mut spared, mut first, mut second] = parts.map(Option::unwrap);
-            let error = assert_error(first.barrier(), ErrorKind::PeerLost, &["subgroup [4, 0, 1, 2]", "crashed"]);
+            let error = assert_error(
+                first.barrier(),
+                ErrorKind::PeerLost,
+                &["subgroup [4, 0, 1, 2]", "crashed"],
+            );
             assert_eq!(error.rank(), Some(0));
             assert_error(group.barrier(), ErrorKind::PeerLost, &[&rank.name_of(4)]);
             rank.post(&format!("first-{}", rank.index));
@@ -134,7 +148,11 @@ fn calls_that_differ_in_a_subgroup_are_found_though_no_data_meets_and_break_only
             if let Some(mut part) = group.subgroup(&[0, 3]).unwrap() {
                 // Each waits for the other to send.
                 let outcome = part.broadcast(&mut [0u8; 4], 1 - part.rank());
-                assert_error(outcome, ErrorKind::Mismatch, &["subgroup [0, 3]", "root 0", "root 1"]);
+                assert_error(
+                    outcome,
+                    ErrorKind::Mismatch,
+                    &["subgroup [0, 3]", "root 0", "root 1"],
+                );
             }
             exercise(&mut group);
         });
@@ -146,7 +164,8 @@ fn a_subgroup_that_is_dropped_or_aborted_fails_the_calls_of_the_others() {
     for job in on_each_transport(2) {
         job.run(|rank| {
             let mut group = rank.init();
-            let [mut dropped, mut aborted] = [(); 2].map(|()| group.subgroup(&[0, 1]).unwrap().unwrap());
+            let [mut dropped, mut aborted] =
+                [(); 2].map(|()| group.subgroup(&[0, 1]).unwrap().unwrap());
             if rank.index == 0 {
                 drop(dropped);
                 aborted.abort_handle().abort();
@@ -166,7 +185,8 @@ fn a_planned_change_ends_subgroups_and_their_calls_in_flight() {
             let mut group = rank.init();
             let mut part = group.subgroup(&[0, 1, 2]).unwrap().unwrap();
             exercise(&mut part);
-            let pending = (rank.index < 2).then(|| part.start(Call::allreduce(input(0, 900_000), Op::Sum)).unwrap());
+            let pending = (rank.index < 2)
+                .then(|| part.start(Call::allreduce(input(0, 900_000), Op::Sum)).unwrap());
             let change = group.resize(2).unwrap();
             assert_error(part.barrier(), ErrorKind::Aborted, &["membership has changed"]);
             assert!(pending.is_none_or(|request| request.wait().is_err()));
@@ -186,7 +206,9 @@ fn a_wrong_list_and_membership_calls_on_a_subgroup_are_refused_and_break_nothing
         assert_error(group.subgroup(&[1, 1]), ErrorKind::InvalidArgument, &["rank 1", "twice"]);
         assert!(group.subgroup(&[]).unwrap().is_none());
         let mut part = group.subgroup(&[0, 1]).unwrap().unwrap();
-        for outcome in [part.update(), part.recover(), part.resize(1), part.sync_state(&mut 0, &mut [])] {
+        for outcome in
+            [part.update(), part.recover(), part.resize(1), part.sync_state(&mut 0, &mut [])]
+        {
             assert_error(outcome, ErrorKind::InvalidArgument, &["whole group"]);
         }
         exercise(&mut part);
