@@ -159,11 +159,29 @@ fn a_newcomer_fits_in_and_a_step_that_a_change_cuts_short_says_so() {
             }
             (5..10).for_each(|step| model.step(&group, step).unwrap());
             if group.resize(2).unwrap().detached {
-                return assert!(model.step(&group, 10).is_err());
+                return drop(assert_error(
+                    model.step(&group, 10),
+                    ErrorKind::Detached,
+                    &["detached"],
+                ));
             }
             model.step(&group, 10).unwrap();
         });
     }
+}
+
+#[test]
+fn a_set_that_is_made_anew_after_a_change_meets_the_newcomers_first() {
+    Job::new(2).newcomers(1).run(|rank| {
+        let mut group = rank.init();
+        let mut model = Model::new(&mut group, &COUNTS, &small_chunks());
+        if rank.index < 2 {
+            model.step(&group, 0).unwrap();
+            group.resize(3).unwrap();
+            model = Model::new(&mut group, &COUNTS, &small_chunks());
+        }
+        model.step(&group, 1).unwrap();
+    });
 }
 
 #[test]

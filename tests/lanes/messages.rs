@@ -130,3 +130,19 @@ fn a_receive_with_no_send_times_out_and_a_wrong_peer_is_refused() {
         rank.meet("refused", 2);
     });
 }
+
+#[test]
+fn a_send_that_was_only_started_is_flushed_when_its_rank_leaves() {
+    for job in on_each_transport(2) {
+        job.run(|rank| {
+            let mut group = rank.init();
+            if rank.index == 0 {
+                rank.wait_for("receiving");
+                return drop(group.start(Call::send(input(0, 1_000_000), 1)).unwrap());
+            }
+            let request = group.start(Call::receive(vec![0.0; 1_000_000], 0)).unwrap();
+            rank.post("receiving");
+            assert!(request.wait().unwrap() == input(0, 1_000_000));
+        });
+    }
+}

@@ -214,3 +214,35 @@ fn a_wrong_list_and_membership_calls_on_a_subgroup_are_refused_and_break_nothing
         exercise(&mut part);
     });
 }
+
+#[test]
+fn subgroups_that_fail_in_mid_call_give_their_rings_back() {
+    Job::new(2).run(|rank| {
+        let mut group = rank.init();
+        for _ in 0..80 {
+            let mut part = group.subgroup(&[0, 1]).unwrap().unwrap();
+            let outcome = part.allreduce(&mut vec![0f32; 100_000 + rank.index], Op::Sum);
+            assert_error(outcome, ErrorKind::Mismatch, &["100001 f32"]);
+            group.barrier().unwrap();
+        }
+        exercise(&mut group);
+    });
+}
+
+#[test]
+fn a_rank_that_waits_for_one_that_recovers_from_a_crash_is_told_of_a_loss() {
+    Job::new(3).victim(2).run(|rank| {
+        let mut group = rank.init();
+        let mut part = group.subgroup(&[0, 1]).unwrap();
+        rank.meet("ready", 3);
+        match &mut part {
+            None => rank.raise(Signal::KILL),
+            Some(part) if rank.index == 1 => {
+                drop(assert_error(part.barrier(), ErrorKind::PeerLost, &["recover"]))
+            }
+            Some(_) => drop(assert_error(group.barrier(), ErrorKind::PeerLost, &["crashed"])),
+        }
+        group.recover().unwrap();
+        exercise(&mut group);
+    });
+}

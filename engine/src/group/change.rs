@@ -110,9 +110,10 @@ impl Group {
         self.check_whole("recover")?;
         let was_aborted = self.state.lane.alarm.forgive_abort();
         if was_aborted || self.state.broken.is_none() {
-            self.state.lane.declare(if was_aborted { Cause::Aborted } else { Cause::Recovering });
+            let cause = if was_aborted { Cause::Aborted } else { self.state.reason_to_recover() };
+            self.state.lane.declare(cause);
         }
-        self.mend()
+        self.mend().inspect(|_| self.state.seat.count_recovery())
     }
 
     /// Rank 0 commits what is ready, and all go to the newest view that any of them has seen.

@@ -131,7 +131,7 @@ impl Group {
     pub unsafe fn start(&mut self, errand: &Errand) -> Result<Request> {
         let (lane, work) = self.prepare(errand)?;
         // SAFETY: the caller's promise.
-        unsafe { Request::start(lane, work) }.map_err(|error| self.give_up(error))
+        unsafe { Request::start(lane, work) }.map_err(|error| self.state.break_with(error))
     }
 
     /// Registers tensors whose gradients are reduced together. No other rank takes part.
@@ -155,15 +155,8 @@ impl Group {
         };
         let strand = Strand::Messages(pair.map(|rank| self.view().members[rank].id));
         let (lane, _) =
-            self.state.circle.lane(strand, None).map_err(|error| self.give_up(error))?;
+            self.state.circle.lane(strand, None).map_err(|error| self.state.break_with(error))?;
         Ok((lane, work))
-    }
-
-    /// Fails the next call for lack of something, so that the peers are not left waiting.
-    #[cold]
-    fn give_up(&mut self, error: Error) -> Error {
-        self.state.lane.declare(Cause::Failed(error.to_string()));
-        self.state.break_with(error)
     }
 
     /// Fails the next call for a reason that a binding found, so that the peers are not left waiting.
@@ -210,7 +203,11 @@ impl State {
         tracing::info!("rank {}: {error}", self.circle.view.rank);
         if error.is_final() {
             // The others keep memory away from us until we have let go of it.
-            self.leave(&Cause::Changing);
+            self.leave(if error.kind() == ErrorKind::Detached {
+                &Cause::Detached
+            } else {
+                &Cause::Evicted
+            });
         }
         self.broken.insert(error).clone()
     }
@@ -231,6 +228,9 @@ impl State {
 
 impl Drop for State {
     fn drop(&mut self) {
+        if self.broken.is_none() {
+            self.circle.flush_sends();
+        }
         self.leave(&Cause::Closed);
     }
 }

@@ -60,7 +60,7 @@ impl Request {
         }
     }
 
-    /// Lets the call go on unwatched. `keep` is dropped when it is over.
+    /// Lets the call go on unwatched. `keep` is dropped when it is over, perhaps with the lane held.
     pub fn abandon(self, keep: Box<dyn Send>) {
         if self.generation.is_current() {
             *lock(&self.ticket.keep) = Some(keep);

@@ -1,6 +1,6 @@
 //! What lasts of a group from epoch to epoch, for those that use it from other threads.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
@@ -15,27 +15,43 @@ pub(crate) struct Seat {
     recoveries: AtomicU64,
 }
 
+/// The ranks must give a gradient set the same number, though a newcomer has made fewer of them. So
+/// an epoch counts the older sets that are left when the first number is needed, and then its own.
 struct Current {
     circle: Arc<Circle>,
-    /// By ticket, the number of each gradient set in this epoch. An epoch counts only the sets that
-    /// are left, so that a newcomer's agree with those of the others.
-    sets: BTreeMap<u64, u32>,
-    numbers: u32,
-    tickets: u64,
+    /// The tickets of the sets that exist. They count all that were ever made.
+    sets: BTreeSet<u64>,
+    next_ticket: u64,
+    /// The first ticket of this epoch.
+    first_ticket: u64,
+    elders: Option<Vec<u64>>,
+}
+
+impl Current {
+    fn strand(&mut self, ticket: u64) -> Strand {
+        let elders = self
+            .elders
+            .get_or_insert_with(|| self.sets.range(..self.first_ticket).copied().collect());
+        let place = elders.partition_point(|&elder| elder < ticket) as u64;
+        Strand::Gradients(place + ticket.saturating_sub(self.first_ticket))
+    }
 }
 
 impl Seat {
     pub(super) fn new(circle: &Arc<Circle>, shelf: Arc<Shelf>) -> Arc<Self> {
+        let (sets, next_ticket, first_ticket, elders) = Default::default();
         let current =
-            Current { circle: Arc::clone(circle), sets: BTreeMap::new(), numbers: 0, tickets: 0 };
+            Current { circle: Arc::clone(circle), sets, next_ticket, first_ticket, elders };
         Arc::new(Self { shelf, current: Mutex::new(current), recoveries: AtomicU64::new(0) })
     }
 
     /// Only once all members are known to have left the last epoch, since lanes can open at once.
     pub(super) fn move_to(&self, circle: &Arc<Circle>) {
         let mut current = lock(&self.current);
-        current.sets.values_mut().zip(0..).for_each(|(number, place)| *number = place);
-        (current.circle, current.numbers) = (Arc::clone(circle), current.sets.len() as u32);
+        if !Arc::ptr_eq(&current.circle, circle) {
+            current.circle = Arc::clone(circle);
+            (current.first_ticket, current.elders) = (current.next_ticket, None);
+        }
     }
 
     pub(super) fn count_recovery(&self) {
@@ -48,24 +64,28 @@ impl Seat {
 
     /// Returns the new set's ticket.
     pub(crate) fn add_set(&self) -> u64 {
-        let Current { sets, numbers, tickets, .. } = &mut *lock(&self.current);
-        sets.insert(*tickets, *numbers);
-        (*numbers, *tickets) = (numbers.wrapping_add(1), *tickets + 1);
-        *tickets - 1
+        let Current { sets, next_ticket, .. } = &mut *lock(&self.current);
+        sets.insert(*next_ticket);
+        std::mem::replace(next_ticket, *next_ticket + 1)
     }
 
     /// Where the steps of a set run now, unless it has been removed.
     pub(crate) fn find_set(&self, ticket: u64) -> Option<(Arc<Circle>, Strand)> {
-        let current = lock(&self.current);
-        Some((Arc::clone(&current.circle), Strand::Gradients(*current.sets.get(&ticket)?)))
+        let mut current = lock(&self.current);
+        current
+            .sets
+            .contains(&ticket)
+            .then(|| (Arc::clone(&current.circle), current.strand(ticket)))
     }
 
-    /// Closes its lane too.
+    /// Closes its lane too, if it has a number.
     pub(crate) fn remove_set(&self, ticket: u64) {
         let mut current = lock(&self.current);
-        let (circle, number) = (Arc::clone(&current.circle), current.sets.remove(&ticket));
-        drop(current);
-        if let Some(strand) = number.map(Strand::Gradients) {
+        if current.sets.remove(&ticket)
+            && (ticket >= current.first_ticket || current.elders.is_some())
+        {
+            let (circle, strand) = (Arc::clone(&current.circle), current.strand(ticket));
+            drop(current);
             circle.era.close(Scope::Lane(LaneId { group: circle.id, strand }));
         }
     }

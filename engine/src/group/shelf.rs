@@ -14,7 +14,7 @@ use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 use super::Group;
 use crate::execute::{Buffers, Work};
 use crate::lane::{Caller, Circle, Task};
-use crate::membership::{Cause, Fault, LaneId, Plea, Porter, Strand};
+use crate::membership::{LaneId, Plea, Porter, Strand};
 use crate::reduce::{DType, Form};
 use crate::thread::lock;
 use crate::{Call, Collective, Error, ErrorKind, Rank, Result};
@@ -156,14 +156,8 @@ impl Shelf {
         let (shelf, circle) = (Arc::downgrade(self), Arc::downgrade(circle));
         Arc::new(move |id: LaneId| {
             let (Some(shelf), Some(circle)) = (shelf.upgrade(), circle.upgrade()) else { return };
-            let served = circle.lane(id.strand, None).and_then(|(lane, is_new)| match is_new {
-                true => lane.submit(Task::new(|caller| shelf.serve(caller), drop)),
-                false => Ok(()),
-            });
-            if let Some(error) = served.err().filter(|error| error.kind() == ErrorKind::System) {
-                let cause = Cause::Failed(error.to_string());
-                let fault = Fault { from: 0, culprit: circle.view.me(), cause };
-                circle.era.terms.intercom.post(Plea::Declare(id, fault));
+            if let Ok((lane, true)) = circle.lane(id.strand, None) {
+                let _ = lane.submit(Task::new(|caller| shelf.serve(caller), drop));
             }
         })
     }

@@ -22,7 +22,7 @@ impl Group {
         let mut ranks: Vec<_> =
             (0..self.size()).filter(|&rank| wishes[rank][..2] == [1, color]).collect();
         ranks.sort_by_key(|&rank| wishes[rank][2].cast_signed());
-        self.subgroup(&ranks).map_err(|error| self.give_up(error))
+        self.subgroup(&ranks)
     }
 
     /// The subgroup of these ranks, in this order, if ours is one of them. Nothing is exchanged: its
@@ -57,8 +57,8 @@ impl Group {
             label: label(&parent.circle.label, ranks).into(),
         });
         let shelf = Arc::<Shelf>::default();
-        let lane = circle.inaugurate(shelf.porter(&circle))?;
         *elders += 1;
+        let lane = circle.inaugurate(shelf.porter(&circle))?;
         let is_here = |&place: &Rank| parent.host_ranks.binary_search(&ranks[place]).is_ok();
         let state = State {
             seat: Seat::new(&circle, shelf),

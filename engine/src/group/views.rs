@@ -73,9 +73,8 @@ impl Group {
     /// Gives up our view for the next, and does so again for as long as members are lost on the way.
     pub(super) fn mend(&mut self) -> Result<Change> {
         let deadline = Instant::now() + self.state.settings.timeout;
-        self.state.seat.count_recovery();
         loop {
-            self.state.end_era(Cause::Recovering);
+            self.state.end_era(self.state.reason_to_recover());
             let Some(tenure) = &self.state.tenure else { return self.mend_alone() };
             match tenure.clerk.recover(deadline).and_then(|next| self.go_to(next)) {
                 Err(error) if error.kind() == ErrorKind::PeerLost && Instant::now() < deadline => {}
@@ -137,10 +136,15 @@ impl Group {
 }
 
 impl State {
+    /// What the others are told. After a failure it must read as a loss, as that failure may have been.
+    pub(super) fn reason_to_recover(&self) -> Cause {
+        if self.lane.alarm.fault(u64::MAX).is_some() { Cause::Abandoned } else { Cause::Recovering }
+    }
+
     /// Ends all that is in flight. The others' side lanes end too, since we may be what they wait for.
     fn end_era(&self, cause: Cause) {
         let era = &self.circle.era;
-        if cause == Cause::Recovering || era.has_side_lanes() {
+        if cause != Cause::Changing || era.has_side_lanes() {
             let fault = Fault { from: 0, culprit: self.circle.view.me(), cause };
             era.terms.intercom.post(Plea::EndAll(fault));
         }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, mpsc};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use ringfold_transport::shm::{Berth, CHANNELS_MAX, Peer, Pool};
 use ringfold_transport::{Channel, ChannelId, Waker};
@@ -20,6 +20,9 @@ use crate::plan::{Forced, Topology};
 use crate::thread::lock;
 use crate::{Call, Error, ErrorKind, Rank, Result};
 
+/// For how long a rank that leaves a group goes on with the sends that it has started.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
+
 /// What all lanes of an epoch have in common.
 pub(crate) struct Terms {
     pub(crate) intercom: Intercom,
@@ -32,6 +35,8 @@ pub(crate) struct Terms {
 pub(crate) struct Era {
     pub(crate) terms: Terms,
     harbour: Mutex<Harbour>,
+    /// Held while lanes that have left the harbour still have their channels.
+    closing: Mutex<()>,
 }
 
 #[derive(Default)]
@@ -64,11 +69,12 @@ struct Draft {
 
 impl Era {
     pub(crate) fn new(terms: Terms) -> Arc<Self> {
-        Arc::new(Self { terms, harbour: Mutex::default() })
+        Arc::new(Self { terms, harbour: Mutex::default(), closing: Mutex::default() })
     }
 
     /// Ends these lanes, and tells their other members how far we got.
     pub(crate) fn close(&self, scope: Scope) {
+        let _closing = lock(&self.closing);
         let mut harbour = lock(&self.harbour);
         if harbour.ended.is_some() {
             return;
@@ -92,7 +98,7 @@ impl Era {
     /// Fails all that is in flight or comes later. The links stay open, so no peer takes this for a loss.
     pub(crate) fn halt(&self, cause: &Cause) {
         let mut harbour = lock(&self.harbour);
-        harbour.ended.get_or_insert_with(|| cause.clone());
+        harbour.ended = Some(cause.clone());
         let lanes: Vec<_> = harbour.lanes.values().cloned().collect();
         drop(harbour);
         lanes.iter().for_each(|lane| lane.halt(cause.clone()));
@@ -100,6 +106,7 @@ impl Era {
 
     /// After `halt`: closes every channel but that of the whole group, which it returns.
     pub(crate) fn dismantle(&self) -> Option<Channel> {
+        let _closing = lock(&self.closing);
         let mut harbour = lock(&self.harbour);
         let empty = Harbour { ended: harbour.ended.clone(), ..Harbour::default() };
         let Harbour { lanes, .. } = std::mem::replace(&mut *harbour, empty);
@@ -151,15 +158,39 @@ impl Circle {
         Ok((self.enrol(harbour, draft, excuse, None), true))
     }
 
+    /// Gives the sends that this rank has started a moment to be received.
+    pub(crate) fn flush_sends(&self) {
+        let scope = if self.id == 0 { Scope::All } else { Scope::Group(self.id) };
+        let is_sending = |lane: &Arc<Lane>| {
+            let is_ours =
+                matches!(lane.id.strand, Strand::Messages([from, _]) if from == self.view.me());
+            is_ours && scope.covers(lane.id) && !lane.is_idle()
+        };
+        let deadline = Instant::now() + FLUSH_TIMEOUT;
+        while lock(&self.era.harbour).lanes.values().any(is_sending) && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_micros(200));
+        }
+    }
+
     fn refusal(&self, cause: Cause) -> Error {
         let fault = Fault { from: 0, culprit: self.view.me(), cause };
         fault.explain(&self.view, &Ledger::new()).prefixed(&self.label)
     }
 
+    /// If the system refuses, the lane fails for its other members too, who would wait for us.
     fn draft(&self, harbour: &Harbour, id: LaneId) -> Result<Draft> {
         if let Some(cause) = &harbour.ended {
             return Err(self.refusal(cause.clone()));
-        } else if harbour.lanes.len() >= CHANNELS_MAX {
+        }
+        self.equip(harbour, id).inspect_err(|error| {
+            let fault =
+                Fault { from: 0, culprit: self.view.me(), cause: Cause::Failed(error.to_string()) };
+            self.era.terms.intercom.post(Plea::Declare(id, fault));
+        })
+    }
+
+    fn equip(&self, harbour: &Harbour, id: LaneId) -> Result<Draft> {
+        if harbour.lanes.len() >= CHANNELS_MAX {
             let message = format!(
                 "this rank is in {CHANNELS_MAX} subgroups, gradient sets and pairs that send or fetch, which is the limit"
             );

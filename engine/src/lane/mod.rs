@@ -82,13 +82,14 @@ impl Lane {
         driver.persist(self, |driver| driver.step(self, work))
     }
 
-    /// Queues a task. Unless this fails, which is for lack of a thread, the task will hear of its end.
+    /// Queues a task. It will hear of its end, unless there is no thread, which fails the lane.
     pub(crate) fn submit(self: &Arc<Self>, task: Task) -> Result<()> {
-        self.runner.start()?;
+        self.runner.start().inspect_err(|error| self.declare(Cause::Failed(error.to_string())))?;
         let mut desk = lock(&self.desk);
         if desk.is_halted {
             drop(desk);
             task.end(Err(self.verdict(self.ledger.unfinished())));
+            self.stir();
         } else {
             self.tasks.fetch_add(1, Release);
             desk.queue.push_back(task);

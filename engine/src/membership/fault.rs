@@ -60,6 +60,8 @@ pub(crate) enum Cause {
     Unmarked(Duration, String),
     /// It is going on to a planned view.
     Changing,
+    /// A planned view has left it out.
+    Detached,
     /// It has closed the lane itself.
     Closed,
     /// Another lane of the group had this fault.
@@ -181,6 +183,9 @@ impl Fault {
                 let message =
                     "the membership has changed, which ends subgroups and calls in flight";
                 return Error::new(ErrorKind::Aborted, message);
+            }
+            Cause::Detached => {
+                return Error::new(ErrorKind::Detached, "this rank was detached from the group");
             }
             Cause::Closed => {
                 let message = "this rank has closed the group, or the gradient set, of this call";

@@ -31,7 +31,7 @@ pub(crate) struct LaneId {
 pub(crate) enum Strand {
     Collectives,
     /// The steps of the gradient set with this number.
-    Gradients(u32),
+    Gradients(u64),
     /// What the first member sends to the second.
     Messages([MemberId; 2]),
     /// What the first member fetches from the second.

@@ -69,6 +69,9 @@ impl Berth {
 
 impl Drop for Berth {
     fn drop(&mut self) {
+        for peer in self.told.iter().filter_map(Weak::upgrade) {
+            peer.ours().left[usize::from(self.id)].store(1, Release);
+        }
         let mut berths = self.pool.berths.lock().unwrap_or_else(PoisonError::into_inner);
         berths.left.push_back((self.id, std::mem::take(&mut self.told)));
     }
@@ -78,6 +81,11 @@ impl Mooring {
     /// On the berth that this peer has told us of. `None` if there is no such berth.
     pub fn new(peer: &Arc<Peer>, id: ChannelId) -> Option<Self> {
         (1..CHANNELS_MAX).contains(&id.into()).then(|| Self { peer: Arc::clone(peer), id })
+    }
+
+    /// Whether the peer is done with this channel. Acquires the drop of its berth.
+    pub(super) fn is_deserted(&self) -> bool {
+        self.peer.is_gone() || self.peer.theirs().left[usize::from(self.id)].load(Acquire) != 0
     }
 
     /// For a channel that has this id at both ends, and is not in a berth.

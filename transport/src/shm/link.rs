@@ -360,7 +360,8 @@ impl Local {
 
 impl Drop for Local {
     fn drop(&mut self) {
-        // Slots that never came back keep the ring from being assigned again, until `Pool::renew`.
+        // Slots that never came back keep the ring from being assigned again, until the peers have
+        // closed the channel too, or `Pool::renew`.
         self.return_ring();
         // SAFETY: the queues are about to be dropped.
         self.links.iter().for_each(|link| unsafe { link.peer.release(self.channel) });

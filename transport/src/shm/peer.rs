@@ -23,6 +23,8 @@ pub type Nonce = u64;
 pub(super) struct Mailbox {
     /// Set by the owner when it takes a berth, and cleared by the peer when it is done with that.
     pub(super) moored: [AtomicU8; CHANNELS_MAX],
+    /// Set by the owner when it gives a berth up, and so will touch nothing that was sent to it.
+    pub(super) left: [AtomicU8; CHANNELS_MAX],
     pub(super) lanes: [Lane<Envelope, DEPTH>; CHANNELS_MAX],
 }
 
@@ -115,6 +117,7 @@ impl Peer {
             lane.popped.store(0, Release);
             lane.cells.iter().for_each(|cell| cell.stamp.store(0, Release));
         }
+        self.ours().left[channel].store(0, Release);
         self.ours().moored[channel].store(1, Release);
     }
 

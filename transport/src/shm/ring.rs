@@ -56,7 +56,7 @@ impl Ring {
         Self { index, site, roster: None, slot_bytes: 0, free, holders, readings }
     }
 
-    /// Gives the ring to a channel, unless messages of another are still in it.
+    /// Gives the ring to a channel, unless somebody may still read messages of another in it.
     #[inline]
     pub(super) fn assign(&mut self, roster: &Arc<Roster>) -> bool {
         self.roster.as_ref().is_some_and(|last| Arc::ptr_eq(last, roster)) || self.reassign(roster)
@@ -64,10 +64,11 @@ impl Ring {
 
     #[cold]
     fn reassign(&mut self, roster: &Arc<Roster>) -> bool {
-        self.reclaim();
-        if self.free.len() < self.holders.len() {
+        if !self.users().iter().all(Mooring::is_deserted) {
             return false;
         }
+        self.holders.clear();
+        self.readings.clear();
         let Geometry { slots, slot_bytes } = roster.geometry;
         self.slot_bytes = slot_bytes;
         self.free.clear();
