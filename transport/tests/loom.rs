@@ -7,7 +7,6 @@
 #[allow(unreachable_pub, dead_code)]
 #[path = "../src/shm/board.rs"]
 mod board;
-#[allow(dead_code)]
 #[path = "../src/shm/doorbell.rs"]
 mod doorbell;
 #[allow(dead_code)]

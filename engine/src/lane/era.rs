@@ -1,27 +1,17 @@
-//! The lanes of one epoch: how they open, and how they all end before the next.
+//! The lanes of one epoch: what they share, and how they all end before the next.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, mpsc};
-use std::time::{Duration, Instant};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
-use ringfold_transport::shm::{Berth, CHANNELS_MAX, Peer, Pool};
-use ringfold_transport::{Channel, ChannelId, Waker};
+use ringfold_transport::Channel;
+use ringfold_transport::shm::{Peer, Pool};
 
-use super::crew::Crew;
-use super::driver::Driver;
-use super::links::Links;
 use super::{Lane, Runner};
-use crate::execute::{Executor, Pace};
-use crate::membership::{
-    Alarm, Cause, Charter, Excuse, Fault, GroupId, Intercom, LaneId, Ledger, MemberId, Plea,
-    Porter, Scope, Strand, View,
-};
-use crate::plan::{Forced, Topology};
+use crate::execute::Pace;
+use crate::membership::{Cause, Intercom, LaneId, MemberId, Plea, Scope};
+use crate::plan::Forced;
 use crate::thread::lock;
-use crate::{Call, Error, ErrorKind, Rank, Result};
-
-/// For how long a rank that leaves a group goes on with the sends that it has started.
-const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// What all lanes of an epoch have in common.
 pub(crate) struct Terms {
@@ -34,37 +24,18 @@ pub(crate) struct Terms {
 
 pub(crate) struct Era {
     pub(crate) terms: Terms,
-    harbour: Mutex<Harbour>,
+    pub(super) harbour: Mutex<Harbour>,
     /// Held while lanes that have left the harbour still have their channels.
     closing: Mutex<()>,
 }
 
 #[derive(Default)]
-struct Harbour {
-    pool: Option<Arc<Pool>>,
-    peers: BTreeMap<MemberId, Arc<Peer>>,
-    lanes: BTreeMap<LaneId, Arc<Lane>>,
+pub(super) struct Harbour {
+    pub(super) pool: Option<Arc<Pool>>,
+    pub(super) peers: BTreeMap<MemberId, Arc<Peer>>,
+    pub(super) lanes: BTreeMap<LaneId, Arc<Lane>>,
     /// Why no more lanes can open.
-    ended: Option<Cause>,
-}
-
-/// One group in one epoch.
-pub(crate) struct Circle {
-    pub(crate) era: Arc<Era>,
-    pub(crate) id: GroupId,
-    pub(crate) view: Arc<View>,
-    /// What its errors start with.
-    pub(crate) label: Arc<str>,
-}
-
-/// A lane that has yet to be given to the agent.
-struct Draft {
-    id: LaneId,
-    ledger: Arc<Ledger>,
-    alarm: Arc<Alarm>,
-    /// With the local peers that the channel has yet to moor to.
-    executor: Option<(Executor, Vec<Rank>)>,
-    berth: Option<(ChannelId, Vec<MemberId>)>,
+    pub(super) ended: Option<Cause>,
 }
 
 impl Era {
@@ -116,167 +87,5 @@ impl Era {
             (lane.id == LaneId::WORLD).then_some(links.executor.channel)
         });
         channels.fold(None, |_, world| Some(world))
-    }
-}
-
-impl Circle {
-    /// Opens the collectives of the whole group, on the channel that came with the view.
-    pub(crate) fn found(
-        &self,
-        (ledger, alarm): (Arc<Ledger>, Arc<Alarm>),
-        (channel, pool): (Option<Channel>, Option<Arc<Pool>>),
-        porter: Porter,
-    ) -> Arc<Lane> {
-        let (mut harbour, View { members, topology, rank, .. }) =
-            (lock(&self.era.harbour), &*self.view);
-        let peers = channel.iter().flat_map(Channel::local_peers);
-        harbour.peers = peers.map(|(rank, peer)| (members[rank].id, Arc::clone(peer))).collect();
-        harbour.pool = pool;
-        let executor = channel
-            .map(|it| (Executor::new(it, topology, *rank, self.era.terms.forced), Vec::new()));
-        let draft = Draft { id: LaneId::WORLD, ledger, alarm, executor, berth: None };
-        self.enrol(&mut harbour, draft, None, Some(porter))
-    }
-
-    /// Opens the collectives of a subgroup.
-    pub(crate) fn inaugurate(&self, porter: Porter) -> Result<Arc<Lane>> {
-        let harbour = &mut lock(&self.era.harbour);
-        let draft = self.draft(harbour, LaneId::of_group(self.id))?;
-        Ok(self.enrol(harbour, draft, None, Some(porter)))
-    }
-
-    /// Another lane of the group, and whether this has opened it.
-    pub(crate) fn lane(&self, strand: Strand, excuse: Option<Excuse>) -> Result<(Arc<Lane>, bool)> {
-        let (harbour, id) = (&mut lock(&self.era.harbour), LaneId { group: self.id, strand });
-        if let Some(lane) = harbour.lanes.get(&id) {
-            return Ok((Arc::clone(lane), false));
-        } else if harbour.ended.is_none() && !harbour.lanes.contains_key(&LaneId::of_group(self.id))
-        {
-            return Err(self.refusal(Cause::Closed));
-        }
-        let draft = self.draft(harbour, id)?;
-        Ok((self.enrol(harbour, draft, excuse, None), true))
-    }
-
-    /// Gives the sends that this rank has started a moment to be received.
-    pub(crate) fn flush_sends(&self) {
-        let scope = if self.id == 0 { Scope::All } else { Scope::Group(self.id) };
-        let is_sending = |lane: &Arc<Lane>| {
-            let is_ours =
-                matches!(lane.id.strand, Strand::Messages([from, _]) if from == self.view.me());
-            is_ours && scope.covers(lane.id) && !lane.is_idle()
-        };
-        let deadline = Instant::now() + FLUSH_TIMEOUT;
-        while lock(&self.era.harbour).lanes.values().any(is_sending) && Instant::now() < deadline {
-            std::thread::sleep(Duration::from_micros(200));
-        }
-    }
-
-    fn refusal(&self, cause: Cause) -> Error {
-        let fault = Fault { from: 0, culprit: self.view.me(), cause };
-        fault.explain(&self.view, &Ledger::new()).prefixed(&self.label)
-    }
-
-    /// If the system refuses, the lane fails for its other members too, who would wait for us.
-    fn draft(&self, harbour: &Harbour, id: LaneId) -> Result<Draft> {
-        if let Some(cause) = &harbour.ended {
-            return Err(self.refusal(cause.clone()));
-        }
-        self.equip(harbour, id).inspect_err(|error| {
-            let fault =
-                Fault { from: 0, culprit: self.view.me(), cause: Cause::Failed(error.to_string()) };
-            self.era.terms.intercom.post(Plea::Declare(id, fault));
-        })
-    }
-
-    fn equip(&self, harbour: &Harbour, id: LaneId) -> Result<Draft> {
-        if harbour.lanes.len() >= CHANNELS_MAX {
-            let message = format!(
-                "this rank is in {CHANNELS_MAX} subgroups, gradient sets and pairs that send or fetch, which is the limit"
-            );
-            return Err(Error::new(ErrorKind::System, message));
-        }
-        let (members, topology, rank) = self.company(id);
-        let locals: Vec<_> =
-            topology.local_ranks(rank).iter().copied().filter(|&it| it != rank).collect();
-        let told: Vec<_> = locals.iter().map(|&peer| members[peer]).collect();
-        let peers: Vec<_> =
-            told.iter().filter_map(|member| harbour.peers.get(member).cloned()).collect();
-
-        let cannot = |error| Error::system("open a channel", error);
-        // Before the berth, which must not be taken unless its peers will hear of it.
-        let mut waker = if topology.hosts().len() > 1 || locals.is_empty() {
-            Waker::standalone().map_err(cannot)?
-        } else {
-            Waker::default()
-        };
-        let pool = harbour.pool.as_ref().filter(|_| !locals.is_empty());
-        let berth = pool.map(|pool| Berth::new(pool, &peers)).transpose().map_err(cannot)?;
-        berth.iter().for_each(|berth| waker.ring_too(berth));
-
-        let ledger = Arc::new(Ledger::new());
-        ledger.begin(0, &Call::BARRIER.signature());
-        ledger.finish(0);
-        let (alarm, told) = (
-            self.era.terms.intercom.alarm(waker.clone()),
-            berth.as_ref().map(|it| (it.id(), told)),
-        );
-        let executor = (members.len() > 1).then(|| {
-            let channel = Channel::unopened(members.len(), berth, waker);
-            (Executor::new(channel, &topology, rank, self.era.terms.forced), locals)
-        });
-        Ok(Draft { id, ledger, alarm: Arc::new(alarm), executor, berth: told })
-    }
-
-    /// A lane's members, how they share hosts, and our rank among them.
-    fn company(&self, id: LaneId) -> (Vec<MemberId>, Topology, Rank) {
-        let View { members, topology, rank, .. } = &*self.view;
-        let Some(pair) = id.pair() else {
-            return (members.iter().map(|member| member.id).collect(), topology.clone(), *rank);
-        };
-        let ranks = pair.map(|member| self.view.rank_of(member).expect("a pair is in its group"));
-        (pair.into(), self.view.topology_of(&ranks), usize::from(ranks[1] == *rank))
-    }
-
-    fn enrol(
-        &self,
-        harbour: &mut Harbour,
-        draft: Draft,
-        excuse: Option<Excuse>,
-        porter: Option<Porter>,
-    ) -> Arc<Lane> {
-        let Draft { id, ledger, alarm, executor, berth } = draft;
-        let (Terms { intercom, runner, pace, timeout, .. }, (deliveries, delivered)) =
-            (&self.era.terms, mpsc::channel());
-        let links = executor
-            .map(|(executor, locals)| Links::new(executor, delivered, locals.into_iter(), *pace));
-        let lane = Arc::new(Lane {
-            id,
-            view: Arc::clone(&self.view),
-            crew: Mutex::new(Crew::new(Driver::new(links, ledger.unfinished()))),
-            ledger: Arc::clone(&ledger),
-            alarm: Arc::clone(&alarm),
-            intercom: intercom.clone(),
-            runner: Arc::clone(runner),
-            pace: *pace,
-            timeout: *timeout,
-            label: Arc::clone(&self.label),
-            tasks: Default::default(),
-            desk: Default::default(),
-            moved: Default::default(),
-        });
-        let group = Arc::clone(&self.view);
-        intercom.post(Plea::Enrol(Charter {
-            id,
-            group,
-            ledger,
-            alarm,
-            deliveries,
-            berth,
-            excuse,
-            porter,
-        }));
-        harbour.lanes.insert(id, Arc::clone(&lane));
-        lane
     }
 }

@@ -9,6 +9,7 @@
 
 #![allow(unsafe_code)]
 
+mod circle;
 mod crew;
 mod driver;
 mod era;
@@ -23,9 +24,10 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
+pub(crate) use self::circle::Circle;
 use self::crew::Crew;
 use self::driver::Pulse;
-pub(crate) use self::era::{Circle, Era, Terms};
+pub(crate) use self::era::{Era, Terms};
 pub use self::interrupt::interrupt_with;
 pub(crate) use self::runner::Runner;
 pub(crate) use self::task::{Caller, Task};

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use loom::sync::atomic::AtomicBool;
 
 use crate::check;
+use crate::doorbell::Doorbell;
 use crate::end::{ends, link};
 
 const PREEMPTIONS: usize = 3;
@@ -112,9 +113,29 @@ fn a_ring_for_nothing_does_not_use_up_another_threads_wake() {
                 if raises {
                     alarm.store(true, Release);
                 }
-                crate::doorbell::Doorbell::ring_all([(&memory.bells[0], || {})]);
+                Doorbell::ring_all([(&memory.bells[0], || {})]);
             });
         }
         sleeper.wait(|_| alarm.load(Acquire).then_some(()));
+    });
+}
+
+#[test]
+fn a_bell_that_is_polled_knocks_unless_its_owner_sees_the_work() {
+    check(PREEMPTIONS, || {
+        let [owner, _] = ends::<1>();
+        let (memory, work) = (Arc::clone(&owner.memory), Arc::new(AtomicBool::new(false)));
+        let published = Arc::clone(&work);
+        let ringer = loom::thread::spawn(move || {
+            let mut has_knocked = false;
+            published.store(true, Release);
+            Doorbell::ring_all([(&memory.bells[0], || has_knocked = true)]);
+            has_knocked
+        });
+        owner.memory.bells[0].arm_polled();
+        let sees_work = work.load(Acquire);
+        let has_knocked = ringer.join().unwrap();
+        assert!(sees_work || has_knocked);
+        assert_eq!(has_knocked, !owner.memory.bells[0].is_polled());
     });
 }
