@@ -9,6 +9,7 @@
 
 #![allow(unsafe_code)]
 
+mod circle;
 mod crew;
 mod driver;
 mod era;
@@ -23,9 +24,10 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
+pub(crate) use self::circle::Circle;
 use self::crew::Crew;
 use self::driver::Pulse;
-pub(crate) use self::era::{Circle, Era, Terms};
+pub(crate) use self::era::{Era, Terms};
 pub use self::interrupt::interrupt_with;
 pub(crate) use self::runner::Runner;
 pub(crate) use self::task::{Caller, Task};
@@ -82,13 +84,14 @@ impl Lane {
         driver.persist(self, |driver| driver.step(self, work))
     }
 
-    /// Queues a task. Unless this fails, which is for lack of a thread, the task will hear of its end.
+    /// Queues a task. It will hear of its end, unless there is no thread, which fails the lane.
     pub(crate) fn submit(self: &Arc<Self>, task: Task) -> Result<()> {
-        self.runner.start()?;
+        self.runner.start().inspect_err(|error| self.declare(Cause::Failed(error.to_string())))?;
         let mut desk = lock(&self.desk);
         if desk.is_halted {
             drop(desk);
             task.end(Err(self.verdict(self.ledger.unfinished())));
+            self.stir();
         } else {
             self.tasks.fetch_add(1, Release);
             desk.queue.push_back(task);
