@@ -29,6 +29,7 @@ def init(
     liveness: _Time | str = None,
     **settings: object,
 ) -> Group: ...
+
 @final
 class Group:
     @property
@@ -44,57 +45,231 @@ class Group:
     @property
     def is_detached(self) -> bool: ...
     @overload
-    def allreduce(self, data: _T, *, out: None = None, op: _Op = "sum", scale: float = 1.0, timeout: _Time = None, wait: Literal[True] = True) -> _T: ...
+    def allreduce(
+        self,
+        data: _T,
+        *,
+        out: None = None,
+        op: _Op = "sum",
+        scale: float = 1.0,
+        timeout: _Time = None,
+        wait: Literal[True] = True,
+    ) -> _T: ...
     @overload
-    def allreduce(self, data: _T, *, out: None = None, op: _Op = "sum", scale: float = 1.0, timeout: _Time = None, wait: Literal[False]) -> Request[_T]: ...
+    def allreduce(
+        self,
+        data: _T,
+        *,
+        out: None = None,
+        op: _Op = "sum",
+        scale: float = 1.0,
+        timeout: _Time = None,
+        wait: Literal[False],
+    ) -> Request[_T]: ...
     @overload
-    def allreduce(self, data: _Array, *, out: _T, op: _Op = "sum", scale: float = 1.0, timeout: _Time = None, wait: Literal[True] = True) -> _T: ...
+    def allreduce(
+        self,
+        data: _Array,
+        *,
+        out: _T,
+        op: _Op = "sum",
+        scale: float = 1.0,
+        timeout: _Time = None,
+        wait: Literal[True] = True,
+    ) -> _T: ...
     @overload
-    def allreduce(self, data: _Array, *, out: _T, op: _Op = "sum", scale: float = 1.0, timeout: _Time = None, wait: Literal[False]) -> Request[_T]: ...
+    def allreduce(
+        self,
+        data: _Array,
+        *,
+        out: _T,
+        op: _Op = "sum",
+        scale: float = 1.0,
+        timeout: _Time = None,
+        wait: Literal[False],
+    ) -> Request[_T]: ...
     @overload
-    def broadcast(self, data: _T, root: int = 0, *, timeout: _Time = None, wait: Literal[True] = True) -> _T: ...
+    def broadcast(
+        self, data: _T, root: int = 0, *, timeout: _Time = None, wait: Literal[True] = True
+    ) -> _T: ...
     @overload
-    def broadcast(self, data: _T, root: int = 0, *, timeout: _Time = None, wait: Literal[False]) -> Request[_T]: ...
+    def broadcast(
+        self, data: _T, root: int = 0, *, timeout: _Time = None, wait: Literal[False]
+    ) -> Request[_T]: ...
     @overload
     def barrier(self, *, timeout: _Time = None, wait: Literal[True] = True) -> None: ...
     @overload
     def barrier(self, *, timeout: _Time = None, wait: Literal[False]) -> Request[None]: ...
     @overload
-    def allreduce_list(self, arrays: Iterable[_T], *, op: _Op = "sum", scale: float = 1.0, timeout: _Time = None, wait: Literal[True] = True) -> list[_T]: ...
+    def allreduce_list(
+        self,
+        arrays: Iterable[_T],
+        *,
+        op: _Op = "sum",
+        scale: float = 1.0,
+        timeout: _Time = None,
+        wait: Literal[True] = True,
+    ) -> list[_T]: ...
     @overload
-    def allreduce_list(self, arrays: Iterable[_T], *, op: _Op = "sum", scale: float = 1.0, timeout: _Time = None, wait: Literal[False]) -> Request[list[_T]]: ...
+    def allreduce_list(
+        self,
+        arrays: Iterable[_T],
+        *,
+        op: _Op = "sum",
+        scale: float = 1.0,
+        timeout: _Time = None,
+        wait: Literal[False],
+    ) -> Request[list[_T]]: ...
     @overload
-    def reduce(self, data: _Array, root: int = 0, *, out: _Array | None = None, op: _Op = "sum", scale: float = 1.0, timeout: _Time = None, wait: Literal[True] = True) -> Any: ...
+    def reduce(
+        self,
+        data: _Array,
+        root: int = 0,
+        *,
+        out: _Array | None = None,
+        op: _Op = "sum",
+        scale: float = 1.0,
+        timeout: _Time = None,
+        wait: Literal[True] = True,
+    ) -> Any: ...
     @overload
-    def reduce(self, data: _Array, root: int = 0, *, out: _Array | None = None, op: _Op = "sum", scale: float = 1.0, timeout: _Time = None, wait: Literal[False]) -> Request[Any]: ...
+    def reduce(
+        self,
+        data: _Array,
+        root: int = 0,
+        *,
+        out: _Array | None = None,
+        op: _Op = "sum",
+        scale: float = 1.0,
+        timeout: _Time = None,
+        wait: Literal[False],
+    ) -> Request[Any]: ...
     @overload
-    def reduce_scatter(self, data: _Array, *, out: _T, input_parts: _Parts = None, op: _Op = "sum", scale: float = 1.0, timeout: _Time = None, wait: Literal[True] = True) -> _T: ...
+    def reduce_scatter(
+        self,
+        data: _Array,
+        *,
+        out: _T,
+        input_parts: _Parts = None,
+        op: _Op = "sum",
+        scale: float = 1.0,
+        timeout: _Time = None,
+        wait: Literal[True] = True,
+    ) -> _T: ...
     @overload
-    def reduce_scatter(self, data: _Array, *, out: _T, input_parts: _Parts = None, op: _Op = "sum", scale: float = 1.0, timeout: _Time = None, wait: Literal[False]) -> Request[_T]: ...
+    def reduce_scatter(
+        self,
+        data: _Array,
+        *,
+        out: _T,
+        input_parts: _Parts = None,
+        op: _Op = "sum",
+        scale: float = 1.0,
+        timeout: _Time = None,
+        wait: Literal[False],
+    ) -> Request[_T]: ...
     @overload
-    def all_gather(self, data: _Array, *, out: _T, output_parts: _Parts = None, timeout: _Time = None, wait: Literal[True] = True) -> _T: ...
+    def all_gather(
+        self,
+        data: _Array,
+        *,
+        out: _T,
+        output_parts: _Parts = None,
+        timeout: _Time = None,
+        wait: Literal[True] = True,
+    ) -> _T: ...
     @overload
-    def all_gather(self, data: _Array, *, out: _T, output_parts: _Parts = None, timeout: _Time = None, wait: Literal[False]) -> Request[_T]: ...
+    def all_gather(
+        self,
+        data: _Array,
+        *,
+        out: _T,
+        output_parts: _Parts = None,
+        timeout: _Time = None,
+        wait: Literal[False],
+    ) -> Request[_T]: ...
     @overload
-    def all_to_all(self, data: _Array, *, out: _T, input_parts: _Parts = None, output_parts: _Parts = None, timeout: _Time = None, wait: Literal[True] = True) -> _T: ...
+    def all_to_all(
+        self,
+        data: _Array,
+        *,
+        out: _T,
+        input_parts: _Parts = None,
+        output_parts: _Parts = None,
+        timeout: _Time = None,
+        wait: Literal[True] = True,
+    ) -> _T: ...
     @overload
-    def all_to_all(self, data: _Array, *, out: _T, input_parts: _Parts = None, output_parts: _Parts = None, timeout: _Time = None, wait: Literal[False]) -> Request[_T]: ...
+    def all_to_all(
+        self,
+        data: _Array,
+        *,
+        out: _T,
+        input_parts: _Parts = None,
+        output_parts: _Parts = None,
+        timeout: _Time = None,
+        wait: Literal[False],
+    ) -> Request[_T]: ...
     @overload
-    def gather(self, data: _Array, root: int = 0, *, out: _T | None = None, output_parts: _Parts = None, timeout: _Time = None, wait: Literal[True] = True) -> _T | None: ...
+    def gather(
+        self,
+        data: _Array,
+        root: int = 0,
+        *,
+        out: _T | None = None,
+        output_parts: _Parts = None,
+        timeout: _Time = None,
+        wait: Literal[True] = True,
+    ) -> _T | None: ...
     @overload
-    def gather(self, data: _Array, root: int = 0, *, out: _T | None = None, output_parts: _Parts = None, timeout: _Time = None, wait: Literal[False]) -> Request[_T | None]: ...
+    def gather(
+        self,
+        data: _Array,
+        root: int = 0,
+        *,
+        out: _T | None = None,
+        output_parts: _Parts = None,
+        timeout: _Time = None,
+        wait: Literal[False],
+    ) -> Request[_T | None]: ...
     @overload
-    def scatter(self, data: _Array | None, root: int = 0, *, out: _T, input_parts: _Parts = None, timeout: _Time = None, wait: Literal[True] = True) -> _T: ...
+    def scatter(
+        self,
+        data: _Array | None,
+        root: int = 0,
+        *,
+        out: _T,
+        input_parts: _Parts = None,
+        timeout: _Time = None,
+        wait: Literal[True] = True,
+    ) -> _T: ...
     @overload
-    def scatter(self, data: _Array | None, root: int = 0, *, out: _T, input_parts: _Parts = None, timeout: _Time = None, wait: Literal[False]) -> Request[_T]: ...
+    def scatter(
+        self,
+        data: _Array | None,
+        root: int = 0,
+        *,
+        out: _T,
+        input_parts: _Parts = None,
+        timeout: _Time = None,
+        wait: Literal[False],
+    ) -> Request[_T]: ...
     @overload
-    def send(self, data: _Array, peer: int, *, timeout: _Time = None, wait: Literal[True] = True) -> None: ...
+    def send(
+        self, data: _Array, peer: int, *, timeout: _Time = None, wait: Literal[True] = True
+    ) -> None: ...
     @overload
-    def send(self, data: _Array, peer: int, *, timeout: _Time = None, wait: Literal[False]) -> Request[None]: ...
+    def send(
+        self, data: _Array, peer: int, *, timeout: _Time = None, wait: Literal[False]
+    ) -> Request[None]: ...
     @overload
-    def receive(self, data: _T, peer: int, *, timeout: _Time = None, wait: Literal[True] = True) -> _T: ...
+    def receive(
+        self, data: _T, peer: int, *, timeout: _Time = None, wait: Literal[True] = True
+    ) -> _T: ...
     @overload
-    def receive(self, data: _T, peer: int, *, timeout: _Time = None, wait: Literal[False]) -> Request[_T]: ...
+    def receive(
+        self, data: _T, peer: int, *, timeout: _Time = None, wait: Literal[False]
+    ) -> Request[_T]: ...
     def broadcast_object(self, value: _T | None, root: int = 0, *, timeout: _Time = None) -> _T: ...
     def all_gather_object(self, value: _T, *, timeout: _Time = None) -> list[_T]: ...
     def propose(self, size: int) -> None: ...
@@ -107,7 +282,19 @@ class Group:
     def publish(self, name: str, data: _Array) -> int: ...
     def unpublish(self, name: str) -> bool: ...
     def fetch(self, peer: int, name: str, *, out: _Array) -> int | None: ...
-    def gradient_set(self, tensors: Iterable[tuple[str, _Shape, _DType]], *, average: bool = False, prescale: float = 1.0, postscale: float = 1.0, passes: int = 1, compression: Literal["bfloat16", "float16"] | None = None, uneven: bool = False, chunk_bytes: int | None = None, timeout: _Time = None) -> GradientSet: ...
+    def gradient_set(
+        self,
+        tensors: Iterable[tuple[str, _Shape, _DType]],
+        *,
+        average: bool = False,
+        prescale: float = 1.0,
+        postscale: float = 1.0,
+        passes: int = 1,
+        compression: Literal["bfloat16", "float16"] | None = None,
+        uneven: bool = False,
+        chunk_bytes: int | None = None,
+        timeout: _Time = None,
+    ) -> GradientSet: ...
     def alloc(self, shape: _Shape, dtype: _DType = "float32") -> Buffer: ...
     def set_tree(self, parents: Iterable[int]) -> None: ...
     def path(self, peer: int) -> Path | None: ...
@@ -119,9 +306,40 @@ class Group:
     # For adapters, which vouch for the addresses. `kind`, `dtype` and `op` are the numbers of
     # ringfold.h, and the rest means what it does in a `ringfold_call`. `root` is also the peer of a
     # send or a receive, and `arrays` has an address and a count for each array of a list.
-    def _call(self, kind: int, dtype: int, op: int, root: int, input_address: int, input_count: int, output_address: int, output_count: int, input_parts: _Parts = None, output_parts: _Parts = None, arrays: Sequence[tuple[int, int]] | None = None, scale: float = 1.0, timeout: _Time = None) -> None: ...
+    def _call(
+        self,
+        kind: int,
+        dtype: int,
+        op: int,
+        root: int,
+        input_address: int,
+        input_count: int,
+        output_address: int,
+        output_count: int,
+        input_parts: _Parts = None,
+        output_parts: _Parts = None,
+        arrays: Sequence[tuple[int, int]] | None = None,
+        scale: float = 1.0,
+        timeout: _Time = None,
+    ) -> None: ...
     # `keep` lives until the call has ended, even if the request does not. `wait` returns it.
-    def _start(self, kind: int, dtype: int, op: int, root: int, input_address: int, input_count: int, output_address: int, output_count: int, keep: _T, input_parts: _Parts = None, output_parts: _Parts = None, arrays: Sequence[tuple[int, int]] | None = None, scale: float = 1.0, timeout: _Time = None) -> Request[_T]: ...
+    def _start(
+        self,
+        kind: int,
+        dtype: int,
+        op: int,
+        root: int,
+        input_address: int,
+        input_count: int,
+        output_address: int,
+        output_count: int,
+        keep: _T,
+        input_parts: _Parts = None,
+        output_parts: _Parts = None,
+        arrays: Sequence[tuple[int, int]] | None = None,
+        scale: float = 1.0,
+        timeout: _Time = None,
+    ) -> Request[_T]: ...
     # Fails the next call on every rank, and returns the exception for this one to raise.
     def _refuse(self, reason: str) -> Error: ...
 
@@ -140,7 +358,14 @@ class Buffer:
     @property
     def nbytes(self) -> int: ...
     def __buffer__(self, flags: int, /) -> memoryview: ...
-    def __dlpack__(self, *, stream: object = None, max_version: tuple[int, int] | None = None, dl_device: tuple[int, int] | None = None, copy: bool | None = None) -> Any: ...
+    def __dlpack__(
+        self,
+        *,
+        stream: object = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any: ...
     def __dlpack_device__(self) -> tuple[int, int]: ...
 
 @final

@@ -81,32 +81,18 @@ impl Call {
     /// An array that is both input and output, or a number.
     #[inline]
     pub(crate) fn in_place(mut self, data: Object, access: Access) -> Result<Self, Refusal> {
-        let needs_float = self.errand.scale != 1.0
-            || matches!(
-                self.errand.collective,
-                Collective::Allreduce(Op::Avg) | Collective::Reduce(Op::Avg, _)
-            );
-        let scalar = match Scalar::of(data, needs_float)? {
-            Some(scalar) => scalar,
-            None => match Array::new("data", data, access) {
-                // Even where it is only read, a number must travel as it does on the other ranks.
-                Ok(array) if access != Access::Read || Scalar::unwrap(data).is_none() => {
-                    self.errand.input = self.add("data", array)?;
-                    self.errand.output = self.errand.input;
-                    self.reply = Reply::Object(data.clone().unbind());
-                    return Ok(self);
-                }
-                outcome => {
-                    let number = Scalar::unwrap(data).map(|item| Scalar::of(&item, needs_float));
-                    let unsupported =
-                        || "data is a scalar of an unsupported type".to_owned().into();
-                    let refusal = || outcome.err().unwrap_or_else(unsupported);
-                    number.transpose()?.flatten().ok_or_else(refusal)?
-                }
-            },
+        let needs_float = self.errand.scale != 1.0 || self.op() == Some(Op::Avg);
+        (self.errand.input, self.reply) = match Scalar::of(data, needs_float)? {
+            Some(scalar) => {
+                self.errand.dtype = scalar.dtype;
+                (scalar.span(), Reply::Scalar(scalar))
+            }
+            None => {
+                let span = self.add("data", Array::new("data", data, access)?)?;
+                (span, Reply::Object(data.clone().unbind()))
+            }
         };
-        (self.errand.input, self.errand.output) = (scalar.span(), scalar.span());
-        (self.errand.dtype, self.reply) = (scalar.dtype, Reply::Scalar(scalar));
+        self.errand.output = self.errand.input;
         Ok(self)
     }
 
@@ -133,14 +119,20 @@ impl Call {
         }
         if self.arrays.is_empty() {
             // No array says otherwise, so it is a type that the reduction is defined for.
-            let is_bitwise = matches!(
-                self.errand.collective,
-                Collective::AllreduceList(Op::And | Op::Or | Op::Xor)
-            );
+            let is_bitwise = matches!(self.op(), Some(Op::And | Op::Or | Op::Xor));
             self.errand.dtype = if is_bitwise { DType::U8 } else { DType::F32 };
         }
         self.reply = Reply::Object(list.unbind());
         Ok(self)
+    }
+
+    #[inline]
+    fn op(&self) -> Option<Op> {
+        use Collective::*;
+        match self.errand.collective {
+            Allreduce(op) | AllreduceList(op) | Reduce(op, _) | ReduceScatter(op) => Some(op),
+            _ => None,
+        }
     }
 
     #[inline]

@@ -3,9 +3,9 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyFloat, PyInt};
+use pyo3::{IntoPyObjectExt, intern};
 use ringfold_engine::Span;
 use ringfold_engine::reduce::DType;
 
@@ -19,13 +19,22 @@ pub(crate) struct Scalar {
 }
 
 impl Scalar {
-    /// `None` unless it is a bool, an int or a float. An int that is to be averaged or scaled must
-    /// be a float.
+    /// `None` unless it is a bool, an int or a float, of Python or of NumPy. An int that is to be
+    /// averaged or scaled must be a float.
     #[inline]
     pub(crate) fn of(value: Object, needs_float: bool) -> Result<Option<Self>, Refusal> {
-        if !(value.is_instance_of::<PyInt>() || value.is_instance_of::<PyFloat>()) {
-            return Ok(None);
+        if is_number(value) {
+            return Self::new(value, needs_float).map(Some);
         }
+        // Unlike an array, a scalar of NumPy has no `__len__`.
+        let py = value.py();
+        let is_sized = value.hasattr(intern!(py, "__len__")).unwrap_or(true);
+        let is_scalar = !is_sized && !value.hasattr(intern!(py, "__dlpack__")).unwrap_or(true);
+        let item = is_scalar.then(|| value.call_method0("item").ok()).flatten();
+        item.filter(is_number).map(|item| Self::new(&item, needs_float)).transpose()
+    }
+
+    fn new(value: Object, needs_float: bool) -> Result<Self, Refusal> {
         let read = if needs_float || value.is_instance_of::<PyFloat>() {
             value.extract().map(|value: f64| (DType::F64, value.to_bits()))
         } else if value.is_instance_of::<PyBool>() {
@@ -35,12 +44,7 @@ impl Scalar {
         };
         let (dtype, bits) =
             read.map_err(|_| wrong("data", value, "a number that fits in 64 bits"))?;
-        Ok(Some(Self { dtype, cell: Box::new(bits.into()) }))
-    }
-
-    /// The Python number for one of NumPy's, which unlike an array has no `__len__`.
-    pub(crate) fn unwrap<'py>(value: Object<'_, 'py>) -> Option<Bound<'py, PyAny>> {
-        (!value.hasattr("__len__").ok()?).then(|| value.call_method0("item").ok())?
+        Ok(Self { dtype, cell: Box::new(bits.into()) })
     }
 
     pub(crate) fn span(&self) -> Span {
@@ -55,4 +59,9 @@ impl Scalar {
             _ => bits.cast_signed().into_py_any(py),
         }
     }
+}
+
+#[inline]
+fn is_number(value: Object) -> bool {
+    value.is_instance_of::<PyInt>() || value.is_instance_of::<PyFloat>()
 }

@@ -1,9 +1,10 @@
 //! The handle of one tensor.
 
-use std::sync::{Arc, MutexGuard, PoisonError};
+use std::sync::{Arc, PoisonError};
 
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
+use ringfold_engine::reduce::Form;
 use ringfold_engine::{Mark, Result, TensorSpec};
 
 use super::{Attached, GradientSet, place};
@@ -126,9 +127,7 @@ impl Gradient {
             let data =
                 slot.as_ref().map_or_else(|| set.engine.home(self.index), |_| Ok(place(&slot)))?;
             let TensorSpec { dtype, count, .. } = self.tensor();
-            if data.addr().abs_diff(values.addr())
-                < count * dtype.bytes(ringfold_engine::reduce::Form::Element)
-            {
+            if data.addr().abs_diff(values.addr()) < count * dtype.bytes(Form::Element) {
                 return Err(set.misuse(self.index, "overlaps the values to add: use `ready`"));
             }
         }
@@ -148,7 +147,7 @@ impl Gradient {
             let bytes = attached.as_ref()?.array.bytes();
             (!bytes.is_empty()).then(|| (bytes.addr(), bytes.addr() + bytes.len()))
         };
-        let mut extents: MutexGuard<_> = set.extents.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut extents = set.extents.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some((start, end)) = extent(&new)
             && let Some((_, &(other_end, other))) =
                 extents.range(..end).rfind(|(_, (_, other))| *other != self.index)
@@ -157,7 +156,9 @@ impl Gradient {
             let other = &set.engine.tensors()[other].name;
             return Err(set.misuse(self.index, &format!("would share memory with {other:?}")));
         }
-        extent(&slot).map(|(start, _)| extents.remove(&start));
+        if let Some((start, _)) = extent(&slot) {
+            extents.remove(&start);
+        }
         extents.extend(extent(&new).map(|(start, end)| (start, (end, self.index))));
         Ok(std::mem::replace(&mut slot, new))
     }

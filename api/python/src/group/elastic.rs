@@ -33,10 +33,8 @@ impl Change {
 }
 
 impl From<ringfold_engine::Change> for Change {
-    fn from(
-        ringfold_engine::Change { epoch, changed, detached, .. }: ringfold_engine::Change,
-    ) -> Self {
-        Self { epoch, changed, detached }
+    fn from(change: ringfold_engine::Change) -> Self {
+        Self { epoch: change.epoch, changed: change.changed, detached: change.detached }
     }
 }
 

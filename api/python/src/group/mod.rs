@@ -11,10 +11,12 @@ mod peer_store;
 mod raw;
 mod subgroup;
 
+use std::convert::Infallible;
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 use ringfold_engine::reduce::DType;
@@ -115,7 +117,7 @@ impl Group {
         Ok(path.map(|it| Path { transport: it.transport().map(name), reason: it.reason().into() }))
     }
 
-    /// Fails the collective in progress and every later one, on all ranks, until they `recover`. Any
+    /// Fails the call in progress and every later one, on all ranks, until they `recover`. Any
     /// thread or signal handler may call it, and it never blocks.
     fn abort(&self) {
         self.core.abort.abort();
@@ -175,8 +177,7 @@ impl Group {
     #[cold]
     fn refuse(&self, py: Python<'_>, refusal: Refusal) -> PyErr {
         let reason = refusal.reason.clone();
-        let Err(error) =
-            self.with(py, |engine| Err::<std::convert::Infallible, _>(engine.refuse(reason)));
+        let Err(error) = self.with(py, |engine| Err::<Infallible, _>(engine.refuse(reason)));
         refusal.explain(py, error)
     }
 
@@ -194,7 +195,7 @@ impl Group {
             group.with(py, move |engine| {
                 call.arrays.iter().for_each(Array::load);
                 // SAFETY: the call keeps its memory, and outlives this.
-                unsafe { engine.run(&{ call }.errand) }?;
+                unsafe { engine.run(&call.errand) }?;
                 call.arrays.iter().for_each(Array::store);
                 Ok(())
             })?;
@@ -210,7 +211,7 @@ impl Group {
             Ok(())
         });
         let request = started.map(|engine| Request::new(engine, call, this.clone().unbind()));
-        outcome.and_then(|()| pyo3::IntoPyObjectExt::into_py_any(request, py))
+        outcome.and_then(|()| request.into_py_any(py))
     }
 }
 
