@@ -65,7 +65,8 @@ struct Desk {
     is_attended: bool,
     /// The threads that wait for `moved`.
     onlookers: usize,
-    is_halted: bool,
+    /// What later tasks get.
+    halted: Option<Error>,
 }
 
 impl Lane {
@@ -88,9 +89,9 @@ impl Lane {
     pub(crate) fn submit(self: &Arc<Self>, task: Task) -> Result<()> {
         self.runner.start().inspect_err(|error| self.declare(Cause::Failed(error.to_string())))?;
         let mut desk = lock(&self.desk);
-        if desk.is_halted {
+        if let Some(error) = desk.halted.clone() {
             drop(desk);
-            task.end(Err(self.verdict(self.ledger.unfinished())));
+            task.end(Err(error));
             self.stir();
         } else {
             self.tasks.fetch_add(1, Release);
@@ -151,11 +152,13 @@ impl Lane {
 
     /// Fails what is in flight and all that comes later. Afterwards no call's memory is in use.
     fn halt(&self, cause: Cause) {
-        self.alarm.raise(&self.own_fault(0, cause));
-        lock(&self.desk).is_halted = true;
+        let fault = self.own_fault(0, cause);
+        let error = fault.explain(&self.view, &self.ledger).prefixed(&self.label);
+        self.alarm.raise(&fault);
+        lock(&self.desk).halted = Some(error.clone());
         let mut crew = lock(&self.crew);
         while !matches!(crew.pump(self), Pulse::Done) {}
-        crew.driver.broken.get_or_insert_with(|| self.verdict(self.ledger.unfinished()));
+        crew.driver.broken.get_or_insert(error);
     }
 
     #[inline]
