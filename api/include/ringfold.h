@@ -122,7 +122,8 @@ typedef struct {
   ringfold_op op;
   // The root, or the other rank of a send or a receive.
   int peer;
-  // It is only read, unless the output is the same buffer.
+  // It is only read, except where the output lies in it. To work in place, the two are the same
+  // buffer, or the smaller is this rank's part of the larger. An all-to-all cannot.
   const void *input;
   // The number of elements in the whole input.
   size_t input_count;
@@ -153,7 +154,7 @@ typedef struct {
 
 // One tensor of a gradient set. It never grows.
 typedef struct {
-  // What errors call it.
+  // What errors call it. No other tensor of the set has the same name.
   const char *name;
   // The number of its elements.
   size_t count;
@@ -162,7 +163,7 @@ typedef struct {
 } ringfold_tensor;
 
 // What a gradient set computes. Zero it, which means a plain sum, then set `struct_size` and what
-// you need. All ranks give the same options, except for the timeout.
+// you need. All ranks give the same options, except for `prescale`, `passes` and `timeout_ms`.
 typedef struct {
   // `sizeof(ringfold_gradient_options)`, which lets later releases add fields.
   size_t struct_size;
@@ -174,7 +175,7 @@ typedef struct {
   uint32_t passes;
   // `RINGFOLD_BF16` or `RINGFOLD_F16` to send f32 tensors between hosts in that type, or 0.
   ringfold_dtype compression;
-  // Multiplies each rank's gradients before they are summed. 0 means 1.
+  // Multiplies this rank's gradients before they are summed. 0 means 1.
   double prescale;
   // Multiplies the result. 0 means 1.
   double postscale;
@@ -473,7 +474,7 @@ ringfold_status ringfold_split(ringfold_group *group,
                                ringfold_group **subgroup);
 
 // Forms a subgroup of these `count` ranks, in this order, without waiting for them. Each of them
-// calls it with the same list. Any other rank may too, and gets null.
+// calls it with the same list, and equally often. Any other rank may too, and gets null.
 ringfold_status ringfold_subgroup(ringfold_group *group,
                                   const int *ranks,
                                   size_t count,
@@ -531,7 +532,8 @@ ringfold_status ringfold_gradients_skip(ringfold_gradients *set, size_t index, v
 // Says whether a tensor's result has arrived. If so, a wait for it returns at once.
 ringfold_status ringfold_gradients_test(ringfold_gradients *set, size_t index, bool *arrived);
 
-// Waits for one tensor. The step ends once each has been waited for.
+// Waits for a tensor that has had its last pass. That may take the marks of others, since they
+// share chunks. The step ends once each has been waited for.
 ringfold_status ringfold_gradients_wait(ringfold_gradients *set, size_t index);
 
 // Waits for every tensor, and ends the step. If the step has failed, the values are undefined, and

@@ -35,6 +35,8 @@ mod peer_store;
 mod request;
 mod run;
 mod subgroup;
+#[cfg(test)]
+mod tests;
 
 pub use half::{bf16, f16};
 pub use ringfold_engine::reduce::Op;

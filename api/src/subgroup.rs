@@ -22,7 +22,7 @@ impl Group {
     }
 
     /// Forms a subgroup of these ranks, in this order, without waiting for them. Each of them calls
-    /// it with the same list. Any other rank may too, and gets no subgroup.
+    /// it with the same list, and equally often. Any other rank may too, and gets no subgroup.
     pub fn subgroup(&mut self, ranks: &[usize]) -> Result<Option<Group>> {
         Ok(self.engine.subgroup(ranks)?.map(Group::new))
     }

@@ -182,7 +182,7 @@ static void bad_arguments_are_refused_and_break_nothing(void) {
         {{NULL, 1, RINGFOLD_F32}, NULL, "in tensor 0: the name is a null pointer"},
         {{"t", 1, 0}, NULL, "0 is not a ringfold_dtype"},
         {{"t", 1, RINGFOLD_BOOL}, NULL, "bool"},
-        {{"huge", SIZE_MAX, RINGFOLD_F32}, NULL, "bytes"},
+        {{"huge", SIZE_MAX, RINGFOLD_F32}, NULL, "too large"},
         {{"t", 1, RINGFOLD_I32}, OPTIONS(.average = true), "i32"},
         {tensors[1], &(ringfold_gradient_options){.average = true}, "struct_size is 0"},
         {tensors[1], OPTIONS(.compression = RINGFOLD_I8), "compression is 5"},

@@ -62,7 +62,8 @@ pub struct ringfold_call {
     pub op: ringfold_op,
     /// The root, or the other rank of a send or a receive.
     pub peer: c_int,
-    /// It is only read, unless the output is the same buffer.
+    /// It is only read, except where the output lies in it. To work in place, the two are the same
+    /// buffer, or the smaller is this rank's part of the larger. An all-to-all cannot.
     pub input: *const c_void,
     /// The number of elements in the whole input.
     pub input_count: usize,
@@ -119,7 +120,7 @@ pub unsafe extern "C" fn ringfold_start(
 }
 
 /// Whether the call has ended, well or not. If so, or if `request` is null, `ringfold_wait` returns
-/// at once. Any thread may ask.
+/// at once. Any thread may ask, but not once that wait may have begun.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ringfold_test(request: *const ringfold_request) -> bool {
     // SAFETY: the header's conventions.

@@ -12,17 +12,12 @@ use crate::Result;
 
 /// Tensors that are summed over the ranks once a step, while the program is still computing. Any
 /// threads may call a set at once.
-///
-/// Each pass marks every tensor once, in any order, as ready, added to or skipped. A mark names the
-/// tensor by its index, and gives its place in this step as `data`: null for the fused buffer, or
-/// memory of your own. The result arrives there. From the step's last pass until a wait for it
-/// returns, the tensor is in flight, and its place is ringfold's.
 pub struct ringfold_gradients(GradientSet);
 
 /// One tensor of a gradient set. It never grows.
 #[repr(C)]
 pub struct ringfold_tensor {
-    /// What errors call it.
+    /// What errors call it. No other tensor of the set has the same name.
     pub name: *const c_char,
     /// The number of its elements.
     pub count: usize,
@@ -31,7 +26,7 @@ pub struct ringfold_tensor {
 }
 
 /// What a gradient set computes. Zero it, which means a plain sum, then set `struct_size` and what
-/// you need. All ranks give the same options, except for the timeout.
+/// you need. All ranks give the same options, except for `prescale`, `passes` and `timeout_ms`.
 #[repr(C)]
 pub struct ringfold_gradient_options {
     /// `sizeof(ringfold_gradient_options)`, which lets later releases add fields.
@@ -44,7 +39,7 @@ pub struct ringfold_gradient_options {
     pub passes: u32,
     /// `RINGFOLD_BF16` or `RINGFOLD_F16` to send f32 tensors between hosts in that type, or 0.
     pub compression: ringfold_dtype,
-    /// Multiplies each rank's gradients before they are summed. 0 means 1.
+    /// Multiplies this rank's gradients before they are summed. 0 means 1.
     pub prescale: f64,
     /// Multiplies the result. 0 means 1.
     pub postscale: f64,
@@ -57,6 +52,11 @@ pub struct ringfold_gradient_options {
 /// Registers `count` tensors, without waiting for the other ranks. `options` may be null. All ranks
 /// make the same sets in the same order, and their first step compares them. A set survives changes
 /// of membership.
+///
+/// Each pass marks every tensor once, in any order, as ready, added to or skipped. A mark names the
+/// tensor by its index, and gives its place in this step as `data`: null for the fused buffer, or
+/// memory of your own. The result arrives there. From the step's last pass until a wait for it
+/// returns, the tensor is in flight, and its place is ringfold's.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ringfold_gradients_create(
     group: *mut ringfold_group,
@@ -136,7 +136,8 @@ pub unsafe extern "C" fn ringfold_gradients_test(
     unsafe { ask(set, "answer", arrived, |set| set.test_one(index)) }
 }
 
-/// Waits for one tensor. The step ends once each has been waited for.
+/// Waits for a tensor that has had its last pass. That may take the marks of others, since they
+/// share chunks. The step ends once each has been waited for.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ringfold_gradients_wait(
     set: *mut ringfold_gradients,

@@ -33,7 +33,7 @@ pub unsafe extern "C" fn ringfold_split(
 }
 
 /// Forms a subgroup of these `count` ranks, in this order, without waiting for them. Each of them
-/// calls it with the same list. Any other rank may too, and gets null.
+/// calls it with the same list, and equally often. Any other rank may too, and gets null.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ringfold_subgroup(
     group: *mut ringfold_group,

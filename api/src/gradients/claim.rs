@@ -55,7 +55,7 @@ pub(super) struct Claim {
 impl Claim {
     pub(super) fn take(set: &Arc<Shared>, index: usize) -> Result<Self> {
         let Some(slot) = set.slots.get(index) else {
-            let message = format!("there is no tensor {index} in a set of {}", set.slots.len());
+            let message = format!("there is no tensor {index}: the set has {}", set.slots.len());
             return Err(Error::new(ErrorKind::InvalidArgument, message));
         };
         if slot.claimed.swap(true, Acquire) {
@@ -103,5 +103,5 @@ impl Drop for Claim {
 
 #[cold]
 pub(super) fn misuse(tensor: &TensorSpec, complaint: &str) -> Error {
-    Error::new(ErrorKind::InvalidArgument, format!("tensor \"{}\" {complaint}", tensor.name))
+    Error::new(ErrorKind::InvalidArgument, format!("the tensor {:?} {complaint}", tensor.name))
 }

@@ -73,7 +73,8 @@ impl<T: Element> Gradient<T> {
         self.claim.set().engine.test_one(self.claim.index())
     }
 
-    /// Waits for this tensor alone, and returns its result.
+    /// Waits for the tensor, which has had its last pass, and returns its result. That may take the
+    /// marks of other tensors, since they share chunks.
     pub fn wait(&mut self) -> Result<&mut [T]> {
         self.claim.set().engine.wait_one(self.claim.index())?;
         self.data()

@@ -81,9 +81,10 @@ impl GradientSet {
     /// while set.idle(&mut gradients)? {
     ///     println!("the others' gradient: {:?}", gradients[0].data()?);
     /// }
-    /// assert!(set.idle::<f32>([]).unwrap_err().to_string().contains("handle"));
     /// # Ok::<(), ringfold::Error>(())
     /// ```
+    ///
+    /// No reference to a tensor's elements can last across it:
     ///
     /// ```compile_fail,E0499
     /// # fn step(set: ringfold::GradientSet, mut bias: ringfold::Gradient<f32>) {

@@ -12,7 +12,7 @@ use crate::Element;
 pub struct Tensor(pub(super) TensorSpec);
 
 impl Tensor {
-    /// `count` elements of any type but `bool`. Errors refer to the tensor by its name.
+    /// `count` elements of any type but `bool`. No other tensor of the set has the same name.
     pub fn new<T: Element>(name: impl Into<String>, count: usize) -> Self {
         Self(TensorSpec { name: name.into(), dtype: T::DTYPE, count })
     }
@@ -30,8 +30,8 @@ pub enum Compression {
 
 /// What a [`GradientSet`](crate::GradientSet) computes. With no options, that is a plain sum.
 ///
-/// All ranks give the same options, except for the timeout. Values are checked by
-/// [`Group::gradient_set`](crate::Group::gradient_set).
+/// All ranks give the same options, except for `prescale`, `passes` and `timeout`. Values are
+/// checked by [`Group::gradient_set`](crate::Group::gradient_set).
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct GradientOptions(pub(super) SetOptions);
@@ -47,7 +47,7 @@ impl GradientOptions {
         Self(SetOptions { average, ..self.0 })
     }
 
-    /// Multiplies each rank's gradients before they are summed.
+    /// Multiplies this rank's gradients before they are summed.
     pub fn prescale(self, factor: f64) -> Self {
         Self(SetOptions { prescale: factor, ..self.0 })
     }
