@@ -35,11 +35,6 @@
 
 // Tensors that are summed over the ranks once a step, while the program is still computing. Any
 // threads may call a set at once.
-//
-// Each pass marks every tensor once, in any order, as ready, added to or skipped. A mark names the
-// tensor by its index, and gives its place in this step as `data`: null for the fused buffer, or
-// memory of your own. The result arrives there. From the step's last pass until a wait for it
-// returns, the tensor is in flight, and its place is ringfold's.
 typedef struct ringfold_gradients ringfold_gradients;
 
 // One rank's handle on a group.
@@ -455,7 +450,7 @@ ringfold_status ringfold_start(ringfold_group *group,
                                ringfold_request **request);
 
 // Whether the call has ended, well or not. If so, or if `request` is null, `ringfold_wait` returns
-// at once. Any thread may ask.
+// at once. Any thread may ask, but not once that wait may have begun.
 bool ringfold_test(const ringfold_request *request);
 
 // Waits for the call to end, returns its status, and frees the request, even if the call has
@@ -506,6 +501,11 @@ ringfold_status ringfold_fetch(ringfold_group *group,
 // Registers `count` tensors, without waiting for the other ranks. `options` may be null. All ranks
 // make the same sets in the same order, and their first step compares them. A set survives changes
 // of membership.
+//
+// Each pass marks every tensor once, in any order, as ready, added to or skipped. A mark names the
+// tensor by its index, and gives its place in this step as `data`: null for the fused buffer, or
+// memory of your own. The result arrives there. From the step's last pass until a wait for it
+// returns, the tensor is in flight, and its place is ringfold's.
 ringfold_status ringfold_gradients_create(ringfold_group *group,
                                           const ringfold_tensor *tensors,
                                           size_t count,
