@@ -10,6 +10,7 @@ use ringfold_engine::Span;
 use ringfold_engine::reduce::DType;
 
 use crate::arguments::{Object, wrong};
+use crate::buffer::Buffer;
 use crate::error::Refusal;
 
 pub(crate) struct Scalar {
@@ -25,6 +26,8 @@ impl Scalar {
     pub(crate) fn of(value: Object, needs_float: bool) -> Result<Option<Self>, Refusal> {
         if is_number(value) {
             return Self::new(value, needs_float).map(Some);
+        } else if value.is_exact_instance_of::<Buffer>() {
+            return Ok(None);
         }
         // Unlike an array, a scalar of NumPy has no `__len__`.
         let py = value.py();

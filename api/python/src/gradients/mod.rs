@@ -10,6 +10,7 @@ use std::sync::{Mutex, MutexGuard, TryLockError};
 
 use pyo3::exceptions::{PyIndexError, PyKeyError};
 use pyo3::prelude::*;
+use pyo3::types::{PyIterator, PyList};
 use ringfold_engine::reduce::Narrow;
 use ringfold_engine::{Error, Result, SetOptions, TensorSpec};
 
@@ -109,6 +110,11 @@ fn narrow(compression: Object) -> Result<Narrow, Refusal> {
 impl GradientSet {
     fn __len__(&self) -> usize {
         self.shapes.len()
+    }
+
+    fn __iter__<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyIterator>> {
+        let gradient = |index| Gradient { set: this.clone().unbind(), index };
+        PyList::new(this.py(), (0..this.get().__len__()).map(gradient))?.try_iter()
     }
 
     fn __getitem__(this: &Bound<'_, Self>, key: Object) -> PyResult<Gradient> {
