@@ -24,6 +24,11 @@ from maturin import (  # noqa: F401
 HEADER = Path("api/include/ringfold.h")
 PACKAGE = Path("api/python/ringfold")
 
+# With link-time optimisation, cargo compiles the engine in one form for the module and in another
+# for the C library, and then generates its code anew for the module and for the command.
+os.environ.setdefault("CARGO_PROFILE_RELEASE_LTO", "false")
+os.environ.setdefault("MATURIN_NO_MISSING_BUILD_BACKEND_WARNING", "1")
+
 
 def build_wheel(
     wheel_directory: str, config_settings: object = None, metadata_directory: str | None = None
