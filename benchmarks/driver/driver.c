@@ -1,24 +1,21 @@
 // Checks and times one collective of whichever library it is linked with.
 //
 //     driver allreduce|broadcast|barrier private|allocated RANKS BYTES...
+//     driver step private|allocated RANKS BYTES...
 //
 // Sizes ascend. For each, rank 0 prints `result BYTES MICROSECONDS`: the median over samples of
-// the slowest rank's time for a call. docs/benchmarks.md gives the method.
+// the slowest rank's time for a call. For a step, the sizes are those of a model's tensors, and
+// there is one result, for their total. docs/benchmarks.md gives the method.
 
 #define _POSIX_C_SOURCE 200809L
 
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <time.h>
-#include <unistd.h>
 
-#include "library.h"
+#include "common.h"
 
 enum {
   // Shorter calls run in batches: singly, they would measure the clock and the barrier's skew.
   SINGLY_FROM_BYTES = 4096,
-  LINE_FLOATS = 64 / sizeof(float),
   BATCHES = 25,
   SAMPLES_MIN = 5,
   SAMPLES_MAX = 2000,
@@ -31,17 +28,6 @@ static const double TIMED_SECONDS = 0.025;
 static enum { ALLREDUCE, BROADCAST, BARRIER } operation;
 static int rank, ranks, root;
 static float *data;
-
-static _Noreturn void fail(const char *why) {
-  fprintf(stderr, "driver: %s\n", why);
-  exit(EXIT_FAILURE);
-}
-
-static double now(void) {
-  struct timespec time;
-  clock_gettime(CLOCK_MONOTONIC, &time);
-  return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
-}
 
 static void call(size_t count) {
   switch (operation) {
@@ -59,10 +45,6 @@ static void call(size_t count) {
   }
 }
 
-// Rank r holds (r + 1) + pattern(i). Up to 1024 ranks, sums are exact in any order. The period is
-// prime, so that a block in the wrong place shows.
-static int pattern(size_t index) { return (int)(index % 8191); }
-
 static void check(size_t count) {
   int holders = operation == ALLREDUCE ? ranks : 1;
   int offset = operation == ALLREDUCE ? ranks * (ranks + 1) / 2 : root + 1;
@@ -79,12 +61,7 @@ static void check(size_t count) {
 
 // This rank's seconds a call. Repeated sums reach infinity, which adds at full speed.
 static double sample(size_t count, size_t calls) {
-  static unsigned stamp;
-  if (count * sizeof(float) >= SINGLY_FROM_BYTES) {
-    // As a training step would: take every line back from whichever core read it last.
-    float fresh = (float)(++stamp % 1000);
-    for (size_t i = 0; i < count; i += LINE_FLOATS) data[i] = fresh;
-  }
+  if (count * sizeof(float) >= SINGLY_FROM_BYTES) touch(data, count);
   library_barrier();
   double start = now();
   for (size_t i = 0; i < calls; i++) call(count);
@@ -102,11 +79,6 @@ static double warm_up(size_t count, int singly) {
   }
 }
 
-static int ascending(const void *left, const void *right) {
-  double a = *(const double *)left, b = *(const double *)right;
-  return (a > b) - (a < b);
-}
-
 static double median_seconds(size_t count) {
   static double times[SAMPLES_MAX];
   int singly = count * sizeof(float) >= SINGLY_FROM_BYTES;
@@ -119,39 +91,32 @@ static double median_seconds(size_t count) {
   if (samples > SAMPLES_MAX) samples = SAMPLES_MAX;
 
   for (size_t i = 0; i < samples; i++) times[i] = sample(count, calls);
-  library_max(times, samples);
-  qsort(times, samples, sizeof *times, ascending);
-  return times[samples / 2];
+  return median(times, samples);
 }
 
-static void *private_pages(size_t bytes) {
-  void *memory;
-  if (posix_memalign(&memory, (size_t)sysconf(_SC_PAGESIZE), bytes) != 0) fail("out of memory");
-  return memory;
+static void race_sizes(const char *name, int allocated, char **sizes, size_t count) {
+  if (strcmp(name, "allreduce") == 0) operation = ALLREDUCE;
+  else if (strcmp(name, "broadcast") == 0) operation = BROADCAST;
+  else if (strcmp(name, "barrier") == 0) operation = BARRIER;
+  else fail("unknown operation");
+
+  size_t capacity = strtoull(sizes[count - 1], NULL, 10) + sizeof(float);
+  data = allocated ? library_alloc(capacity) : private_pages(capacity);
+  for (size_t i = 0; i < count; i++) {
+    size_t bytes = strtoull(sizes[i], NULL, 10);
+    check(bytes / sizeof(float));
+    report(rank, bytes, median_seconds(bytes / sizeof(float)));
+  }
 }
 
 int main(int argc, char **argv) {
   if (argc < 5) fail("expected OPERATION BUFFERS RANKS BYTES...");
-  if (strcmp(argv[1], "allreduce") == 0) operation = ALLREDUCE;
-  else if (strcmp(argv[1], "broadcast") == 0) operation = BROADCAST;
-  else if (strcmp(argv[1], "barrier") == 0) operation = BARRIER;
-  else fail("unknown operation");
-
+  int allocated = strcmp(argv[2], "allocated") == 0;
   library_start(&rank, &ranks);
   // Under a launcher that does not suit the library, each process is a very fast job of one.
   if (ranks != atoi(argv[3])) fail("the ranks did not find each other");
-  size_t capacity = strtoull(argv[argc - 1], NULL, 10) + sizeof(float);
-  data = strcmp(argv[2], "allocated") == 0 ? library_alloc(capacity) : private_pages(capacity);
-
-  for (int i = 4; i < argc; i++) {
-    size_t bytes = strtoull(argv[i], NULL, 10);
-    check(bytes / sizeof(float));
-    double seconds = median_seconds(bytes / sizeof(float));
-    if (rank == 0) {
-      printf("result %zu %.4f\n", bytes, seconds * 1e6);
-      fflush(stdout);
-    }
-  }
+  if (strcmp(argv[1], "step") == 0) race_step(rank, ranks, allocated, argv + 4, (size_t)argc - 4);
+  else race_sizes(argv[1], allocated, argv + 4, (size_t)argc - 4);
   library_stop();
   return EXIT_SUCCESS;
 }

@@ -17,4 +17,14 @@ void library_max(double *data, size_t count);
 void library_broadcast(float *data, size_t count, int root);
 void library_barrier(void);
 
+typedef struct {
+  float *data;
+  size_t count;
+} tensor;
+
+// Once, before any step. A tensor with no `data` gets memory that the library recommends for it.
+void library_register(tensor *tensors, size_t count);
+// Sums each tensor in place. They are handed over last first, as by a backward pass.
+void library_step(const tensor *tensors, size_t count);
+
 #endif

@@ -31,3 +31,12 @@ void library_broadcast(float *data, size_t count, int root) {
 }
 
 void library_barrier(void) { MPI_Barrier(MPI_COMM_WORLD); }
+
+void library_register(tensor *tensors, size_t count) {
+  for (size_t t = 0; t < count; t++)
+    if (!tensors[t].data) tensors[t].data = library_alloc(tensors[t].count * sizeof(float));
+}
+
+void library_step(const tensor *tensors, size_t count) {
+  for (size_t t = count; t-- > 0;) library_sum(tensors[t].data, tensors[t].count);
+}

@@ -7,6 +7,7 @@
 #include "library.h"
 
 static ringfold_group *group;
+static ringfold_gradients *set;
 
 static void require(ringfold_status status) {
   if (status != RINGFOLD_OK) {
@@ -21,7 +22,10 @@ void library_start(int *rank, int *ranks) {
   *ranks = ringfold_size(group);
 }
 
-void library_stop(void) { require(ringfold_finalize(group)); }
+void library_stop(void) {
+  require(ringfold_gradients_free(set));
+  require(ringfold_finalize(group));
+}
 
 void *library_alloc(size_t bytes) {
   void *memory;
@@ -42,3 +46,26 @@ void library_broadcast(float *data, size_t count, int root) {
 }
 
 void library_barrier(void) { require(ringfold_barrier(group)); }
+
+void library_register(tensor *tensors, size_t count) {
+  ringfold_tensor *list = calloc(count, sizeof *list);
+  char(*names)[24] = calloc(count, sizeof *names);
+  if (!list || !names) abort();
+  for (size_t t = 0; t < count; t++) {
+    snprintf(names[t], sizeof *names, "%zu", t);
+    list[t] = (ringfold_tensor){names[t], tensors[t].count, RINGFOLD_F32};
+  }
+  require(ringfold_gradients_create(group, list, count, NULL, &set));
+  free(names);
+  free(list);
+  for (size_t t = 0; t < count; t++) {
+    void *home;
+    require(ringfold_gradients_data(set, t, &home));
+    if (!tensors[t].data) tensors[t].data = home;
+  }
+}
+
+void library_step(const tensor *tensors, size_t count) {
+  for (size_t t = count; t-- > 0;) require(ringfold_gradients_ready(set, t, tensors[t].data));
+  require(ringfold_gradients_wait_all(set));
+}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fcntl
+import functools
 import json
 import os
 import shlex
@@ -28,9 +29,7 @@ class Library:
 def prepare(name: str, build_dir: Path | None, scratch: Path) -> Library:
     driver = scratch / name
     if name == "ringfold":
-        built = build_dir.resolve() if build_dir else build_ringfold()
-        if not all((built / file).is_file() for file in ("ringfold", "libringfold.so")):
-            raise RaceError(f"{built} does not hold both ringfold and libringfold.so")
+        built = ringfold_folder(build_dir)
         compile_driver(driver, "ringfold", ROOT / "api/include", built)
         return Library(run([built / "ringfold", "--version"]).strip(), built / "ringfold", driver)
 
@@ -46,6 +45,19 @@ def prepare(name: str, build_dir: Path | None, scratch: Path) -> Library:
     return Library(version, prefix / "bin/mpiexec", driver)
 
 
+def ringfold_folder(build_dir: Path | None) -> Path:
+    built = build_dir.resolve() if build_dir else build_ringfold()
+    if not all((built / file).is_file() for file in ("ringfold", "libringfold.so")):
+        raise RaceError(f"{built} does not hold both ringfold and libringfold.so")
+    return built
+
+
+def tensor_bytes(model: str, build_dir: Path | None) -> list[int]:
+    listing = run([ringfold_folder(build_dir) / "ringfold", "bench", "model", model, "--list"])
+    return [int(line.split()[-1]) for line in listing.splitlines()]
+
+
+@functools.cache
 def build_ringfold() -> Path:
     say("building ringfold")
     run(["cargo", "build", "--release"], cwd=ROOT)
@@ -54,7 +66,7 @@ def build_ringfold() -> Path:
 
 
 def compile_driver(output: Path, library: str, include: Path, lib: Path) -> None:
-    sources = [DRIVER / "driver.c", DRIVER / f"with_{library}.c"]
+    sources = [DRIVER / "driver.c", DRIVER / "step.c", DRIVER / f"with_{library}.c"]
     # An old-style rpath wins over LD_LIBRARY_PATH, where a cluster keeps another MPI.
     link = [f"-L{lib}", f"-Wl,--disable-new-dtags,-rpath,{lib}", f"-l{library}"]
     compile_c(output, [f"-I{include}", *sources, *link])

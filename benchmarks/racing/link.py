@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import os
 import secrets
+import shutil
+import subprocess
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
-from .process import RaceError, run
+from .libraries import ROOT
+from .process import RaceError, run, say
 from .rounds import results
 
 HOSTS = ("h1", "h2")
@@ -24,6 +28,21 @@ TIMEOUT_S = 600
 Process = tuple[str, dict[str, str], list[str]]
 
 
+def require() -> None:
+    if os.geteuid() != 0:
+        raise RaceError("making hosts in namespaces needs root")
+    if not shutil.which("tc", path=f"{os.environ.get('PATH', os.defpath)}:/usr/sbin:/sbin"):
+        say("installing iproute2")
+        run(["apt-get", "update"])
+        run(["apt-get", "install", "-y", "iproute2"], {"DEBIAN_FRONTEND": "noninteractive"})
+
+
+def beside_hosts(command: Sequence[str]) -> int:
+    """Makes the hosts, runs a command beside them, and returns its status."""
+    hosts = [str(ROOT / "tests/with-hosts"), str(len(HOSTS))]
+    return subprocess.run([*hosts, *command], check=False).returncode
+
+
 def limit() -> None:
     for host in HOSTS:
         run(["on", host, "tc", "qdisc", "add", "dev", "eth0", "root", *SHAPER])
@@ -34,21 +53,26 @@ def floor_us(size: int) -> float:
     return size * 8 / PAYLOAD_SHARE / BITS_PER_S * 1e6
 
 
-def allreduce(driver: Path, size: int) -> float:
-    ranks = len(HOSTS) * RANKS_PER_HOST
-    job = {
+def job(ranks_per_host: int) -> list[tuple[str, dict[str, str]]]:
+    """The host and the variables of each rank."""
+    ranks = len(HOSTS) * ranks_per_host
+    common = {
         "RINGFOLD_SIZE": str(ranks),
         "RINGFOLD_COORDINATOR": f"{FIRST_ADDRESS}:7000",
         "RINGFOLD_SECRET": secrets.token_hex(),
         # RDMA would go round the limit.
         "RINGFOLD_TRANSPORT": "shm,tcp",
     }
-    command = [str(driver), "allreduce", "private", str(ranks), str(size)]
-    processes = [
-        (HOSTS[rank // RANKS_PER_HOST], {**job, "RINGFOLD_RANK": str(rank)}, command)
+    return [
+        (HOSTS[rank // ranks_per_host], {**common, "RINGFOLD_RANK": str(rank)})
         for rank in range(ranks)
     ]
-    return timed(processes, size)
+
+
+def allreduce(driver: Path, size: int) -> float:
+    ranks = job(RANKS_PER_HOST)
+    command = [str(driver), "allreduce", "private", str(len(ranks)), str(size)]
+    return timed([(host, env, command) for host, env in ranks], size)
 
 
 def plain(program: Path, size: int, connections: int, ways: str) -> float:
@@ -59,6 +83,11 @@ def plain(program: Path, size: int, connections: int, ways: str) -> float:
 
 def timed(processes: Sequence[Process], size: int) -> float:
     """Runs them all at once, and returns the microseconds that one of them reports."""
+    return results(together(processes, Path(processes[0][2][0]).name), [size])[0]
+
+
+def together(processes: Sequence[Process], name: str) -> str:
+    """Runs them all at once, and returns what they print."""
     pool = ThreadPoolExecutor(len(processes))
     runs = [
         pool.submit(run, ["on", host, *command], env, timeout_s=TIMEOUT_S)
@@ -67,6 +96,6 @@ def timed(processes: Sequence[Process], size: int) -> float:
     # After a failure the others may wait for long. They end with the hosts.
     pool.shutdown(wait=False)
     try:
-        return results("".join(done.result() for done in as_completed(runs)), [size])[0]
+        return "".join(done.result() for done in as_completed(runs))
     except RaceError as error:
-        raise RaceError(f"{Path(processes[0][2][0]).name} failed: {error}") from error
+        raise RaceError(f"{name} failed: {error}") from error

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import signal
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 from .contenders import CONTENDERS, Course
 from .host import Host
-from .libraries import Library, prepare
+from .libraries import Library, prepare, tensor_bytes
 from .options import Options, parse
 from .process import RaceError, say
 from .report import Report
@@ -22,6 +23,9 @@ def main() -> int:
     try:
         with tempfile.TemporaryDirectory(prefix="ringfold-race-") as scratch:
             report = hold(options, Path(scratch))
+    except RaceError as error:
+        say(str(error))
+        return 1
     except KeyboardInterrupt:
         say("interrupted")
         return 128 + signal.SIGINT
@@ -31,6 +35,9 @@ def main() -> int:
 
 
 def hold(options: Options, scratch: Path) -> Report:
+    if options.model:
+        tensors = tensor_bytes(options.model, options.build_dir)
+        options = replace(options, tensors=tensors, sizes=[sum(tensors)])
     chosen = [it for it in CONTENDERS if options.only is None or it.name in options.only]
     absent = {
         it.name: why for it in chosen if (why := it.excuse(options.operation, options.transport))

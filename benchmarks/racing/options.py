@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30}
@@ -23,10 +23,13 @@ class Options:
     ranks: int
     rounds: int
     sizes: list[int]
+    model: str | None
     only: list[str] | None
     timeout_s: int
     build_dir: Path | None
     json: bool
+    # The bytes of each tensor of the model. The one size is then their total.
+    tensors: list[int] = field(default_factory=list)
 
 
 def parse(contenders: Sequence[str]) -> Options:
@@ -34,7 +37,9 @@ def parse(contenders: Sequence[str]) -> Options:
         description="Race ringfold against Open MPI, MPICH and Intel MPI on this host.",
     )
     add = parser.add_argument
-    add("--op", choices=["allreduce", "broadcast", "barrier"], default="allreduce")
+    subject = parser.add_mutually_exclusive_group().add_argument
+    subject("--op", choices=["allreduce", "broadcast", "barrier"], help="default: allreduce")
+    subject("--model", choices=["resnet50", "vgg16", "bert"], help="race a step, not sizes")
     add("--transport", choices=["shm", "tcp"], default="shm")
     add("-n", "--ranks", type=whole(1, RANKS_MAX), default=2, help="default: 2")
     add("--rounds", type=whole(1, 1000), default=7, help="default: 7")
@@ -50,11 +55,12 @@ def parse(contenders: Sequence[str]) -> Options:
         parser.error("--min-bytes is above --max-bytes")
     sizes = [0] if given.op == "barrier" else sweep(given.min_bytes, given.max_bytes, given.factor)
     return Options(
-        operation=given.op,
+        operation="step" if given.model else given.op or "allreduce",
         transport=given.transport,
         ranks=given.ranks,
         rounds=given.rounds,
         sizes=sizes,
+        model=given.model,
         only=given.only,
         timeout_s=given.timeout,
         build_dir=given.build_dir,

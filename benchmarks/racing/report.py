@@ -10,6 +10,11 @@ from .host import Host
 from .options import Options
 from .rounds import Entry
 
+STEP_NOTE = (
+    "The peers make one call a tensor. ringfold uses a gradient set: on tensors in private memory, "
+    "or, as ringfold-alloc, in its fused buffer"
+)
+
 
 @dataclass(frozen=True)
 class Report:
@@ -56,6 +61,7 @@ class Report:
         }
         document = {
             "operation": self.options.operation,
+            "model": self.options.model,
             "transport": self.options.transport,
             "ranks": self.options.ranks,
             "bytes": self.options.sizes,
@@ -70,9 +76,11 @@ class Report:
 
     def as_markdown(self) -> str:
         options = self.options
+        subject = f"a step of {options.model}" if options.model else options.operation
         title = (
-            f"{options.operation} over {options.transport}, {counted(options.ranks, 'rank')}: "
-            f"µs a call, median of {counted(options.rounds, 'round')}. "
+            f"{subject} over {options.transport}, {counted(options.ranks, 'rank')}: "
+            f"µs a {'step' if options.model else 'call'}, "
+            f"median of {counted(options.rounds, 'round')}. "
             "A ratio is the fastest peer's time over ours."
         )
         return "\n".join([title, "", *table(self.columns()), "", *self.notes()])
@@ -90,14 +98,18 @@ class Report:
             columns.append([heading, *(f"{ratio:.2f}" for ratio in ratios)])
         return columns
 
-    def notes(self) -> list[str]:
-        notes = []
+    def summaries(self) -> list[str]:
+        lines = []
         for name, ratios in self.ratios().items():
             worst, size = min(zip(ratios, self.options.sizes))
             mean = statistics.geometric_mean(ratios)
-            notes.append(
+            lines.append(
                 f"{name}: geometric mean {mean:.2f}×, worst {worst:.2f}× at {human_size(size)}"
             )
+        return lines
+
+    def notes(self) -> list[str]:
+        notes = [STEP_NOTE] if self.options.model else self.summaries()
         for entry in self.entries:
             if entry.failure:
                 notes.append(f"**{entry.contender.name} failed**: {entry.failure.splitlines()[0]}")

@@ -49,7 +49,7 @@ def race(
 
 def lap(contender: Contender, library: Library, options: Options, course: Course) -> list[float]:
     arguments, env = contender.launch(course, library.launcher.parents[1])
-    ranks, sizes = str(options.ranks), [str(size) for size in options.sizes]
+    ranks, sizes = str(options.ranks), [str(size) for size in options.tensors or options.sizes]
     driver = [str(library.driver), options.operation, contender.buffers, ranks, *sizes]
     command = [str(library.launcher), *arguments, "-n", ranks, *driver]
     return results(run(command, env, timeout_s=options.timeout_s), options.sizes)

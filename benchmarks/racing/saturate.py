@@ -5,10 +5,8 @@ from __future__ import annotations
 import argparse
 import json
 import os
-import shutil
 import signal
 import statistics
-import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
@@ -18,9 +16,9 @@ from pathlib import Path
 
 from . import link
 from .host import Host
-from .libraries import DRIVER, ROOT, compile_c, prepare
+from .libraries import DRIVER, compile_c, prepare
 from .options import size, whole
-from .process import RaceError, run, say
+from .process import RaceError, say
 from .report import counted, human_size, table
 
 OURS = "ringfold allreduce"
@@ -66,18 +64,11 @@ def parse() -> argparse.Namespace:
 
 
 def start_hosts(options: argparse.Namespace) -> int:
-    if os.geteuid() != 0:
-        raise RaceError("making hosts in namespaces needs root")
-    if not shutil.which("tc", path=f"{os.environ.get('PATH', os.defpath)}:/usr/sbin:/sbin"):
-        say("installing iproute2")
-        run(["apt-get", "update"])
-        run(["apt-get", "install", "-y", "iproute2"], {"DEBIAN_FRONTEND": "noninteractive"})
+    link.require()
     with tempfile.TemporaryDirectory(prefix="ringfold-saturate-") as scratch:
         prepare("ringfold", options.build_dir, Path(scratch))
         compile_c(Path(scratch, "plain_tcp"), [DRIVER / "plain_tcp.c", "-pthread"])
-        again = [sys.executable, *sys.argv, "--programs", scratch]
-        hosts = [str(ROOT / "tests/with-hosts"), str(len(link.HOSTS))]
-        return subprocess.run([*hosts, *again], check=False).returncode
+        return link.beside_hosts([sys.executable, *sys.argv, "--programs", scratch])
 
 
 def race(options: argparse.Namespace) -> dict[str, list[float]]:

@@ -4,6 +4,7 @@
 pub mod elastic;
 mod measure;
 mod memory;
+pub mod model;
 mod names;
 mod pattern;
 mod report;

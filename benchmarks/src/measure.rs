@@ -44,7 +44,7 @@ pub fn measure(group: &mut Group, workload: &Workload) -> Result<Run> {
 }
 
 /// What the group's links really use, whatever was asked for. No one rank need have them all.
-fn transports(group: &mut Group) -> Result<String> {
+pub(crate) fn transports(group: &mut Group) -> Result<String> {
     let ours = (0..group.size()).filter_map(|peer| group.transport(peer));
     let ours = ours.map(|transport| (transport as usize, transport.to_string())).collect();
     Ok(names::joined(names::share::<TRANSPORT_BYTES>(group, TRANSPORTS_MAX, ours)?.iter()))

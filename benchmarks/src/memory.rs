@@ -46,12 +46,21 @@ impl<T: Element> DerefMut for Buffer<T> {
     }
 }
 
+/// Our anonymous and shared memory, with each shared page divided among those who map it.
+pub(crate) fn held_bytes() -> Option<usize> {
+    let rollup = fs::read_to_string("/proc/self/smaps_rollup").ok()?;
+    Some(field_bytes(&rollup, "Pss_Anon:")? + field_bytes(&rollup, "Pss_Shmem:")?)
+}
+
 /// What the host has free, or the limit of our cgroup if that is less.
 pub(crate) fn available_bytes() -> Option<usize> {
     let meminfo = fs::read_to_string("/proc/meminfo").ok()?;
-    let available = meminfo.lines().find_map(|line| line.strip_prefix("MemAvailable:"))?;
-    let kibibytes: usize = available.split_whitespace().next()?.parse().ok()?;
-    Some(cgroup_limit().unwrap_or(usize::MAX).min(kibibytes << 10))
+    Some(cgroup_limit().unwrap_or(usize::MAX).min(field_bytes(&meminfo, "MemAvailable:")?))
+}
+
+fn field_bytes(table: &str, label: &str) -> Option<usize> {
+    let rest = table.lines().find_map(|line| line.strip_prefix(label))?;
+    rest.split_whitespace().next()?.parse().ok().map(|kibibytes: usize| kibibytes << 10)
 }
 
 fn cgroup_limit() -> Option<usize> {

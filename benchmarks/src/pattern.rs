@@ -1,12 +1,17 @@
 //! Fills buffers with known values, and counts the wrong ones, at the speed of a copy.
 
 use std::iter;
+use std::ops::Range;
+
+use ringfold::bf16;
 
 use crate::values::{Place, Value};
 use crate::workload::Reduction;
 
 /// Prime, so that no chunk or block that lands in the wrong place lines up with it.
 const PERIOD: usize = 65_521;
+/// With more, the inputs of a [`Pattern::narrow_sum`] would have no digit left.
+pub(crate) const NARROW_RANKS_MAX: usize = 1 << (bf16::MANTISSA_DIGITS - 1);
 
 /// An endless sequence of values, which a buffer can take up at any `phase`.
 pub(crate) struct Pattern<T>(Vec<T>);
@@ -49,6 +54,16 @@ impl<T: Value> Pattern<T> {
     }
 }
 
+impl Pattern<f32> {
+    /// The sum over `holders` of inputs so short that 16-bit types hold every partial sum exactly.
+    pub(crate) fn narrow_sum(ranks: usize, holders: Range<usize>) -> Self {
+        let digits = bf16::MANTISSA_DIGITS;
+        let input = |rank, index| Place { ranks, rank, index }.real(Reduction::Sum, digits, digits);
+        let sum = |index| holders.clone().map(|rank| input(rank, index)).sum::<f64>() as f32;
+        Self((0..PERIOD).map(sum).collect())
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -80,6 +95,16 @@ mod tests {
         let unreduced = filled(&Pattern::input(Reduction::Sum, 3, 0), 1);
         for buffer in [filled(&expected, 0), unreduced] {
             assert!(expected.count_wrong(1, &buffer) > COUNT as u64 - 10);
+        }
+    }
+
+    #[test]
+    fn narrow_sums_vary_and_lose_nothing_in_16_bits() {
+        for (ranks, holders) in [(2, 0..2), (5, 1..4), (NARROW_RANKS_MAX, 0..NARROW_RANKS_MAX)] {
+            let sum = Pattern::narrow_sum(ranks, holders);
+            assert!(sum.0.iter().all(|&it| bf16::from_f32(it).to_f32() == it));
+            assert!(sum.0.iter().all(|&it| ringfold::f16::from_f32(it).to_f32() == it));
+            assert!(sum.count_wrong(1, &filled(&sum, 0)) > COUNT as u64 * 9 / 10);
         }
     }
 

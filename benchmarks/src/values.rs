@@ -39,7 +39,7 @@ impl Place {
     }
 
     /// A number of at most `digits` bits, for partial results that hold `partial_digits`.
-    fn real(self, reduction: Reduction, digits: u32, partial_digits: u32) -> f64 {
+    pub(crate) fn real(self, reduction: Reduction, digits: u32, partial_digits: u32) -> f64 {
         let own = self.own();
         let sign = if own & 1 == 0 { 1.0 } else { -1.0 };
         if reduction == Prod && self.common() as usize % self.ranks != self.rank {

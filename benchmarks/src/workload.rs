@@ -8,9 +8,6 @@ use serde::Serialize;
 
 use crate::{memory, names, size};
 
-/// Over twice the longest that a workload's `Debug` form can be.
-const DESCRIPTION_BYTES: usize = 512;
-
 /// The call to measure, and at which sizes.
 #[derive(Clone, Debug, clap::Args)]
 pub struct Workload {
@@ -135,12 +132,7 @@ impl Workload {
 
     /// The first rank whose workload is not rank 0's. Every rank calls this, and gets one answer.
     pub fn dissenter(&self, group: &mut Group) -> ringfold::Result<Option<usize>> {
-        let ours = format!("{self:?}");
-        let first = Vec::from_iter((group.rank() == 0).then(|| (0, ours.clone())));
-        let agrees = names::share::<DESCRIPTION_BYTES>(group, 1, first)? == [ours];
-        let mut rank = [if agrees { group.size() } else { group.rank() } as u64];
-        group.allreduce(&mut rank, Op::Min)?;
-        Ok(Some(rank[0] as usize).filter(|&rank| rank < group.size()))
+        names::dissenter(group, self)
     }
 
     /// The same, with as few sizes between the smallest and the largest as can be.

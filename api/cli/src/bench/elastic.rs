@@ -8,7 +8,7 @@ use ringfold_benchmarks::elastic::{Report, Run, measure, work};
 use ringfold_engine::settings::Settings;
 use ringfold_engine::store::Server;
 
-use super::{Failed, TRANSPORT_VARIABLE, TRANSPORTS, fail, print, refuse, transports};
+use super::{Failed, TRANSPORT_VARIABLE, TRANSPORTS, fail, in_a_job, print, refuse, transports};
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -40,7 +40,7 @@ fn within(least: u64, most: u64) -> RangedU64ValueParser<usize> {
 pub(super) fn main(arguments: &Arguments, settings: &Settings) -> Result<(), Failed> {
     if arguments.worker {
         return work().map_err(fail);
-    } else if settings.rank.is_some() || settings.size.is_some() || settings.join {
+    } else if in_a_job(settings) || settings.join {
         return Err(refuse(
             "bench elastic starts and kills its own ranks: run it with no launcher",
         ));

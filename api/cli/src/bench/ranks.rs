@@ -1,0 +1,97 @@
+//! The ranks of a benchmark: jobs that the command starts of itself, or a launcher's.
+
+use std::fs::{self, File};
+use std::os::fd::AsRawFd;
+use std::path::PathBuf;
+use std::{env, io, process};
+
+use ringfold::{Group, Options};
+use ringfold_engine::settings::Settings;
+use rustix::fs::{MemfdFlags, memfd_create};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::{Failed, TRANSPORT_VARIABLE, TRANSPORTS, explain, fail, refuse, transports};
+use crate::launch::Job;
+use crate::run::parse_ranks;
+
+const RANKS_DEFAULT: usize = 2;
+
+#[derive(clap::Args)]
+pub(super) struct Ranks {
+    /// How many ranks to start, unless a launcher has started them [default: 2]
+    #[arg(short = 'n', long, value_name = "N", value_parser = parse_ranks)]
+    ranks: Option<usize>,
+
+    /// Transports to set side by side, each in a job of its own; one only under a launcher [default: shm,tcp]
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = TRANSPORTS)]
+    transport: Vec<String>,
+
+    /// Print JSON instead of a table
+    #[arg(long)]
+    pub(super) json: bool,
+
+    /// Where rank 0 leaves its figures for the `bench` that started the job
+    #[arg(long, hide = true)]
+    report_to: Option<PathBuf>,
+}
+
+impl Ranks {
+    /// Of a job that we start.
+    pub(super) fn count(&self) -> usize {
+        self.ranks.unwrap_or(RANKS_DEFAULT)
+    }
+
+    /// Runs our own command line, which starts with `command`, as a job on each transport.
+    pub(super) fn start<Run: DeserializeOwned>(&self, command: &[&str]) -> Result<Vec<Run>, Failed> {
+        transports(&self.transport).iter().map(|it| job(command, self.count(), it)).collect()
+    }
+
+    /// Those with which a rank joins its job.
+    pub(super) fn options(&self, settings: &Settings) -> Result<Options, Failed> {
+        if let Some((ranks, size)) = self.ranks.zip(settings.size).filter(|(ranks, size)| ranks != size) {
+            return Err(refuse(format!(
+                "-n is {ranks}, but the launcher started {size}; under a launcher, leave it out"
+            )));
+        }
+        match &self.transport[..] {
+            _ if self.report_to.is_some() => Ok(Options::new()),
+            [] => Ok(Options::new()),
+            [only] => Ok(Options::new().set("transport", only)),
+            _ => Err(refuse(format!(
+                "under a launcher, --transport takes one transport; to allow several, set {TRANSPORT_VARIABLE}"
+            ))),
+        }
+    }
+
+    /// Gives the figures to the `bench` that started this job, and says whether one did.
+    pub(super) fn hand_over(&self, group: &Group, run: &impl Serialize) -> Result<bool, Failed> {
+        if let Some(path) = self.report_to.as_ref().filter(|_| group.rank() == 0) {
+            fs::write(path, serde_json::to_vec(run).map_err(fail)?)
+                .map_err(|error| fail(format!("cannot write {}: {error}", path.display())))?;
+        }
+        Ok(self.report_to.is_some())
+    }
+}
+
+fn job<Run: DeserializeOwned>(command: &[&str], ranks: usize, transport: &str) -> Result<Run, Failed> {
+    let cannot = |error: io::Error| fail(format!("cannot start the ranks: {error}"));
+    // A file with no name of its own, so that nothing is left behind however we end.
+    let figures = memfd_create("figures", MemfdFlags::CLOEXEC).map_err(|it| cannot(it.into()))?;
+    let report_to = format!("--report-to=/proc/{}/fd/{}", process::id(), figures.as_raw_fd());
+    let words = command.iter().map(Into::into).chain([report_to.into()]);
+    let job = Job {
+        args: words.chain(env::args_os().skip(1 + command.len())).collect(),
+        env: vec![(TRANSPORT_VARIABLE.into(), transport.into())],
+        label: false,
+        ..Job::new(env::current_exe().map_err(cannot)?, ranks)
+    };
+    let outcome = job.run().map_err(|error| explain(error.exit_code(), error))?;
+    outcome.report();
+    match (outcome.exit_code(), outcome.interrupt) {
+        (0, None) => serde_json::from_reader(io::BufReader::new(File::from(figures)))
+            .map_err(|error| fail(format!("cannot read rank 0's figures: {error}"))),
+        (0, Some(signal)) => Err(Failed(128 + signal as u8)),
+        (code, _) => Err(Failed(code)),
+    }
+}
