@@ -27,12 +27,12 @@ pub(crate) fn share<const BYTES: usize>(
 
 /// The first rank whose `workload` is not rank 0's.
 pub(crate) fn dissenter(group: &mut Group, workload: &impl Debug) -> Result<Option<usize>> {
-        let ours = format!("{workload:?}");
-        let first = Vec::from_iter((group.rank() == 0).then(|| (0, ours.clone())));
-        let agrees = share::<DESCRIPTION_BYTES>(group, 1, first)? == [ours];
-        let mut rank = [if agrees { group.size() } else { group.rank() } as u64];
-        group.allreduce(&mut rank, Op::Min)?;
-        Ok(Some(rank[0] as usize).filter(|&rank| rank < group.size()))
+    let ours = format!("{workload:?}");
+    let first = Vec::from_iter((group.rank() == 0).then(|| (0, ours.clone())));
+    let agrees = share::<DESCRIPTION_BYTES>(group, 1, first)? == [ours];
+    let mut rank = [if agrees { group.size() } else { group.rank() } as u64];
+    group.allreduce(&mut rank, Op::Min)?;
+    Ok(Some(rank[0] as usize).filter(|&rank| rank < group.size()))
 }
 
 /// Each transport once, as in `shm+tcp`.

@@ -111,9 +111,14 @@ impl Figures {
     }
 
     fn table(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let names = ["p50", "p90", "a tensor", "busbw", "KungFu", "over", "speed-", "first", "extra"];
+        let names =
+            ["p50", "p90", "a tensor", "busbw", "KungFu", "over", "speed-", "first", "extra"];
         line(f, "", names.map(String::from))?;
-        line(f, "", ["ms", "ms", "µs", "GB/s", "GB/s", "flat", "up", "ms", "MiB"].map(String::from))?;
+        line(
+            f,
+            "",
+            ["ms", "ms", "µs", "GB/s", "GB/s", "flat", "up", "ms", "MiB"].map(String::from),
+        )?;
         for Row { outcome, rates, over_flat, speed_up } in &self.rows {
             let (rates, setup) = (rates.as_ref(), outcome.setup.as_ref());
             let cells = [
@@ -131,7 +136,10 @@ impl Figures {
         }
         self.overlap.iter().try_for_each(|Overlap { hidden, hidden_max }| {
             let [hidden, most] = [hidden, hidden_max].map(|share| share * 100.0);
-            writeln!(f, "{hidden:.1}% of the transfer is hidden. The largest tensor allows {most:.1}%.")
+            writeln!(
+                f,
+                "{hidden:.1}% of the transfer is hidden. The largest tensor allows {most:.1}%."
+            )
         })
     }
 }
@@ -185,8 +193,14 @@ impl Display for Report {
             }
         }
         writeln!(f, "\nTimes are for one step, on the slowest rank. Rates and ratios are at p50.")?;
-        writeln!(f, "KungFu is that project's data rate, bytes × 4(n − 1) / time: 2n times busbw.")?;
-        writeln!(f, "First is the registration and first step. Extra is a rank's memory beyond the gradients.")?;
+        writeln!(
+            f,
+            "KungFu is that project's data rate, bytes × 4(n − 1) / time: 2n times busbw."
+        )?;
+        writeln!(
+            f,
+            "First is the registration and first step. Extra is a rank's memory beyond the gradients."
+        )?;
         match self.wrong() {
             0 => writeln!(f, "Every result was checked, and none was wrong."),
             wrong => writeln!(f, "FAILED: {wrong} elements were wrong."),
@@ -215,7 +229,8 @@ mod tests {
     fn wrong_elements_of_any_way_fail_the_report() {
         let sets = vec![figures(2, &[1], &[(Way::Fused, 1.0), (Way::Flat, 1.0)])];
         let runs = vec![Run { transport: "shm".into(), rounds: 1, sets }];
-        let report = Report { model: Model::Bert, ranks: 2, chunk_bytes: None, compress: None, runs };
+        let report =
+            Report { model: Model::Bert, ranks: 2, chunk_bytes: None, compress: None, runs };
         assert!(report.to_string().ends_with("FAILED: 2 elements were wrong.\n"));
     }
 }

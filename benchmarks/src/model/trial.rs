@@ -118,7 +118,7 @@ impl<'a> Trial<'a> {
             Way::Packed | Way::PerTensor => &mut self.packed,
             Way::Backward => return Ok(()),
             Way::Flat => {
-                action(phase, prepared(&mut self.flat));
+                action(phase, &mut prepared(&mut self.flat)[..]);
                 return Ok(());
             }
         };
@@ -142,7 +142,9 @@ impl<'a> Trial<'a> {
             }
             Way::Fused => timed(group, |_| prepared(&mut self.fused).step(|_| {})),
             Way::Packed => timed(group, |_| prepared(&mut self.packed).step(|_| {})),
-            Way::Flat => timed(group, |group| group.allreduce(prepared(&mut self.flat), Op::Sum)),
+            Way::Flat => {
+                timed(group, |group| group.allreduce(&mut prepared(&mut self.flat)[..], Op::Sum))
+            }
             Way::Backward => timed(group, |_| {
                 (0..self.shapes.len()).rev().for_each(compute);
                 Ok(())

@@ -47,14 +47,13 @@ enum Subject {
 struct Failed(u8);
 
 pub(crate) fn main(arguments: Arguments) -> ExitCode {
-    let outcome = Settings::load(&[]).map_err(refuse).and_then(|settings| {
-        match &arguments.subject {
+    let outcome =
+        Settings::load(&[]).map_err(refuse).and_then(|settings| match &arguments.subject {
             Some(Subject::Elastic(arguments)) => elastic::main(arguments, &settings),
             Some(Subject::Model(arguments)) => model::main(arguments, &settings),
             None if in_a_job(&settings) => join(&arguments, &settings),
             None => lead(&arguments),
-        }
-    });
+        });
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(Failed(code)) => ExitCode::from(code),

@@ -43,13 +43,18 @@ impl Ranks {
     }
 
     /// Runs our own command line, which starts with `command`, as a job on each transport.
-    pub(super) fn start<Run: DeserializeOwned>(&self, command: &[&str]) -> Result<Vec<Run>, Failed> {
+    pub(super) fn start<Run: DeserializeOwned>(
+        &self,
+        command: &[&str],
+    ) -> Result<Vec<Run>, Failed> {
         transports(&self.transport).iter().map(|it| job(command, self.count(), it)).collect()
     }
 
     /// Those with which a rank joins its job.
     pub(super) fn options(&self, settings: &Settings) -> Result<Options, Failed> {
-        if let Some((ranks, size)) = self.ranks.zip(settings.size).filter(|(ranks, size)| ranks != size) {
+        if let Some((ranks, size)) =
+            self.ranks.zip(settings.size).filter(|(ranks, size)| ranks != size)
+        {
             return Err(refuse(format!(
                 "-n is {ranks}, but the launcher started {size}; under a launcher, leave it out"
             )));
@@ -74,7 +79,11 @@ impl Ranks {
     }
 }
 
-fn job<Run: DeserializeOwned>(command: &[&str], ranks: usize, transport: &str) -> Result<Run, Failed> {
+fn job<Run: DeserializeOwned>(
+    command: &[&str],
+    ranks: usize,
+    transport: &str,
+) -> Result<Run, Failed> {
     let cannot = |error: io::Error| fail(format!("cannot start the ranks: {error}"));
     // A file with no name of its own, so that nothing is left behind however we end.
     let figures = memfd_create("figures", MemfdFlags::CLOEXEC).map_err(|it| cannot(it.into()))?;
