@@ -4,13 +4,15 @@
 //! when the transfer took its core, and so would show that cost as hidden.
 
 use std::hint::black_box;
-use std::time::Instant;
 
 use ringfold::{Group, Op, Result};
 
+use super::trial::timed;
+use crate::measure::percentile;
+
 const FIRST_GUESS: f64 = 1e5;
-/// The first is rough, since it is made from so short a trial.
-const CORRECTIONS: usize = 3;
+/// For each correction of the guess. The first ones only find the scale.
+const TRIALS: [usize; 3] = [1, 1, 5];
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Backward {
@@ -21,13 +23,16 @@ impl Backward {
     /// A pass over so many `elements` that takes the slowest rank `seconds`, when all run it at once.
     pub(super) fn lasting(group: &mut Group, seconds: f64, elements: usize) -> Result<Self> {
         let mut pass = Self { turns_per_element: FIRST_GUESS / elements as f64 };
-        for _ in 0..CORRECTIONS {
-            group.barrier()?;
-            let start = Instant::now();
-            pass.compute(elements);
-            let mut taken = [start.elapsed().as_secs_f64()];
+        for trials in TRIALS {
+            let trials = (0..trials).map(|_| {
+                timed(group, |_| {
+                    pass.compute(elements);
+                    Ok(())
+                })
+            });
+            let mut taken = trials.collect::<Result<Vec<_>>>()?;
             group.allreduce(&mut taken, Op::Max)?;
-            pass.turns_per_element *= seconds / taken[0];
+            pass.turns_per_element *= seconds / percentile(&mut taken, 50);
         }
         Ok(pass)
     }

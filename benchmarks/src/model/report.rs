@@ -76,6 +76,8 @@ struct Rates {
 /// Shares of the transfer.
 #[derive(Deserialize, Serialize)]
 struct Overlap {
+    /// The length of the pass. Above 1 it flatters `hidden`.
+    backward: f64,
     hidden: f64,
     /// For any scheduler: the largest tensor cannot leave before all of it has been computed.
     hidden_max: f64,
@@ -87,9 +89,10 @@ impl Figures {
         let (flat, per_tensor) = (p50(Way::Flat).unwrap_or(f64::NAN), p50(Way::PerTensor));
         let (elements, largest) = (counts.iter().sum::<usize>(), counts.iter().max());
         let overlap = || {
-            let exposed = p50(Way::Overlapped)? - p50(Way::Backward)?;
+            let backward = p50(Way::Backward)? / p50(Way::Fused)?;
+            let hidden = 1.0 + backward - p50(Way::Overlapped)? / p50(Way::Fused)?;
             let hidden_max = 1.0 - *largest? as f64 / elements as f64;
-            Some(Overlap { hidden: 1.0 - exposed / p50(Way::Fused)?, hidden_max })
+            Some(Overlap { backward, hidden, hidden_max })
         };
         let (overlap, bytes, ranks) = (overlap(), elements * size_of::<f32>(), ranks as f64);
         let row = |outcome: Outcome| {
@@ -134,12 +137,10 @@ impl Figures {
             ];
             line(f, title(outcome.way), cells.map(|cell| cell.map_or("-".into(), figure)))?;
         }
-        self.overlap.iter().try_for_each(|Overlap { hidden, hidden_max }| {
+        self.overlap.iter().try_for_each(|Overlap { backward, hidden, hidden_max }| {
             let [hidden, most] = [hidden, hidden_max].map(|share| share * 100.0);
-            writeln!(
-                f,
-                "{hidden:.1}% of the transfer is hidden. The largest tensor allows {most:.1}%."
-            )
+            write!(f, "A pass {backward:.2}× as long as the transfer hides {hidden:.1}% of it. ")?;
+            writeln!(f, "At 1×, the largest tensor allows {most:.1}%.")
         })
     }
 }
@@ -220,9 +221,9 @@ mod tests {
 
     #[test]
     fn what_the_step_takes_beyond_the_backward_pass_is_not_hidden() {
-        let times = [(Way::Fused, 800.0), (Way::Backward, 760.0), (Way::Overlapped, 960.0)];
-        let Overlap { hidden, hidden_max } = figures(2, &[1; 8], &times).overlap.unwrap();
-        assert_eq!([hidden, hidden_max], [0.75, 0.875]);
+        let times = [(Way::Fused, 800.0), (Way::Backward, 700.0), (Way::Overlapped, 900.0)];
+        let Overlap { backward, hidden, hidden_max } = figures(2, &[1; 8], &times).overlap.unwrap();
+        assert_eq!([backward, hidden, hidden_max], [0.875, 0.75, 0.875]);
     }
 
     #[test]

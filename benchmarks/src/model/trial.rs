@@ -168,7 +168,7 @@ fn prepared<T>(memory: &mut Option<T>) -> &mut T {
     memory.as_mut().expect("a sample starts by preparing its way")
 }
 
-fn timed(group: &mut Group, step: impl FnOnce(&mut Group) -> Result<()>) -> Result<f64> {
+pub(super) fn timed(group: &mut Group, step: impl FnOnce(&mut Group) -> Result<()>) -> Result<f64> {
     group.barrier()?;
     let start = Instant::now();
     step(group).map(|()| start.elapsed().as_secs_f64())
