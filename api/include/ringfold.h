@@ -18,7 +18,8 @@
  * - A collective that fails, even for an invalid argument, breaks the group on all ranks. Its
  *   output is undefined, nothing writes to its buffers afterwards, and later calls fail at once
  *   until ringfold_recover.
- * - One thread at a time makes calls on a group. Any thread may abort it or ask about it.
+ * - One thread at a time makes calls on a group. A second is refused, and its call does not count.
+ *   Any thread may abort the group or ask about it.
  * - A buffer holds `count` elements, and may be null if that is 0. Strings are UTF-8 and are not
  *   kept after the call.
  * - In a forked child, the collectives of inherited groups fail and the parent is not affected.
@@ -170,7 +171,7 @@ typedef struct {
   uint32_t passes;
   // `RINGFOLD_BF16` or `RINGFOLD_F16` to send f32 tensors between hosts in that type, or 0.
   ringfold_dtype compression;
-  // Multiplies this rank's gradients before they are summed. 0 means 1.
+  // Multiplies this rank's gradients before they are summed. 0 means 1, so pass -0.0 for zero.
   double prescale;
   // Multiplies the result. 0 means 1.
   double postscale;
@@ -295,41 +296,41 @@ typedef struct {
 #define RINGFOLD_TCP 3
 
 // Every rank's output gets the reduction of all inputs.
-#define RINGFOLD_ALLREDUCE 1
+#define RINGFOLD_ALLREDUCE 101
 
 // One allreduce of all the arrays of `list`, each in place.
-#define RINGFOLD_ALLREDUCE_LIST 2
+#define RINGFOLD_ALLREDUCE_LIST 102
 
 // The root's output is copied over every other rank's. The input is null, or the same buffer.
-#define RINGFOLD_BROADCAST 3
+#define RINGFOLD_BROADCAST 103
 
 // Ends once every rank has made it. It needs no buffers and no type.
-#define RINGFOLD_BARRIER 4
+#define RINGFOLD_BARRIER 104
 
 // The root's output gets the reduction of all inputs.
-#define RINGFOLD_REDUCE 5
+#define RINGFOLD_REDUCE 105
 
 // The output of rank i gets the reduction of part i of all inputs.
-#define RINGFOLD_REDUCE_SCATTER 6
+#define RINGFOLD_REDUCE_SCATTER 106
 
 // Part i of every output gets the input of rank i.
-#define RINGFOLD_ALL_GATHER 7
+#define RINGFOLD_ALL_GATHER 107
 
 // Part i of the output of rank j gets part j of the input of rank i.
-#define RINGFOLD_ALL_TO_ALL 8
+#define RINGFOLD_ALL_TO_ALL 108
 
 // Part i of the root's output gets the input of rank i.
-#define RINGFOLD_GATHER 9
+#define RINGFOLD_GATHER 109
 
 // The output of rank i gets part i of the root's input.
-#define RINGFOLD_SCATTER 10
+#define RINGFOLD_SCATTER 110
 
 // Sends the input to the peer. The nth send to a rank is for its nth receive from this one, and may
 // wait for it.
-#define RINGFOLD_SEND 11
+#define RINGFOLD_SEND 111
 
 // The output gets what the peer sends, which must have the same type and count.
-#define RINGFOLD_RECEIVE 12
+#define RINGFOLD_RECEIVE 112
 
 #ifdef __cplusplus
 extern "C" {
@@ -505,7 +506,7 @@ ringfold_status ringfold_fetch(ringfold_group *group,
 // Each pass marks every tensor once, in any order, as ready, added to or skipped. A mark names the
 // tensor by its index, and gives its place in this step as `data`: null for the fused buffer, or
 // memory of your own. The result arrives there. From the step's last pass until a wait for it
-// returns, the tensor is in flight, and its place is ringfold's.
+// returns, the tensor is in flight, and its place is ringfold's. No two places overlap.
 ringfold_status ringfold_gradients_create(ringfold_group *group,
                                           const ringfold_tensor *tensors,
                                           size_t count,
@@ -547,7 +548,7 @@ ringfold_status ringfold_gradients_idle(ringfold_gradients *set,
                                         void *const *places,
                                         bool *stepped);
 
-// Ends a step in flight, and frees the set and its fused buffer, before or after
+// Fails a step in flight, on all ranks, and frees the set and its fused buffer, before or after
 // `ringfold_finalize`. No other thread may be calling the set. Null is ignored.
 ringfold_status ringfold_gradients_free(ringfold_gradients *set);
 

@@ -54,6 +54,12 @@ fn a_second_mark_and_a_wait_before_the_mark_are_refused_and_the_step_goes_on() {
         );
         model.mark(rank.index, 0, 0..3).and(model.set.wait()).unwrap();
         model.assert_holds(|tensor, index| sum(0..2, tensor, 0, index));
+        model.gradients[0].wait().unwrap();
+        assert_error(
+            model.gradients[0].wait(),
+            ErrorKind::InvalidArgument,
+            &["nothing to wait for"],
+        );
     });
 }
 

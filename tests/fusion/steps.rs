@@ -1,5 +1,6 @@
 //! Steps that succeed.
 
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use ringfold::{GradientOptions, Op, Tensor, bf16};
@@ -192,4 +193,25 @@ fn the_order_that_is_learned_never_changes_the_bits() {
             assert!(steps.iter().all(|step| *step == steps[0]));
         });
     }
+}
+
+#[test]
+fn a_wait_for_all_that_comes_before_the_marks_waits_for_them() {
+    Job::new(2).run(|rank| {
+        let mut group = rank.init();
+        let Model { set, gradients } = &mut Model::new(&mut group, &[100], &small_chunks());
+        for step in 0..50 {
+            let is_marked = AtomicBool::new(false);
+            std::thread::scope(|scope| {
+                scope.spawn(|| {
+                    std::thread::sleep(Duration::from_micros(200));
+                    is_marked.store(true, SeqCst);
+                    compute(&mut gradients[0], rank.index, 0, step).unwrap();
+                    assert_eq!(gradients[0].wait().unwrap()[7], sum(0..2, 0, step, 7));
+                });
+                set.wait().unwrap();
+                assert!(is_marked.load(SeqCst));
+            });
+        }
+    });
 }

@@ -1,7 +1,7 @@
 //! Gradient sets, subgroups, messages and fetches, each on queue pairs of its own.
 
-use ringfold::{Call, Compression, GradientOptions, Op, Tensor, Transport};
-use ringfold_tests::oracle;
+use ringfold::{Call, Compression, ErrorKind, GradientOptions, Op, Tensor, Transport};
+use ringfold_tests::{assert_error, oracle};
 
 use crate::{assert_path, job};
 
@@ -62,5 +62,19 @@ fn parts_messages_and_fetches_arrive_and_a_dropped_subgroup_is_no_fault() {
         assert_eq!(group.fetch(next, "own", &mut other).unwrap(), Some(1));
         oracle::assert_reduced(&other, next..next + 1, Op::Max);
         group.barrier().unwrap();
+    });
+}
+
+#[test]
+#[ignore = "needs RDMA devices; tests/rdma/run runs it"]
+fn a_long_send_that_differs_from_its_receive_is_a_mismatch() {
+    job(2).run(|rank| {
+        let (mut group, mut values) = (rank.init(), vec![0f32; 40_000 + rank.index]);
+        let outcome = match rank.index {
+            0 => group.run(Call::send(&values, 1)),
+            _ => group.run(Call::receive(&mut values, 0)),
+        };
+        assert_error(outcome, ErrorKind::Mismatch, &["40000 f32", "40001 f32"]);
+        rank.meet("failed", 2);
     });
 }

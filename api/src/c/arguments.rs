@@ -26,9 +26,9 @@ pub(super) fn rank(role: &str, rank: c_int) -> Result<usize, String> {
     rank.try_into().map_err(|_| format!("the {role} is {rank}, which is no rank"))
 }
 
-/// Zero means one. It is compared as bits, since a subnormal is zero in some floating-point modes.
+/// A field that was left as zeroes means one. Negative zero is a true zero.
 pub(super) fn factor(given: f64) -> f64 {
-    if given.to_bits() << 1 == 0 { 1.0 } else { given }
+    if given.to_bits() == 0 { 1.0 } else { given }
 }
 
 pub(super) fn timeout(milliseconds: u64) -> Option<Duration> {

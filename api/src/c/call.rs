@@ -14,30 +14,30 @@ use super::constants::{ringfold_dtype, ringfold_op, ringfold_status};
 pub type ringfold_operation = i32;
 
 /// Every rank's output gets the reduction of all inputs.
-pub const RINGFOLD_ALLREDUCE: ringfold_operation = 1;
+pub const RINGFOLD_ALLREDUCE: ringfold_operation = 101;
 /// One allreduce of all the arrays of `list`, each in place.
-pub const RINGFOLD_ALLREDUCE_LIST: ringfold_operation = 2;
+pub const RINGFOLD_ALLREDUCE_LIST: ringfold_operation = 102;
 /// The root's output is copied over every other rank's. The input is null, or the same buffer.
-pub const RINGFOLD_BROADCAST: ringfold_operation = 3;
+pub const RINGFOLD_BROADCAST: ringfold_operation = 103;
 /// Ends once every rank has made it. It needs no buffers and no type.
-pub const RINGFOLD_BARRIER: ringfold_operation = 4;
+pub const RINGFOLD_BARRIER: ringfold_operation = 104;
 /// The root's output gets the reduction of all inputs.
-pub const RINGFOLD_REDUCE: ringfold_operation = 5;
+pub const RINGFOLD_REDUCE: ringfold_operation = 105;
 /// The output of rank i gets the reduction of part i of all inputs.
-pub const RINGFOLD_REDUCE_SCATTER: ringfold_operation = 6;
+pub const RINGFOLD_REDUCE_SCATTER: ringfold_operation = 106;
 /// Part i of every output gets the input of rank i.
-pub const RINGFOLD_ALL_GATHER: ringfold_operation = 7;
+pub const RINGFOLD_ALL_GATHER: ringfold_operation = 107;
 /// Part i of the output of rank j gets part j of the input of rank i.
-pub const RINGFOLD_ALL_TO_ALL: ringfold_operation = 8;
+pub const RINGFOLD_ALL_TO_ALL: ringfold_operation = 108;
 /// Part i of the root's output gets the input of rank i.
-pub const RINGFOLD_GATHER: ringfold_operation = 9;
+pub const RINGFOLD_GATHER: ringfold_operation = 109;
 /// The output of rank i gets part i of the root's input.
-pub const RINGFOLD_SCATTER: ringfold_operation = 10;
+pub const RINGFOLD_SCATTER: ringfold_operation = 110;
 /// Sends the input to the peer. The nth send to a rank is for its nth receive from this one, and may
 /// wait for it.
-pub const RINGFOLD_SEND: ringfold_operation = 11;
+pub const RINGFOLD_SEND: ringfold_operation = 111;
 /// The output gets what the peer sends, which must have the same type and count.
-pub const RINGFOLD_RECEIVE: ringfold_operation = 12;
+pub const RINGFOLD_RECEIVE: ringfold_operation = 112;
 
 /// One array of a list. It never grows.
 #[repr(C)]
@@ -108,7 +108,8 @@ pub unsafe extern "C" fn ringfold_start(
     // SAFETY: the header's conventions.
     unsafe {
         with_group(group, |group| {
-            let errand = read_call(call).map_err(|reason| group.engine.refuse(reason))?;
+            let errand =
+                read_call(call, group.size()).map_err(|reason| group.engine.refuse(reason))?;
             if request.is_null() {
                 return group.engine.run(&errand);
             }
@@ -142,7 +143,7 @@ pub unsafe extern "C" fn ringfold_wait(request: *mut ringfold_request) -> ringfo
 
 /// # Safety
 /// `call` is null or follows the header's conventions.
-unsafe fn read_call(call: *const ringfold_call) -> Result<Errand, String> {
+unsafe fn read_call(call: *const ringfold_call, size: usize) -> Result<Errand, String> {
     // SAFETY: the caller's promise.
     let call = unsafe { arguments::sized("ringfold_call", call) }?;
     let collective = collective(call)?;
@@ -156,13 +157,20 @@ unsafe fn read_call(call: *const ringfold_call) -> Result<Errand, String> {
     let output = Span { data: call.output.cast(), count: call.output_count };
     let input = Span { data: call.input.cast_mut().cast(), count: call.input_count };
     let input = match collective {
-        Collective::Broadcast(_) if input.data.is_null() || input.data == output.data => output,
+        Collective::Broadcast(_) if input.data.is_null() && input.count == 0 => output,
+        Collective::Broadcast(_)
+            if input.data == output.data && [0, output.count].contains(&input.count) =>
+        {
+            output
+        }
         Collective::Broadcast(_) => return Err("a broadcast works in place, on its output".into()),
         _ => input,
     };
     let parts = |start: *const usize| match (start.is_null(), call.parts_count) {
         (true, _) => Ok(Vec::new()),
-        (false, 0) => Err("parts_count is 0: set it to the number of ranks".into()),
+        (false, count) if count != size => {
+            Err(format!("parts_count is {count}: set it to the number of ranks, {size}"))
+        }
         // SAFETY: the caller's promise.
         (false, count) => unsafe { arguments::list("parts", start, count) }.map(Vec::from),
     };

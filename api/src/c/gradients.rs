@@ -39,7 +39,7 @@ pub struct ringfold_gradient_options {
     pub passes: u32,
     /// `RINGFOLD_BF16` or `RINGFOLD_F16` to send f32 tensors between hosts in that type, or 0.
     pub compression: ringfold_dtype,
-    /// Multiplies this rank's gradients before they are summed. 0 means 1.
+    /// Multiplies this rank's gradients before they are summed. 0 means 1, so pass -0.0 for zero.
     pub prescale: f64,
     /// Multiplies the result. 0 means 1.
     pub postscale: f64,
@@ -56,7 +56,7 @@ pub struct ringfold_gradient_options {
 /// Each pass marks every tensor once, in any order, as ready, added to or skipped. A mark names the
 /// tensor by its index, and gives its place in this step as `data`: null for the fused buffer, or
 /// memory of your own. The result arrives there. From the step's last pass until a wait for it
-/// returns, the tensor is in flight, and its place is ringfold's.
+/// returns, the tensor is in flight, and its place is ringfold's. No two places overlap.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ringfold_gradients_create(
     group: *mut ringfold_group,
@@ -175,7 +175,7 @@ pub unsafe extern "C" fn ringfold_gradients_idle(
     }
 }
 
-/// Ends a step in flight, and frees the set and its fused buffer, before or after
+/// Fails a step in flight, on all ranks, and frees the set and its fused buffer, before or after
 /// `ringfold_finalize`. No other thread may be calling the set. Null is ignored.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ringfold_gradients_free(set: *mut ringfold_gradients) -> ringfold_status {

@@ -91,7 +91,8 @@ impl Catalogue {
             ));
         }
         let is_plain = !average && prescale == 1.0 && postscale == 1.0;
-        let (mut names, mut offsets, mut bytes) = (HashSet::new(), Vec::new(), 0usize);
+        // No tensor lies at the start, so that freeing one by mistake is refused.
+        let (mut names, mut offsets, mut bytes) = (HashSet::new(), Vec::new(), ALIGNMENT);
         for (index, tensor @ TensorSpec { name, dtype, .. }) in tensors.iter().enumerate() {
             if name.len() > NAME_BYTES_MAX {
                 return Err(format!(

@@ -39,6 +39,8 @@ struct Slot {
     place: u32,
     has_values: bool,
     data: Option<Address>,
+    /// The last step ended before anybody had waited for it.
+    is_owed: bool,
 }
 
 /// A mark that has begun.
@@ -214,12 +216,13 @@ impl Tally {
 
     /// Whether a tensor's result, or the step's failure, is there to be collected.
     pub(super) fn probe(&self, index: usize, catalogue: &Catalogue) -> Result<bool> {
-        let Slot { stage, passes, .. } = self.slots[index];
+        let Slot { stage, passes, is_owed, .. } = self.slots[index];
         let is_of_last_step =
             self.standing == Standing::Between && passes == 0 && stage == Stage::Open;
         match (&self.standing, &self.outcome) {
             (Standing::Over(Err(error)), _) => Err(error.clone()),
-            (_, Some(outcome)) if is_of_last_step => outcome.clone().map(|()| true),
+            (_, Some(Err(error))) if is_of_last_step => Err(error.clone()),
+            _ if is_of_last_step && is_owed => Ok(true),
             _ if self.ready_at(index).is_some() => Ok(!self.is_in_flight(index)),
             _ => Err(Error::invalid(format!(
                 "the tensor {:?} has not had its last pass of this step, so there is nothing to wait for",
@@ -230,6 +233,7 @@ impl Tally {
 
     /// The program has waited for a tensor of this step. That ends the step if it is the last.
     pub(super) fn collect(&mut self, step: u64, index: usize) -> Result<()> {
+        self.slots[index].is_owed = false;
         match &self.standing {
             _ if step != self.step => return self.outcome.clone().unwrap_or(Ok(())),
             Standing::Over(Err(error)) => return Err(error.clone()),
@@ -245,6 +249,7 @@ impl Tally {
 
     /// Ends a step that is over, unless another thread has.
     pub(super) fn end(&mut self, step: u64) -> Result<()> {
+        self.is_unclaimed &= self.step > step + 1;
         if step == self.step && matches!(self.standing, Standing::Over(_)) {
             self.start_afresh();
         }
@@ -252,7 +257,9 @@ impl Tally {
     }
 
     fn start_afresh(&mut self) {
-        self.slots.fill(Slot::default());
+        for slot in &mut self.slots {
+            *slot = Slot { is_owed: slot.stage == Stage::Ready, ..Slot::default() };
+        }
         self.outcome = match std::mem::replace(&mut self.standing, Standing::Between) {
             Standing::Over(outcome) => Some(outcome),
             _ => None,

@@ -21,7 +21,7 @@ use super::SUSPICION;
 use super::claims::Claims;
 use crate::call::Signature;
 use crate::membership::view::MemberId;
-use crate::membership::{Cause, Charter, Excuse, Fault, LaneId, Ledger, Scope, View};
+use crate::membership::{Cause, Charter, Excuse, Fault, LaneId, Ledger, Scope, Strand, View};
 
 /// So many rumours are kept at least, besides those that will matter as long as a group lasts.
 const KEPT_MIN: usize = 2048;
@@ -183,8 +183,12 @@ impl Grapevine {
     pub(in crate::membership) fn handle_tick(&mut self, now: Instant) {
         let mut news = Vec::new();
         for (&lane, case) in &mut self.cases {
-            // The two ends of a pair run one plan whatever they called, so their data always meets.
-            if lane.pair().is_none() && case.fails_from == u64::MAX {
+            // A sender's claim is enough for its pair, and a fetch's calls cannot differ.
+            let may_claim = match lane.strand {
+                Strand::Messages([sender, _]) => sender == self.me,
+                strand => !matches!(strand, Strand::Fetches(_)),
+            };
+            if may_claim && case.fails_from == u64::MAX {
                 let claim = |(number, call)| Rumour::Claim { lane, number, member: self.me, call };
                 news.extend(case.claims.stuck_call().map(claim));
             }
