@@ -1,0 +1,41 @@
+"""The `torch.distributed` backend. PyTorch finds it by itself::
+
+    torch.distributed.init_process_group("ringfold")
+
+Only `allreduce_hook` needs this module to be imported.
+"""
+
+# Every `import torch` runs this file, so the rest is loaded when it is first used.
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ._ddp import allreduce_hook
+
+__all__ = ["allreduce_hook"]
+
+
+def __getattr__(name: str) -> object:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from . import _ddp
+
+    return getattr(_ddp, name)
+
+
+def _create(options: Any, _backend_options: object) -> Any:
+    from ._sessions import create
+
+    return create(options)
+
+
+def _register() -> None:
+    import torch.distributed as dist
+
+    if dist.is_available():
+        dist.Backend.register_backend("ringfold", _create, extended_api=True, devices=["cpu"])
+
+
+_register()

@@ -1,0 +1,176 @@
+"""The process group: how its calls run, and how it ends."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+from torch.distributed import AllreduceOptions
+
+import ringfold
+
+from . import _backend
+from ._calls import Calls
+from ._codes import ALLREDUCE, DTYPES, OPS, Unfit
+from ._collectives import Collectives
+from ._mailbox import Mailbox
+from ._staging import is_flat
+from ._watcher import poll, watcher
+from ._work import DONE, Call, Work
+
+# A group that is being destroyed gives its unfinished calls and sends so many seconds.
+LINGER = 2.0
+
+_NO_TIME = timedelta(0)
+_NUMBERS = {dtype: code for dtype, code in DTYPES.items() if dtype is not torch.bool}
+
+
+class ProcessGroup(Collectives):
+    def __init__(
+        self,
+        engine: ringfold.Group,
+        store: dist.Store,
+        timeout: timedelta,
+        release: Callable[[ProcessGroup, ringfold.Group], None],
+    ) -> None:
+        super().__init__(engine.rank, engine.size)
+        self._engine, self._store = engine, store
+        self._timeout = timeout.total_seconds()
+        self._release: Callable[[ProcessGroup, ringfold.Group], None] | None = release
+        self._name = self._description = ""
+        self._last_call: Call | None = None
+        self._mailbox: Mailbox | None = None
+        self._mailbox_lock = threading.Lock()
+        _backend.attach(self)
+
+    def allreduce(self, *given: Any, **named: Any) -> dist.Work:
+        # A small blocking call spends most of its time in Python, so the usual one has a short cut.
+        if len(given) == 2 and type(opts := given[1]) is AllreduceOptions and not opts.asyncOp:
+            tensors = given[0]
+            if len(tensors) == 1 and is_flat(tensor := tensors[0]) and opts.timeout <= _NO_TIME:
+                dtype, op = _NUMBERS.get(tensor.dtype), OPS.get(hash(opts.reduceOp))
+                if dtype and op:
+                    at, count, timeout = tensor.data_ptr(), tensor.numel(), self._timeout
+                    self._engine._call(
+                        ALLREDUCE,
+                        dtype,
+                        op,
+                        0,
+                        at,
+                        count,
+                        at,
+                        count,
+                        None,
+                        None,
+                        None,
+                        1.0,
+                        timeout,
+                    )
+                    return DONE
+        work: dist.Work = super().allreduce(*given, **named)
+        return work
+
+    def _run(self, describe: Callable[[Calls], None], opts: Any) -> dist.Work:
+        engine = self._engine
+        calls = Calls(engine.rank, engine.size)
+        try:
+            describe(calls)
+        except Unfit as reason:
+            raise engine._refuse(str(reason)) from None
+        timeout = opts.timeout.total_seconds() if opts.timeout > _NO_TIME else self._timeout
+        staging, request = calls.staging, None
+        for kind, dtype, op, root, source, target, *layout in calls.list:
+            head = (kind, dtype, op, root, *source, *target)
+            if opts.asyncOp:
+                request = self._last_call = engine._start(*head, staging, *layout, 1.0, timeout)
+            else:
+                engine._call(*head, *layout, 1.0, timeout)
+        if request is None:
+            staging.finish()
+            return DONE
+        # Calls run in order, and none succeeds after one that failed. So the last speaks for all.
+        work = Work(request, staging)
+        if staging.copies:
+            watcher.watch(work)
+        return work
+
+    def monitored_barrier(
+        self, timeout: timedelta | None = None, wait_all_ranks: bool = False
+    ) -> None:
+        """Every barrier is monitored: a timeout names a rank that stayed away."""
+        self._engine.barrier(timeout=timeout or self._timeout)
+
+    def send(self, tensors: list[Tensor], dstRank: int, tag: int) -> dist.Work:
+        return self._post(Mailbox.send, tensors, dstRank, tag)
+
+    def recv(self, tensors: list[Tensor], srcRank: int, tag: int) -> dist.Work:
+        return self._post(Mailbox.receive, tensors, srcRank, tag)
+
+    def recv_anysource(self, tensors: list[Tensor], tag: int) -> dist.Work:
+        return self._post(Mailbox.receive, tensors, None, tag)
+
+    recvAnysource = recv_anysource
+
+    def _post(
+        self, action: Callable[..., Work], tensors: list[Tensor], peer: int | None, tag: int
+    ) -> Work:
+        try:
+            if len(tensors) != 1:
+                raise Unfit(f"a message is one tensor, but there are {len(tensors)}")
+            return action(self._open_mailbox(), tensors[0], peer, tag, self._timeout)
+        except Unfit as reason:
+            error = ringfold.InvalidArgumentError(str(reason))
+            error.rank = self._engine.rank
+            raise error from None
+
+    def _open_mailbox(self) -> Mailbox:
+        with self._mailbox_lock:
+            if self._mailbox is None:
+                self._mailbox = Mailbox(self._engine)
+            return self._mailbox
+
+    def set_timeout(self, timeout: timedelta) -> None:
+        self._timeout = timeout.total_seconds()
+
+    def abort(self) -> None:
+        self._engine.abort()
+        self._close(deadline=0)
+
+    def shutdown(self) -> None:
+        self._close(time.monotonic() + LINGER)
+
+    def _close(self, deadline: float) -> None:
+        release, self._release = self._release, None
+        if release is None:
+            return
+        calls = [self._last_call, *(self._mailbox.last_sends.values() if self._mailbox else ())]
+        try:
+            poll(lambda: all(call is None or call.test() for call in calls), deadline)
+        finally:
+            if self._mailbox is not None:
+                self._mailbox.close()
+            release(self, self._engine)
+
+    def get_group_store(self) -> dist.Store:
+        return self._store
+
+    def getBackendName(self) -> str:
+        return "ringfold"
+
+    def getGroupName(self) -> str:
+        return self._name
+
+    def setGroupName(self, name: str) -> None:
+        self._name = name
+
+    def getGroupDesc(self) -> str:
+        return self._description
+
+    def setGroupDesc(self, description: str) -> None:
+        self._description = description

@@ -1,0 +1,71 @@
+"""Makes process groups, as subgroups of one that exists wherever it can, and ends them at exit."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import time
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import ringfold
+
+from . import _rendezvous
+from ._group import LINGER, ProcessGroup
+from ._watcher import watcher
+
+if TYPE_CHECKING:
+    from torch._C._distributed_c10d import _DistributedBackendOptions
+
+
+@dataclass(eq=False)
+class Session:
+    """One `ringfold.init`. Under another default backend there may be several."""
+
+    engine: ringfold.Group
+    # The engine's rank for each of PyTorch's global ranks.
+    ranks: dict[int, int]
+    groups: list[ProcessGroup] = field(default_factory=list)
+
+    def release(self, group: ProcessGroup, engine: ringfold.Group) -> None:
+        self.groups.remove(group)
+        if engine is not self.engine:
+            engine.close()
+        if not self.groups:
+            _sessions.remove(self)
+            self.engine.close()
+
+
+_sessions: list[Session] = []
+
+
+def create(options: _DistributedBackendOptions) -> ProcessGroup:
+    rank, size, timeout = options.group_rank, options.group_size, options.timeout
+    # PyTorch lists no ranks for the default group.
+    listed = options.global_ranks_in_group
+    session = next((it for it in _sessions if listed and it.ranks.keys() >= set(listed)), None)
+    if session is None:
+        root = _rendezvous.join(options.store, rank, size, timeout, is_default=not listed)
+        session = Session(root, {it: place for place, it in enumerate(listed or range(size))})
+        _sessions.append(session)
+        group = ProcessGroup(root, options.store, timeout, session.release)
+        # Subgroups with the same ranks are told apart by their order, so this one must come first.
+        group._open_mailbox()
+    else:
+        engine = session.engine.subgroup(session.ranks[it] for it in listed)
+        assert engine is not None
+        group = ProcessGroup(engine, options.store, timeout, session.release)
+    session.groups.append(group)
+    return group
+
+
+@atexit.register
+def _end_all() -> None:
+    deadline = time.monotonic() + LINGER
+    for group in [group for session in _sessions for group in reversed(session.groups)]:
+        group._close(deadline)
+    watcher.stop()
+
+
+# A forked child, such as a DataLoader's worker, has no part in its parent's groups.
+os.register_at_fork(after_in_child=_sessions.clear)

@@ -1,0 +1,139 @@
+"""What PyTorch gets for a call."""
+
+from __future__ import annotations
+
+import threading
+import time
+from datetime import timedelta
+from typing import Protocol
+
+import torch
+import torch.distributed as dist
+from torch.futures import Future
+
+import ringfold
+
+from ._staging import Staging
+from ._watcher import poll, watcher
+
+# Without this, `set_exception` only stores the exception as a result, and DDP takes it for tensors.
+_FUTURES_CAN_FAIL = hasattr(torch._C.Future, "_set_exception")
+
+
+class Call(Protocol):
+    """A `ringfold.Request`, or something like one."""
+
+    def test(self) -> bool: ...
+    def wait(self) -> object: ...
+
+
+class Work(dist.Work):
+    """The first thread to see that its call has ended writes the outputs and sets the future."""
+
+    def __init__(self, call: Call, staging: Staging) -> None:
+        super().__init__()
+        self._call = call
+        self._staging = staging
+        self._outputs = staging.outputs
+        self._lock = threading.RLock()
+        self._is_settled = False
+        self._error: Exception | None = None
+        self._promise: Future[list[torch.Tensor]] | None = None
+        self._future: Future[list[torch.Tensor]] | None = None
+
+    def wait(self, timeout: timedelta | None = None) -> bool:
+        seconds = timeout.total_seconds() if timeout else 0
+        if seconds > 0 and not poll(self._has_ended, time.monotonic() + seconds):
+            raise ringfold.TimeoutError(f"the call has not ended after {seconds:g} s, and goes on")
+        self._settle()
+        if self._error is not None:
+            raise self._error
+        return True
+
+    def is_completed(self) -> bool:
+        # The thread that holds the lock may be in a callback that waits for this one.
+        if not self._is_settled and self._has_ended() and self._lock.acquire(blocking=False):
+            try:
+                self._settle()
+            finally:
+                self._lock.release()
+        return self._is_settled
+
+    def is_success(self) -> bool:
+        self.is_completed()
+        return self._error is None
+
+    def exception(self) -> Exception | None:
+        self.is_completed()
+        return self._error
+
+    def result(self) -> list[torch.Tensor]:
+        self.wait()
+        return self._outputs
+
+    def get_future(self) -> Future[list[torch.Tensor]]:
+        if watcher.is_current():
+            # A callback may wait for this future, as PowerSGD's do, and then nobody could set it.
+            self._settle()
+        with self._lock:
+            if self._future is None:
+                self._promise = promise = Future()
+                self._future = promise if _FUTURES_CAN_FAIL else promise.then(lambda it: it.wait())
+                if self._is_settled:
+                    self._keep_promise()
+                else:
+                    watcher.watch(self)
+            return self._future
+
+    def _has_ended(self) -> bool:
+        return self._is_settled or self._call.test()
+
+    def _settle(self) -> None:
+        """Waits for the call."""
+        error = None
+        try:
+            if not self._is_settled:
+                self._call.wait()
+        except ringfold.Error as failure:
+            error = failure
+        with self._lock:
+            if self._is_settled:
+                return
+            try:
+                if error is None:
+                    self._staging.finish()
+                self._error = error
+            except RuntimeError as failure:
+                self._error = failure
+            self._staging.release()
+            self._is_settled = True
+            self._keep_promise()
+
+    def _keep_promise(self) -> None:
+        if self._promise is None:
+            return
+        if self._error is None:
+            self._promise.set_result(self._outputs)
+        else:
+            self._promise.set_exception(self._error)  # type: ignore[arg-type]
+
+
+class Done(dist.Work):
+    """For a call with `async_op=False`, whose work nobody sees. One serves them all."""
+
+    def wait(self, timeout: timedelta | None = None) -> bool:
+        return True
+
+    def is_completed(self) -> bool:
+        return True
+
+    def result(self) -> list[torch.Tensor]:
+        return []
+
+    def get_future(self) -> Future[list[torch.Tensor]]:
+        future: Future[list[torch.Tensor]] = Future()
+        future.set_result([])
+        return future
+
+
+DONE = Done()

@@ -1,0 +1,118 @@
+"""Asynchronous calls and their futures."""
+
+import threading
+import weakref
+from datetime import timedelta
+from typing import Any
+
+import pytest
+import torch
+import torch.distributed as dist
+from ranks import await_signal, on_ranks, same, signal, total, values
+
+import ringfold
+
+
+@on_ranks(2)
+def test_a_future_completes_unwaited_while_another_group_is_stalled(rank: int) -> None:
+    stalled, tensors = dist.new_group(), [values(rank, 5), values(rank, 3, 4).t()]
+    if rank == 1:
+        await_signal("waiting")
+        dist.all_reduce(tensors[1])
+        await_signal("overtaken")
+        dist.all_reduce(tensors[0], group=stalled)
+        return
+    first = dist.all_reduce(tensors[0], group=stalled, async_op=True).get_future()
+    second = dist.all_reduce(tensors[1], async_op=True).get_future()
+    signal("waiting")
+    same(second.then(lambda done: done.value()[0] + 1).wait(), total(2, 3, 4).t() + 1)
+    assert not first.done()
+    signal("overtaken")
+    same(first.wait(), [total(2, 5)])
+
+
+@on_ranks(2)
+def test_callbacks_run_in_order_and_may_wait_for_calls_of_their_own(rank: int) -> None:
+    inner = dist.new_group()
+
+    def again(done: Any) -> Any:
+        return dist.all_reduce(done.value()[0], group=inner, async_op=True).get_future().wait()[0]
+
+    # Each rank's callbacks are all attached before the other lets the first call end.
+    for waiter in range(2):
+        if rank != waiter:
+            await_signal(f"attached {waiter}")
+        tensors = [values(rank, count) for count in range(1, 30)]
+        works = [dist.all_reduce(tensor, async_op=True) for tensor in tensors]
+        if rank == waiter:
+            futures = [work.get_future().then(again) for work in works]
+            signal(f"attached {waiter}")
+            torch.futures.wait_all(futures)
+        else:
+            for work in works:
+                dist.all_reduce(work.result()[0], group=inner)
+        same(tensors, [2 * total(2, count) for count in range(1, 30)])
+
+
+@on_ranks(2)
+def test_a_wait_that_runs_out_leaves_the_call_going(rank: int) -> None:
+    if rank == 1:
+        await_signal("ran out")
+    work = dist.all_reduce(tensor := values(rank, 7), async_op=True)
+    if rank == 0:
+        with pytest.raises(ringfold.TimeoutError, match="goes on"):
+            work.wait(timedelta(milliseconds=20))
+        assert not work.is_completed()
+        signal("ran out")
+    assert work.wait(timedelta(minutes=1)) and work.is_completed() and work.is_success()
+    same([tensor, *work.result(), *work.get_future().value()], [total(2, 7)] * 3)
+
+
+@on_ranks(2)
+def test_a_call_keeps_its_memory_until_it_ends_and_no_longer(rank: int) -> None:
+    count = 1 << 20
+    if rank == 1:
+        await_signal("dropped")
+        dist.all_reduce(tensor := values(1, count))
+        same(tensor, total(2, count))
+    else:
+        dist.all_reduce(values(0, count), async_op=True)
+        bystander = torch.full([count], -1.0)
+        signal("dropped")
+    tensor = values(rank, 9)
+    storage = weakref.ref(tensor.untyped_storage())
+    dist.all_reduce(tensor, async_op=True).wait()
+    del tensor
+    assert storage() is None
+    assert rank == 1 or bystander.eq(-1).all()
+
+
+@on_ranks(2)
+def test_threads_can_each_call_a_group_of_their_own(rank: int) -> None:
+    tensors = [values(rank, count).double() for count in (3, 1000, 70_000)]
+
+    def work(tensor: torch.Tensor, group: dist.ProcessGroup) -> None:
+        for _ in range(10):
+            dist.all_reduce(tensor, group=group)
+            dist.all_reduce(tensor, group=group, async_op=True).get_future().wait()
+
+    threads = [threading.Thread(target=work, args=(it, dist.new_group())) for it in tensors]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    same(tensors, [total(2, len(it)).double() * 2**19 for it in tensors])
+
+
+@on_ranks(2)
+def test_destroying_a_group_lets_its_last_calls_finish(rank: int) -> None:
+    tensor, letter = values(rank, 1 << 20), values(rank, 1 << 20)
+    if rank == 0:
+        dist.broadcast(tensor, 0, async_op=True)
+        dist.isend(letter, 1)
+        signal("leaving")
+    else:
+        await_signal("leaving")
+        dist.broadcast(tensor, 0)
+        dist.recv(letter, 0)
+        same([tensor, letter], [values(0, 1 << 20)] * 2)
