@@ -4,6 +4,7 @@ usage: suite.py COUNT [PATTERN...]. It fails unless exactly COUNT of them run an
 need a GPU or one of PyTorch's own backends, and skip themselves.
 """
 
+import logging
 import multiprocessing
 import os
 import sys
@@ -19,6 +20,7 @@ os.environ.update(
     TMPDIR=FOLDER.name,
     OMP_NUM_THREADS="1",
     GLOO_SOCKET_IFNAME="lo",
+    KINETO_LOG_LEVEL="6",
     CUDA_VISIBLE_DEVICES="",
 )
 tempfile.tempdir = FOLDER.name
@@ -41,6 +43,7 @@ class Suite(theirs.TestDistBackend, theirs.DistributedTest._DistTestBase):
 def main(count: str, *patterns: str) -> int:
     loader = unittest.TestLoader()
     loader.testNamePatterns = [f"*{pattern}*" for pattern in patterns] or None
+    logging.disable(logging.INFO)
     result = unittest.TextTestRunner().run(loader.loadTestsFromTestCase(Suite))
     passed = result.testsRun - len(result.skipped) - len(result.failures) - len(result.errors)
     print(f"{passed} of PyTorch's tests passed, and {count} must")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
@@ -31,6 +32,15 @@ _NO_TIME = timedelta(0)
 _NUMBERS = {dtype: code for dtype, code in DTYPES.items() if dtype is not torch.bool}
 
 
+def _is_head_count(tensor: Tensor) -> bool:
+    """Whether it could be the one by which `Join` counts the ranks that still have batches."""
+    return (
+        type(tensor) is Tensor
+        and not tensor.requires_grad
+        and tensor.untyped_storage().nbytes() <= 8
+    )
+
+
 class ProcessGroup(Collectives):
     def __init__(
         self,
@@ -45,6 +55,8 @@ class ProcessGroup(Collectives):
         self._release: Callable[[ProcessGroup, ringfold.Group], None] | None = release
         self._name = self._description = ""
         self._last_call: Call | None = None
+        # DDP keeps such work for its backward pass, but only the C++ half, whose `wait` would hang.
+        self._head_counts: deque[Work] = deque(maxlen=1024)
         self._mailbox: Mailbox | None = None
         self._mailbox_lock = threading.Lock()
         _backend.attach(self)
@@ -74,6 +86,8 @@ class ProcessGroup(Collectives):
                     )
                     return DONE
         work: dist.Work = super().allreduce(*given, **named)
+        if isinstance(work, Work) and _is_head_count(work._outputs[0]):
+            self._head_counts.append(work)
         return work
 
     def _run(self, describe: Callable[[Calls], None], opts: Any) -> dist.Work:
@@ -156,6 +170,10 @@ class ProcessGroup(Collectives):
             if self._mailbox is not None:
                 self._mailbox.close()
             release(self, self._engine)
+
+    def _disown(self) -> None:
+        """In a forked child, where the thread that held a lock is gone."""
+        self._release, self._mailbox, self._mailbox_lock = None, None, threading.Lock()
 
     def get_group_store(self) -> dist.Store:
         return self._store

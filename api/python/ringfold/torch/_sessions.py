@@ -59,13 +59,22 @@ def create(options: _DistributedBackendOptions) -> ProcessGroup:
     return group
 
 
-@atexit.register
+def _groups() -> list[ProcessGroup]:
+    return [group for session in _sessions for group in reversed(session.groups)]
+
+
 def _end_all() -> None:
     deadline = time.monotonic() + LINGER
-    for group in [group for session in _sessions for group in reversed(session.groups)]:
+    for group in _groups():
         group._close(deadline)
     watcher.stop()
 
 
-# A forked child, such as a DataLoader's worker, has no part in its parent's groups.
-os.register_at_fork(after_in_child=_sessions.clear)
+def _disown_all() -> None:
+    for group in _groups():
+        group._disown()
+    _sessions.clear()
+
+
+atexit.register(_end_all)
+os.register_at_fork(after_in_child=_disown_all)
