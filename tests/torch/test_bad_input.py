@@ -34,7 +34,7 @@ def test_odd_views_get_their_result_and_leave_their_neighbours_alone(rank: int) 
             ]
             assert not async_op or all(work.wait() for work in works)
             results = [total(2, 6, 8), values(1, 6, 8), values(7, 6, 8)]
-            for base, result in zip([summed, copied, gathered], results):
+            for base, result in zip([summed, copied, gathered], results, strict=True):
                 expected = values(rank, 6, 8)
                 view(expected).copy_(view(result))
                 same(base, expected)

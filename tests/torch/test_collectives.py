@@ -90,7 +90,7 @@ def _move_everything(call: Callable[..., None], rank: int, width: int, dtype: to
     call(dist.all_gather_single, whole := room(18), ours)
     same(whole, torch.cat(everyones))
     call(dist.all_gather, pieces := [room(count) for count in rows], ours[: rows[rank]])
-    same(pieces, [theirs[:count] for theirs, count in zip(everyones, rows)])
+    same(pieces, [theirs[:count] for theirs, count in zip(everyones, rows, strict=True)])
     pieces = [room(6) for _ in range(3)]
     call(dist.gather, ours, pieces if rank == 1 else None, 1)
     same(pieces, everyones if rank == 1 else [room(6)] * 3)

@@ -25,19 +25,17 @@ def test_hundreds_of_subgroups_cost_no_threads_and_no_rings(rank: int) -> None:
     dist.all_reduce(torch.ones(1 << 18), async_op=True).get_future().wait()
     shared_kib, threads = _status("RssShmem"), _status("Threads")
     memberships = list(itertools.islice(itertools.cycle([[0, 1], [1, 2], [0, 1, 2], [2]]), 400))
-    groups = [(ranks, dist.new_group(ranks)) for ranks in memberships]
-    ours = [(ranks, group) for ranks, group in groups if rank in ranks]
-    futures = [
-        dist.all_reduce(values(rank + seed, 20_000), group=group, async_op=True).get_future()
-        for seed, (ranks, group) in enumerate(groups)
-        if rank in ranks
-    ]
-    seeds = [seed for seed, ranks in enumerate(memberships) if rank in ranks]
-    for future, seed, (ranks, _) in zip(futures, seeds, ours):
-        same(future.wait(), [sum(values(peer + seed, 20_000) for peer in ranks)])
+    groups = [dist.new_group(ranks) for ranks in memberships]
+    futures = {
+        seed: dist.all_reduce(values(rank + seed, 20_000), group=group, async_op=True).get_future()
+        for seed, group in enumerate(groups)
+        if rank in memberships[seed]
+    }
+    for seed, future in futures.items():
+        same(future.wait(), [sum(values(peer + seed, 20_000) for peer in memberships[seed])])
     assert threading.active_count() <= 2 and _status("Threads") <= threads + 1
     # A ring of its own would be 1 MiB a group.
-    assert _status("RssShmem") - shared_kib < 128 * len(ours)
+    assert _status("RssShmem") - shared_kib < 128 * len(futures)
 
 
 @on_ranks(3)
@@ -57,7 +55,7 @@ def test_destroying_one_subgroup_leaves_the_rest_working(rank: int) -> None:
 def test_groups_form_beside_another_default_backend(rank: int) -> None:
     memberships = [[1, 2], [0, 1, 2], [0, 2], [1]]
     groups = [dist.new_group(ranks, backend="ringfold") for ranks in memberships]
-    for ranks, group in zip(memberships, groups):
+    for ranks, group in zip(memberships, groups, strict=True):
         if rank in ranks:
             dist.all_reduce(tensor := values(rank, 4), group=group)
             same(tensor, sum(values(peer, 4) for peer in ranks))

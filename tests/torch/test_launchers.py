@@ -1,4 +1,4 @@
-"""A fresh interpreter finds the backend under each launcher, and exits cleanly with work pending."""
+"""A fresh interpreter finds the backend under each launcher, and can exit with work pending."""
 
 import os
 import subprocess

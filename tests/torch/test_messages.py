@@ -18,7 +18,7 @@ def test_messages_match_by_tag_and_keep_their_order_within_one(rank: int) -> Non
     shapes = [(LARGE,), (3, 4), (), (0,), (3, 4)]
     letters, tags = [values(seed, *it) for seed, it in enumerate(shapes)], [5, 6, 7, 8, 6]
     if rank == 0:
-        for letter, tag in zip(letters, tags):
+        for letter, tag in zip(letters, tags, strict=True):
             dist.send(letter, 1, tag=tag)
         return
     for index in (3, 1, 4, 2, 0):
@@ -31,7 +31,8 @@ def test_messages_match_by_tag_and_keep_their_order_within_one(rank: int) -> Non
 def test_a_receive_from_anyone_names_the_sender_and_outlasts_a_rank_that_left(rank: int) -> None:
     if rank == 0:
         for sender in (1, 2):
-            assert dist.recv(room := torch.empty(5)) == sender
+            room = torch.empty(5)
+            assert dist.recv(room) == sender
             same(room, values(sender, 5))
         return
     if rank == 2:

@@ -1,5 +1,6 @@
 """Each way to train gives the weights of one process that trains on the joined batches."""
 
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -75,7 +76,7 @@ def test_ddp_matches_one_process_with_any_hook(rank: int) -> None:
 
 @on_ranks(2)
 def test_the_hook_moves_gradients_to_shared_memory_and_needs_this_backend(rank: int) -> None:
-    def backward(group: dist.ProcessGroup) -> int:
+    def backward(group: dist.ProcessGroup) -> bool:
         model = DistributedDataParallel(
             network(), process_group=group, gradient_as_bucket_view=True
         )
@@ -83,11 +84,10 @@ def test_the_hook_moves_gradients_to_shared_memory_and_needs_this_backend(rank: 
         train(model, shard(rank))
         check(model, [STEPS] * 2)
         address = model.module[2].weight.grad.data_ptr()
-        with open("/proc/self/maps") as maps:  # noqa: PTH123
-            for extent, access, *_ in map(str.split, maps):
-                start, end = (int(it, 16) for it in extent.split("-"))
-                if start <= address < end:
-                    return access.endswith("s")
+        for extent, access, *_ in map(str.split, Path("/proc/self/maps").read_text().splitlines()):
+            start, end = (int(it, 16) for it in extent.split("-"))
+            if start <= address < end:
+                return access.endswith("s")
         return False
 
     assert backward(dist.new_group())

@@ -1,6 +1,6 @@
 """The `Backend` that PyTorch expects a group to have.
 
-`batch_isend_irecv` and `monitored_barrier` look for one, and the `torch.ops.c10d` operators call it.
+`batch_isend_irecv` and `monitored_barrier` look for one, and `torch.ops.c10d` calls it.
 The usual calls go straight to the group, which takes a fraction of the time.
 """
 

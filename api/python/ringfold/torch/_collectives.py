@@ -57,7 +57,7 @@ def _only(items: Sequence[_T]) -> _T:
 def _pairs(outputs: Sequence[_T], inputs: Tensors) -> list[tuple[_T, Tensor]]:
     if len(outputs) != len(inputs):
         raise Unfit(f"there are {len(inputs)} inputs, but {len(outputs)} outputs")
-    return list(zip(outputs, inputs))
+    return list(zip(outputs, inputs, strict=True))
 
 
 class Collectives(dist.ProcessGroup):

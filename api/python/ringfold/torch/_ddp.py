@@ -3,7 +3,6 @@
 # DDP compares a hook's annotations with the types themselves, so they must not be postponed.
 
 import weakref
-from typing import Optional
 
 import torch
 import torch.distributed as dist
@@ -18,13 +17,13 @@ _shared: "weakref.WeakSet[torch.UntypedStorage]" = weakref.WeakSet()
 
 
 def allreduce_hook(
-    process_group: Optional[dist.ProcessGroup], bucket: dist.GradBucket
+    process_group: dist.ProcessGroup | None, bucket: dist.GradBucket
 ) -> Future[torch.Tensor]:
     """Averages a bucket of gradients as DDP itself would, but with fewer passes over memory::
 
         model.register_comm_hook(None, ringfold.torch.allreduce_hook)
 
-    The first argument is the model's process group, or `None` for the default one. Each bucket moves
+    The first argument is the model's process group, or `None` for the default one. A bucket moves
     to shared memory when the hook first sees it, so that the ranks of a host reduce it in place.
     """
     group = dist.group.WORLD if process_group is None else process_group

@@ -68,21 +68,9 @@ class ProcessGroup(Collectives):
             if len(tensors) == 1 and is_flat(tensor := tensors[0]) and opts.timeout <= _NO_TIME:
                 dtype, op = _NUMBERS.get(tensor.dtype), OPS.get(hash(opts.reduceOp))
                 if dtype and op:
-                    at, count, timeout = tensor.data_ptr(), tensor.numel(), self._timeout
+                    at, n, timeout = tensor.data_ptr(), tensor.numel(), self._timeout
                     self._engine._call(
-                        ALLREDUCE,
-                        dtype,
-                        op,
-                        0,
-                        at,
-                        count,
-                        at,
-                        count,
-                        None,
-                        None,
-                        None,
-                        1.0,
-                        timeout,
+                        ALLREDUCE, dtype, op, 0, at, n, at, n, None, None, None, 1.0, timeout
                     )
                     return DONE
         work: dist.Work = super().allreduce(*given, **named)
@@ -99,12 +87,13 @@ class ProcessGroup(Collectives):
             raise engine._refuse(str(reason)) from None
         timeout = opts.timeout.total_seconds() if opts.timeout > _NO_TIME else self._timeout
         staging, request = calls.staging, None
-        for kind, dtype, op, root, source, target, *layout in calls.list:
+        for kind, dtype, op, root, source, target, sent, received, arrays in calls.list:
             head = (kind, dtype, op, root, *source, *target)
+            tail = (sent, received, arrays, 1.0, timeout)
             if opts.asyncOp:
-                request = self._last_call = engine._start(*head, staging, *layout, 1.0, timeout)
+                request = self._last_call = engine._start(*head, staging, *tail)
             else:
-                engine._call(*head, *layout, 1.0, timeout)
+                engine._call(*head, *tail)
         if request is None:
             staging.finish()
             return DONE

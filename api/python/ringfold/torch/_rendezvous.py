@@ -16,7 +16,7 @@ from collections.abc import Iterable
 from datetime import timedelta
 from ipaddress import ip_address
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch.distributed as dist
 
@@ -40,7 +40,7 @@ def join(
     if is_default and _has_coordinator(rank, size):
         return ringfold.init(rank=rank, size=size, timeout=timeout)
     # These describe the launcher's group, which this one is not.
-    apart = {"join": 0, "min_size": 1, "max_size": size}
+    apart: dict[str, Any] = {"join": 0, "min_size": 1, "max_size": size}
     if size == 1:
         return ringfold.init(rank=0, size=1, timeout=timeout, **apart)
     card = Card(_machine(), _route(store))

@@ -39,7 +39,7 @@ class Staging:
             return tensors[0]
         flat, pieces = self._allocate(tensors)
         with torch.inference_mode():
-            for piece, tensor in zip(pieces, tensors):
+            for piece, tensor in zip(pieces, tensors, strict=True):
                 piece.copy_(tensor)
             return flat if factor is None else flat.mul_(factor)
 
@@ -49,9 +49,9 @@ class Staging:
         if self._can_use(tensors):
             return tensors[0]
         flat, pieces = self._allocate(tensors)
-        for tensor, piece in zip(tensors, pieces):
+        for tensor, piece in zip(tensors, pieces, strict=True):
             if tensor.numel() and any(
-                n > 1 and not by for n, by in zip(tensor.shape, tensor.stride())
+                n > 1 and not by for n, by in zip(tensor.shape, tensor.stride(), strict=True)
             ):
                 raise Unfit(
                     "the output is an expanded tensor, whose elements share memory; clone it"
@@ -94,7 +94,9 @@ class Staging:
         counts = [tensor.numel() for tensor in tensors]
         flat = torch.empty(sum(counts), dtype=tensors[0].dtype, device="cpu")
         self._held.append(flat)
-        return flat, [piece.view(it.shape) for piece, it in zip(flat.split(counts), tensors)]
+        return flat, [
+            piece.view(it.shape) for piece, it in zip(flat.split(counts), tensors, strict=True)
+        ]
 
 
 def _check(tensor: Tensor) -> None:
