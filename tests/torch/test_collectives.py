@@ -50,13 +50,12 @@ def test_averages_and_premultiplied_sums_scale_as_asked(rank: int) -> None:
         tensor = values(rank, 9, dtype=dtype)
         dist.all_reduce(tensor, ReduceOp.AVG)
         same(tensor, total(2, 9, dtype=dtype) / 2)
-    if hasattr(ReduceOp, "factor"):
-        op = ReduceOp.PREMUL_SUM(rank + 0.5)
-        expected = values(0, 8) * 0.5 + values(1, 8) * 1.5
-        tensor, part = values(rank, 8), torch.empty(4)
-        dist.reduce_scatter_single(part, tensor, op)
-        dist.all_reduce(tensor, op)
-        same([tensor, part], [expected, expected.chunk(2)[rank]])
+    op = ReduceOp.PREMUL_SUM(rank + 0.5)
+    expected = values(0, 8) * 0.5 + values(1, 8) * 1.5
+    tensor, part = values(rank, 8), torch.empty(4)
+    dist.reduce_scatter_single(part, tensor, op)
+    dist.all_reduce(tensor, op)
+    same([tensor, part], [expected, expected.chunk(2)[rank]])
 
 
 @pytest.mark.parametrize("hosts", [1, 2])

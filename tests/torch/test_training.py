@@ -9,6 +9,7 @@ import torch.distributed as dist
 from ranks import on_ranks, same, values
 from torch import nn
 from torch.distributed.algorithms.ddp_comm_hooks import default_hooks
+from torch.distributed.algorithms.ddp_comm_hooks import powerSGD_hook as powersgd
 from torch.distributed.algorithms.join import Join
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
@@ -16,6 +17,7 @@ from torch.distributed.optim import ZeroRedundancyOptimizer
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 from torch.nn.parallel import DistributedDataParallel
+from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader, TensorDataset
 
 import ringfold
@@ -93,6 +95,35 @@ def test_the_hook_moves_gradients_to_shared_memory_and_needs_this_backend(rank: 
     assert backward(dist.new_group())
     with pytest.raises(ringfold.InvalidArgumentError, match="backend is ringfold"):
         backward(dist.new_group(backend="gloo"))
+
+
+class Checkpointed(nn.Sequential):
+    def forward(self, rows: torch.Tensor) -> Any:
+        return self[3](checkpoint(self[2], self[1](self[0](rows)), use_reentrant=True))
+
+
+@on_ranks(2)
+def test_ddp_takes_static_graphs_and_nested_backward_passes(rank: int) -> None:
+    for is_static in (False, True):
+        for hook in (None, allreduce_hook):
+            model = DistributedDataParallel(
+                Checkpointed(*network()), bucket_cap_mb=0.005, static_graph=is_static
+            )
+            if hook is not None:
+                model.register_comm_hook(None, hook)
+            train(model, shard(rank))
+            check(model, [STEPS] * 2)
+
+
+@on_ranks(2)
+def test_powersgd_whose_callbacks_wait_for_calls_keeps_the_ranks_in_step(rank: int) -> None:
+    model = DistributedDataParallel(network())
+    state = powersgd.PowerSGDState(None, start_powerSGD_iter=2)
+    model.register_comm_hook(state, powersgd.powerSGD_hook)
+    train(model, shard(rank))
+    weights = [torch.empty(301, 300) for _ in range(2)]
+    dist.all_gather(weights, model.module[2].weight)
+    assert weights[0].equal(weights[1]) and state.compression_stats()[0] > 10
 
 
 @on_ranks(3)

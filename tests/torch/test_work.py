@@ -55,6 +55,19 @@ def test_callbacks_run_in_order_and_may_wait_for_calls_of_their_own(rank: int) -
 
 
 @on_ranks(2)
+def test_a_future_that_a_program_takes_in_a_backward_pass_outlives_it(rank: int) -> None:
+    if rank == 1:
+        await_signal("returned")
+    weight, tensor, futures = torch.ones(1, requires_grad=True), values(rank, 3), []
+    weight.register_hook(
+        lambda _: futures.append(dist.all_reduce(tensor, async_op=True).get_future())
+    )
+    weight.sum().backward()
+    signal("returned")
+    same(futures[0].wait(), [total(2, 3)])
+
+
+@on_ranks(2)
 def test_a_wait_that_runs_out_leaves_the_call_going(rank: int) -> None:
     if rank == 1:
         await_signal("ran out")

@@ -11,7 +11,7 @@ from torch.futures import Future
 import ringfold
 
 from ._group import ProcessGroup
-from ._watcher import watcher
+from ._work import Work
 
 _shared: "weakref.WeakSet[torch.UntypedStorage]" = weakref.WeakSet()
 
@@ -35,12 +35,8 @@ def allreduce_hook(
     options = dist.AllreduceOptions()
     options.reduceOp = dist.ReduceOp.AVG
     work = group.allreduce([gradients], options)
-    future = work.get_future().then(lambda done: done.value()[0])
-    if bucket.is_last():
-        # DDP would only sleep from here on. This way its own thread does the work.
-        work.wait()
-        watcher.stir()
-    return future
+    assert isinstance(work, Work)
+    return work._get_future(is_for_ddp=True).then(lambda done: done.value()[0])
 
 
 def _share(storage: torch.UntypedStorage, engine: ringfold.Group) -> None:

@@ -94,9 +94,8 @@ class Staging:
         counts = [tensor.numel() for tensor in tensors]
         flat = torch.empty(sum(counts), dtype=tensors[0].dtype, device="cpu")
         self._held.append(flat)
-        return flat, [
-            piece.view(it.shape) for piece, it in zip(flat.split(counts), tensors, strict=True)
-        ]
+        pieces = zip(flat.split(counts), tensors, strict=True)
+        return flat, [piece.view(tensor.shape) for piece, tensor in pieces]
 
 
 def _check(tensor: Tensor) -> None:

@@ -52,19 +52,17 @@ class Watcher:
         self._lock = threading.Lock()
         self._thread: threading.Thread | None = None
         self._works: list[Watched] = []
+        self._since = -math.inf
         self._is_stopped = False
 
-    def watch(self, work: Watched) -> None:
+    def watch(self, work: Watched, *, is_urgent: bool = True) -> None:
+        if is_urgent:
+            self._since = time.monotonic()
         with self._lock:
             if self._thread is None:
                 self._thread = threading.Thread(target=self._run, name="ringfold", daemon=True)
                 self._thread.start()
         self._inbox.put(work)
-
-    def stir(self) -> None:
-        """Has it look now."""
-        if self._works:
-            self._inbox.put(None)
 
     def is_current(self) -> bool:
         return threading.current_thread() is self._thread
@@ -77,27 +75,23 @@ class Watcher:
             self._thread.join(EXIT_PATIENCE)
 
     def _run(self) -> None:
-        since = time.monotonic()
         while not self._is_stopped:
-            if self._collect(pause(since) if self._works else None) | self._sweep():
-                since = time.monotonic()
+            self._collect(pause(self._since) if self._works else None)
+            self._sweep()
 
-    def _collect(self, timeout: float | None) -> bool:
-        before = len(self._works)
+    def _collect(self, timeout: float | None) -> None:
         with contextlib.suppress(queue.Empty):
             while True:
                 if (work := self._inbox.get(timeout=timeout)) is not None:
                     self._works.append(work)
                 timeout = 0
-        return len(self._works) > before
 
-    def _sweep(self) -> bool:
+    def _sweep(self) -> None:
         # Newest first, so that no call is seen to end without those before it: callbacks may make
         # calls, and must then run in the same order on every rank.
         ended = [work for work in reversed(self._works) if work._has_ended()]
         done = {id(work) for work in reversed(ended) if work.is_completed()}
         self._works = [work for work in self._works if id(work) not in done]
-        return bool(done)
 
 
 watcher = Watcher()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 import time
 from datetime import timedelta
@@ -72,6 +73,12 @@ class Work(dist.Work):
         return self._outputs
 
     def get_future(self) -> Future[list[torch.Tensor]]:
+        # With no Python between autograd's engine and us, the caller is DDP's reducer.
+        caller = sys._getframe().f_back
+        module = None if caller is None else caller.f_globals.get("__name__")
+        return self._get_future(is_for_ddp=module == "torch.autograd.graph")
+
+    def _get_future(self, *, is_for_ddp: bool) -> Future[list[torch.Tensor]]:
         if watcher.is_current():
             # A callback may wait for this future, as PowerSGD's do, and then nobody could set it.
             self._settle()
@@ -81,6 +88,10 @@ class Work(dist.Work):
                 self._future = promise if _FUTURES_CAN_FAIL else promise.then(lambda it: it.wait())
                 if self._is_settled:
                     self._keep_promise()
+                elif is_for_ddp and torch._C._current_graph_task_id() >= 0:
+                    # DDP would sleep on the future as the pass ends. Its thread can drive the call.
+                    torch.autograd.Variable._execution_engine.queue_callback(self._settle)
+                    watcher.watch(self, is_urgent=False)
                 else:
                     watcher.watch(self)
             return self._future
