@@ -21,6 +21,7 @@ os.environ.update(
     OMP_NUM_THREADS="1",
     GLOO_SOCKET_IFNAME="lo",
     KINETO_LOG_LEVEL="6",
+    TORCH_CPP_LOG_LEVEL="ERROR",
     CUDA_VISIBLE_DEVICES="",
 )
 tempfile.tempdir = FOLDER.name
@@ -44,7 +45,7 @@ def main(count: str, *patterns: str) -> int:
     loader = unittest.TestLoader()
     loader.testNamePatterns = [f"*{pattern}*" for pattern in patterns] or None
     logging.disable(logging.INFO)
-    result = unittest.TextTestRunner().run(loader.loadTestsFromTestCase(Suite))
+    result = unittest.TextTestRunner(warnings="ignore").run(loader.loadTestsFromTestCase(Suite))
     passed = result.testsRun - len(result.skipped) - len(result.failures) - len(result.errors)
     print(f"{passed} of PyTorch's tests passed, and {count} must")
     return 0 if result.wasSuccessful() and passed == int(count) else 1
