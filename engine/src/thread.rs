@@ -23,6 +23,23 @@ pub(crate) fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<
     thread.map_err(|error| Error::system("start a thread", error))
 }
 
+/// Has this thread run soon after it wakes, though another is computing on its core. It gets no
+/// greater share of that core. Kernels before 6.12 ignore the request.
+pub(crate) fn ask_for_short_turns() {
+    const TURN_NS: u64 = 100_000;
+    let bytes = size_of::<libc::sched_attr>();
+    // SAFETY: zeroes are a `sched_attr`, and both calls get one of the size that they are told.
+    unsafe {
+        let mut attributes: libc::sched_attr = std::mem::zeroed();
+        let is_known =
+            libc::syscall(libc::SYS_sched_getattr, 0, &raw mut attributes, bytes, 0) == 0;
+        if is_known && attributes.sched_policy == libc::SCHED_OTHER as u32 {
+            attributes.sched_runtime = TURN_NS;
+            libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0);
+        }
+    }
+}
+
 /// A panic is reported where it happens, and must not turn every later call into another.
 #[inline]
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -16,8 +16,11 @@ const LOCAL_CHUNK_BYTES: usize = 4 << 20;
 const REMOTE_CHUNK_BYTES: usize = 8 << 20;
 const HOSTS_PER_REMOTE_CHUNK: usize = 4;
 const CHUNK_BYTES_MAX: usize = 64 << 20;
-/// The last chunk overlaps nothing, so even a small set is cut into so many, down to a mebibyte each.
+/// The last chunk overlaps nothing. So even a small set is cut into so many, and a packed chunk takes
+/// at most half of what is left.
 const CHUNKS_MIN: usize = 8;
+/// Neither of those rules makes a chunk smaller than this.
+const TAIL_BYTES: usize = 1 << 20;
 /// A tensor is large if it fills this part of a chunk.
 const LARGE_FRACTION: usize = 4;
 
@@ -42,7 +45,7 @@ pub(super) fn default_chunk_bytes(hosts: usize, set_bytes: usize) -> usize {
         1 => LOCAL_CHUNK_BYTES,
         _ => CHUNK_BYTES_MAX.min(REMOTE_CHUNK_BYTES * hosts.div_ceil(HOSTS_PER_REMOTE_CHUNK)),
     };
-    for_path.min((set_bytes / CHUNKS_MIN).max(1 << 20))
+    for_path.min((set_bytes / CHUNKS_MIN).max(TAIL_BYTES))
 }
 
 impl Schedule {
@@ -59,9 +62,10 @@ impl Schedule {
         if may_repack {
             order.sort_by_key(expected);
         }
-        // For each type, the chunk that is being packed and its bytes.
+        // For each type, the chunk that is being packed and the room in it.
         let (mut chunks, mut open) =
             (Vec::<Chunk>::new(), [None::<(usize, usize)>; DType::ALL.len() + 1]);
+        let mut left: usize = tensors.iter().map(TensorSpec::bytes).sum();
         for tensor in order {
             let (TensorSpec { dtype, count, .. }, bytes) =
                 (&tensors[tensor], tensors[tensor].bytes());
@@ -80,15 +84,17 @@ impl Schedule {
                         starts.map(|start| chunk(false, start..(start + stride).min(*count))),
                     );
                 }
-                Some((index, filled)) if *filled + bytes <= chunk_bytes => {
+                Some((index, room)) if bytes <= *room => {
                     chunks[*index].slices.push((tensor, 0..*count));
-                    *filled += bytes;
+                    *room -= bytes;
                 }
                 open => {
-                    *open = Some((chunks.len(), bytes));
+                    let room = chunk_bytes.min(TAIL_BYTES.max(left / 2));
+                    *open = Some((chunks.len(), room.saturating_sub(bytes)));
                     chunks.push(chunk(may_repack, 0..*count));
                 }
             }
+            left -= bytes;
         }
         for Chunk { slices, stragglers, .. } in &mut chunks {
             slices.sort_unstable_by_key(|&(tensor, _)| tensor);

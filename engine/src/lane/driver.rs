@@ -141,6 +141,11 @@ impl Driver {
         }
     }
 
+    /// Whether what it waits for comes through shared memory.
+    pub(super) fn is_local(&self, wait: Wait) -> bool {
+        matches!((wait, &self.links), (Wait::Peer(peer), Some(links)) if links.executor.channel.is_local(peer))
+    }
+
     /// In place of sleeping, for the runner. `None` if another step may get further.
     pub(super) fn interest(&mut self, lane: &Lane, wait: Wait) -> Option<Interest> {
         match (wait, self.deadline(lane, wait), &mut self.links) {

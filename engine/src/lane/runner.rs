@@ -12,8 +12,8 @@ use crate::execute::Pace;
 use crate::thread::{self, lock};
 use crate::{Error, Result};
 
-/// A blocked lane is tried again for so long before it is parked. The program is computing on this
-/// core meanwhile, so the thread does not wait as eagerly as a blocking call.
+/// A lane that waits for a local peer is tried again for so long before it is parked. The program is
+/// computing on this core meanwhile, so the thread does not wait as eagerly as a blocking call.
 const SPIN: Duration = Duration::from_micros(20);
 /// While some lanes are busy, the parked ones are looked at so often.
 const GLANCE: Duration = Duration::from_micros(100);
@@ -32,7 +32,7 @@ struct Roll {
 
 struct Charge {
     lane: Arc<Lane>,
-    blocked_since: Option<Instant>,
+    parks_at: Option<Instant>,
     is_armed: bool,
 }
 
@@ -78,6 +78,7 @@ impl Runner {
     }
 
     fn run(&self, waker: &Waker) {
+        thread::ask_for_short_turns();
         let (mut charges, mut interests) = (Vec::<Charge>::new(), Vec::<Option<Interest>>::new());
         let (mut vigil, mut glanced) = (Vigil::default(), Instant::now());
         loop {
@@ -89,7 +90,7 @@ impl Runner {
                 match charges.iter().position(|charge| Arc::ptr_eq(&charge.lane, &lane)) {
                     Some(index) => interests[index] = None,
                     None => {
-                        charges.push(Charge { lane, blocked_since: None, is_armed: false });
+                        charges.push(Charge { lane, parks_at: None, is_armed: false });
                         interests.push(None);
                     }
                 }
@@ -131,8 +132,7 @@ impl Charge {
             Err(TryLockError::Poisoned(poisoned)) => poisoned.into_inner(),
             Err(TryLockError::WouldBlock) => return Visit::Over,
         };
-        let spin = if lane.pace == Pace::Alone { SPIN } else { Duration::ZERO };
-        let is_parking = self.blocked_since.is_some_and(|since| since.elapsed() >= spin);
+        let is_parking = self.parks_at.is_some_and(|moment| Instant::now() >= moment);
         if is_parking {
             lane.alarm.waker().arm_polled();
             self.is_armed = true;
@@ -141,12 +141,13 @@ impl Charge {
             Pulse::Blocked(wait) if is_parking => {
                 crew.driver.interest(lane, wait).map_or(Visit::Busy, Visit::Parked)
             }
-            Pulse::Blocked(_) => {
-                self.blocked_since.get_or_insert_with(Instant::now);
+            Pulse::Blocked(wait) => {
+                let spins = lane.pace == Pace::Alone && crew.driver.is_local(wait);
+                self.parks_at.get_or_insert_with(|| Instant::now() + SPIN * u32::from(spins));
                 Visit::Busy
             }
             Pulse::More | Pulse::Done => {
-                self.blocked_since = None;
+                self.parks_at = None;
                 if std::mem::take(&mut self.is_armed) {
                     crew.driver.disarm(lane);
                 }
