@@ -8,7 +8,7 @@ mod outbox;
 
 use std::io::IoSliceMut;
 use std::ops::Range;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, AsRawFd};
 
 use rustix::event::PollFlags;
 use rustix::io::Errno;
@@ -31,6 +31,10 @@ struct Header {
 
 const HEADER_BYTES: usize = size_of::<Header>();
 
+/// A sleeper that awaits so much is woken only when all of it has come. A thread that is woken for
+/// each packet, beside one that computes, now and then has to wait a whole tick for its core.
+const PATIENT_BYTES_MIN: usize = 32 << 10;
+
 /// Reserves 1.5 MiB, of which it touches only what it needs.
 pub struct TcpLink {
     sockets: Box<[Fd]>,
@@ -39,6 +43,8 @@ pub struct TcpLink {
     inbox: Box<[u8]>,
     /// The next message is going to `inbox`, since a `peek` asked for it.
     peeked: bool,
+    /// By socket, how many bytes make it readable.
+    low_water: [usize; STREAMS_MAX],
 }
 
 /// The next message, as it comes in.
@@ -47,6 +53,8 @@ struct Arrival {
     header: Header,
     /// Its header included.
     received: usize,
+    /// How much more of it is sure to come. Until a call has matched once, nothing is.
+    due: usize,
 }
 
 impl TcpLink {
@@ -56,9 +64,21 @@ impl TcpLink {
         Self {
             sockets: sockets.into(),
             outbox: Outbox::new(),
-            arrival: Arrival { stream: 0, header: Header::new_zeroed(), received: 0 },
+            arrival: Arrival { stream: 0, header: Header::new_zeroed(), received: 0, due: 0 },
             inbox: vec![0; MESSAGE_BYTES_MAX].into(),
             peeked: false,
+            low_water: [1; STREAMS_MAX],
+        }
+    }
+
+    #[allow(unsafe_code)]
+    fn wake_for(&mut self, bytes: usize) {
+        let stream = self.arrival.stream;
+        if std::mem::replace(&mut self.low_water[stream], bytes) != bytes {
+            let (socket, value) = (self.sockets[stream].as_fd().as_raw_fd(), bytes as libc::c_int);
+            let (value, size) = ((&raw const value).cast(), size_of_val(&value) as libc::socklen_t);
+            // SAFETY: an int, and its size. Where the option is refused, every byte wakes us.
+            unsafe { libc::setsockopt(socket, libc::SOL_SOCKET, libc::SO_RCVLOWAT, value, size) };
         }
     }
 }
@@ -81,7 +101,9 @@ impl Arrival {
         if self.received >= HEADER_BYTES {
             LinkError::check((&self.header.tag, self.header.bytes as usize), (tag, payload.len()))?;
         }
-        Ok(self.received == HEADER_BYTES + payload.len())
+        let missing = HEADER_BYTES + payload.len() - self.received;
+        self.due = if self.header.tag == *tag { missing } else { 0 };
+        Ok(missing == 0)
     }
 }
 
@@ -160,6 +182,9 @@ impl Wire for TcpLink {
     }
 
     fn interest(&mut self, reading: bool) -> Option<Events<'_>> {
+        if reading {
+            self.wake_for(if self.arrival.due < PATIENT_BYTES_MIN { 1 } else { self.arrival.due });
+        }
         Some([
             reading.then(|| (self.sockets[self.arrival.stream].as_fd(), PollFlags::IN)),
             self.outbox.waits_on().map(|stream| (self.sockets[stream].as_fd(), PollFlags::OUT)),
