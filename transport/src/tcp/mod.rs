@@ -27,6 +27,9 @@ pub const STREAMS_MAX: usize = 16;
 struct Header {
     tag: Tag,
     bytes: u32,
+    /// The kernel copies a message to the start of a page, and large arrays start at or just after
+    /// one. Zen 3 copies several times slower to an address 1 to 31 bytes further into its page.
+    padding: [u32; 9],
 }
 
 const HEADER_BYTES: usize = size_of::<Header>();

@@ -82,7 +82,7 @@ impl Outbox {
         payload: &[u8],
     ) -> Result<(), LinkError> {
         assert!(payload.len() <= MESSAGE_BYTES_MAX);
-        let header = Header { tag: *tag, bytes: payload.len() as u32 };
+        let header = Header { tag: *tag, bytes: payload.len() as u32, padding: [0; _] };
         self.messages.push_back(Message { header, sent: 0, borrowed: Some(payload) });
         self.payload_bytes += payload.len();
         self.flush(sockets)
