@@ -31,7 +31,9 @@ pub(super) const RINGS: usize = 64;
 /// The places for rings. Those beyond `RINGS` are spares.
 const SITES: usize = RINGS + 32;
 
-const HEADER_BYTES: usize = size_of::<Header>().next_multiple_of(64 << 10);
+/// Slots start in the middle of a page, far from where large arrays do. Zen 3 copies several times
+/// slower to an address 1 to 31 bytes further into its page, and `malloc` gives 16.
+const HEADER_BYTES: usize = size_of::<Header>().next_multiple_of(64 << 10) + (2 << 10);
 const POOL_BYTES: usize = HEADER_BYTES + SITES * RING_BYTES;
 
 /// Where peers find a member on one channel.
