@@ -1,6 +1,8 @@
 """Point to point."""
 
 from datetime import timedelta
+from typing import Any
+from unittest import mock
 
 import pytest
 import torch
@@ -8,6 +10,7 @@ import torch.distributed as dist
 from ranks import await_signal, on_ranks, same, signal, total, values
 
 import ringfold
+from ringfold.torch._watcher import poll
 
 # More than any link holds, so that a send waits for its receive.
 LARGE = 1 << 21
@@ -98,3 +101,27 @@ def test_a_receive_that_nothing_matches_times_out(rank: int) -> None:
                 dist.recv(torch.empty(1), 1, group)
             assert caught.value.rank == 1
     dist.barrier()
+
+
+@on_ranks(2)
+def test_a_receive_that_another_thread_matched_waits_for_no_later_message(rank: int) -> None:
+    if rank == 1:
+        for tag in range(2):
+            await_signal(f"send {tag}")
+            dist.send(values(tag, 4), 0, tag=tag)
+        return
+    rooms = [torch.empty(4), torch.empty(4)]
+    works: list[Any] = [dist.irecv(room, 1, tag=tag) for tag, room in enumerate(rooms)]
+    mailbox = works[0]._receive.mailbox
+    expected = mailbox.expected
+
+    def late(receive: Any) -> Any:
+        signal("send 0")
+        poll(lambda: receive.sender is not None and not works[1].is_completed())
+        return expected(receive)
+
+    with mock.patch.object(mailbox, "expected", late):
+        works[0].wait()
+    signal("send 1")
+    works[1].wait()
+    same(rooms, [values(0, 4), values(1, 4)])

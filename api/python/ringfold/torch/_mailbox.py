@@ -90,7 +90,7 @@ class Receive:
 
     def wait(self) -> None:
         while not self._is_decided():
-            expected = self.mailbox.expected(self.source)
+            expected = self.mailbox.expected(self)
             if expected is None or not expected.can_time_out:
                 poll(self._is_decided)
                 break
@@ -167,9 +167,12 @@ class Mailbox:
         watcher.watch(work)
         return work
 
-    def expected(self, peer: int | None) -> Expected | None:
+    def expected(self, receive: Receive) -> Expected | None:
+        """What it waits for. Once another thread has matched it, the next envelope is not that."""
         with self._lock:
-            return None if peer is None else self._expected.get(peer)
+            if receive.source is None or receive not in self._receives:
+                return None
+            return self._expected.get(receive.source)
 
     def sort(self, receive: Receive) -> None:
         """Opens the envelopes that have come, until this receive is decided. It never waits."""
