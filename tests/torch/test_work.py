@@ -129,3 +129,13 @@ def test_destroying_a_group_lets_its_last_calls_finish(rank: int) -> None:
         dist.broadcast(tensor, 0)
         dist.recv(letter, 0)
         same([tensor, letter], [values(0, 1 << 20)] * 2)
+
+
+@on_ranks(2)
+def test_a_callback_may_wait_for_the_future_of_a_later_call(rank: int) -> None:
+    if rank == 1:
+        await_signal("attached")
+    first, second = (dist.all_reduce(values(rank, n), async_op=True).get_future() for n in (3, 5))
+    chained = first.then(lambda _: second.wait()) if rank == 0 else second
+    signal("attached")
+    same(chained.wait(), [total(2, 5)])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 import threading
 import time
+import weakref
 from datetime import timedelta
 from typing import Protocol
 
@@ -84,7 +85,7 @@ class Work(dist.Work):
             self._settle()
         with self._lock:
             if self._future is None:
-                self._promise = promise = Future()
+                self._promise = promise = Promise(self)
                 self._future = promise if _FUTURES_CAN_FAIL else promise.then(lambda it: it.wait())
                 if self._is_settled:
                     self._keep_promise()
@@ -127,6 +128,21 @@ class Work(dist.Work):
             self._promise.set_result(self._outputs)
         else:
             self._promise.set_exception(self._error)  # type: ignore[arg-type]
+
+
+class Promise(Future[list[torch.Tensor]]):
+    """A work's future, for which a callback can wait on the very thread that would set it."""
+
+    def __init__(self, work: Work) -> None:
+        super().__init__()
+        # The watcher keeps the work until it is settled.
+        self._work = weakref.ref(work)
+
+    def wait(self) -> list[torch.Tensor]:
+        # On any other thread, this would run callbacks ahead of those that the watcher has to.
+        if watcher.is_current() and not self.done() and (work := self._work()) is not None:
+            work._settle()
+        return super().wait()
 
 
 class Done(dist.Work):
