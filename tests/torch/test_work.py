@@ -11,6 +11,7 @@ import torch.distributed as dist
 from ranks import await_signal, on_ranks, same, signal, total, values
 
 import ringfold
+from ringfold.torch._watcher import watcher
 
 
 @on_ranks(2)
@@ -139,3 +140,30 @@ def test_a_callback_may_wait_for_the_future_of_a_later_call(rank: int) -> None:
     chained = first.then(lambda _: second.wait()) if rank == 0 else second
     signal("attached")
     same(chained.wait(), [total(2, 5)])
+
+
+@on_ranks(2)
+def test_a_call_sees_the_copied_results_of_those_before_it(rank: int) -> None:
+    watcher.stop()  # Or it might make the copies in time.
+    for block in (dist.barrier, lambda: dist.all_reduce(torch.ones(1))):
+        pieces = [torch.zeros(4), torch.zeros(4)]
+        dist.all_gather(pieces, values(rank, 4), async_op=True)
+        block()
+        same(pieces, [values(0, 4), values(1, 4)])
+    tensor = values(rank, 3, 4)
+    dist.all_reduce(tensor.t(), async_op=True)
+    dist.all_reduce(tensor.t(), async_op=True)
+    dist.all_reduce(tensor, async_op=True)
+    dist.all_reduce(tensor.t())
+    same(tensor, 8 * total(2, 3, 4))
+
+
+@on_ranks(2)
+def test_calls_on_separate_parts_of_a_tensor_start_without_waiting(rank: int) -> None:
+    if rank == 1:
+        await_signal("started")
+    tensor = values(rank, 4, 3)
+    works = [dist.all_reduce(half.t(), async_op=True) for half in tensor.chunk(2)]
+    signal("started")
+    assert all(work.wait() for work in works)
+    same(tensor, total(2, 4, 3))

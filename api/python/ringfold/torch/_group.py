@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
 import time
 from collections import deque
@@ -17,6 +18,7 @@ from torch.distributed import AllreduceOptions
 import ringfold
 
 from . import _backend
+from ._backlog import Backlog, StagedWork
 from ._calls import Calls
 from ._codes import ALLREDUCE, DTYPES, OPS, Unfit
 from ._collectives import Collectives
@@ -55,6 +57,7 @@ class ProcessGroup(Collectives):
         self._release: Callable[[ProcessGroup, ringfold.Group], None] | None = release
         self._name = self._description = ""
         self._last_call: Call | None = None
+        self._backlog = Backlog()
         # DDP keeps such work for its backward pass, but only the C++ half, whose `wait` would hang.
         self._head_counts: deque[Work] = deque(maxlen=1024)
         self._mailbox: Mailbox | None = None
@@ -67,7 +70,7 @@ class ProcessGroup(Collectives):
             tensors = given[0]
             if len(tensors) == 1 and is_flat(tensor := tensors[0]) and opts.timeout <= _NO_TIME:
                 dtype, op = _NUMBERS.get(tensor.dtype), OPS.get(hash(opts.reduceOp))
-                if dtype and op:
+                if dtype and op and not self._backlog:
                     at, n, timeout = tensor.data_ptr(), tensor.numel(), self._timeout
                     self._engine._call(
                         ALLREDUCE, dtype, op, 0, at, n, at, n, None, None, None, 1.0, timeout
@@ -81,6 +84,10 @@ class ProcessGroup(Collectives):
     def _run(self, describe: Callable[[Calls], None], opts: Any) -> dist.Work:
         engine = self._engine
         calls = Calls(engine.rank, engine.size)
+        if not opts.asyncOp:
+            self._catch_up()
+        elif self._backlog:
+            calls.staging.before_use = self._backlog.deliver_to
         try:
             describe(calls)
         except Unfit as reason:
@@ -98,16 +105,26 @@ class ProcessGroup(Collectives):
             staging.finish()
             return DONE
         # Calls run in order, and none succeeds after one that failed. So the last speaks for all.
-        work = Work(request, staging)
-        if staging.copies:
-            watcher.watch(work)
+        if not staging.copies:
+            return Work(request, staging)
+        work = StagedWork(request, staging, self._backlog)
+        watcher.watch(work)
         return work
+
+    def _catch_up(self) -> None:
+        """Before a blocking call, which would wait for the earlier ones anyway."""
+        if self._backlog:
+            self._backlog.deliver_all()
+        if (call := self._last_call) is not None and not call.test():
+            with contextlib.suppress(ringfold.Error):  # The next call fails in the same way.
+                call.wait()
 
     def monitored_barrier(
         self, timeout: timedelta | None = None, wait_all_ranks: bool = False
     ) -> None:
         """Every barrier is monitored: a timeout names a rank that stayed away."""
         self._engine.barrier(timeout=timeout or self._timeout)
+        self._backlog.deliver_all()
 
     def send(self, tensors: list[Tensor], dstRank: int, tag: int) -> dist.Work:
         return self._post(Mailbox.send, tensors, dstRank, tag)
@@ -163,6 +180,7 @@ class ProcessGroup(Collectives):
     def _disown(self) -> None:
         """In a forked child, where the thread that held a lock is gone."""
         self._release, self._mailbox, self._mailbox_lock = None, None, threading.Lock()
+        self._backlog, self._last_call = Backlog(), None
 
     def get_group_store(self) -> dist.Store:
         return self._store

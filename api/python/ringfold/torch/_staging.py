@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, strided
@@ -25,16 +25,20 @@ def is_flat(tensor: Tensor) -> bool:
 class Staging:
     """The memory of one call. It must live until the call has ended."""
 
-    __slots__ = ("_held", "copies", "outputs")
+    __slots__ = ("_held", "before_use", "copies", "outputs")
 
     def __init__(self) -> None:
         self._held: list[Tensor] = []
         # Tensors, and the stand-ins from which they get their results.
         self.copies: list[tuple[Tensor, Tensor]] = []
         self.outputs: list[Tensor] = []
+        # Lets earlier calls finish with the tensors.
+        self.before_use: Callable[[Sequence[Tensor]], None] | None = None
 
     def read(self, tensors: Sequence[Tensor], factor: float | Tensor | None = None) -> Tensor:
         """The tensors' elements, one tensor after another."""
+        if self.before_use:
+            self.before_use(tensors)
         if factor is None and self._can_use(tensors):
             return tensors[0]
         flat, pieces = self._allocate(tensors)
@@ -45,6 +49,8 @@ class Staging:
 
     def write(self, tensors: Sequence[Tensor]) -> Tensor:
         """Room for what the tensors are to hold."""
+        if self.before_use:
+            self.before_use(tensors)
         self.outputs += tensors
         if self._can_use(tensors):
             return tensors[0]

@@ -38,7 +38,9 @@ class Work(dist.Work):
         self._staging = staging
         self._outputs = staging.outputs
         self._lock = threading.RLock()
-        self._is_settled = False
+        # Unlike the other, it is never held during a callback.
+        self._delivery_lock = threading.RLock()
+        self._is_delivered = self._is_settled = False
         self._error: Exception | None = None
         self._promise: Future[list[torch.Tensor]] | None = None
         self._future: Future[list[torch.Tensor]] | None = None
@@ -101,15 +103,23 @@ class Work(dist.Work):
         return self._is_settled or self._call.test()
 
     def _settle(self) -> None:
-        """Waits for the call."""
+        """Waits for the call, writes the outputs and runs the callbacks."""
+        self._deliver()
+        with self._lock:
+            if not self._is_settled:
+                self._is_settled = True
+                self._keep_promise()
+
+    def _deliver(self) -> None:
+        """The same, without the callbacks."""
         error = None
         try:
-            if not self._is_settled:
+            if not self._is_delivered:
                 self._call.wait()
         except ringfold.Error as failure:
             error = failure
-        with self._lock:
-            if self._is_settled:
+        with self._delivery_lock:
+            if self._is_delivered:
                 return
             try:
                 if error is None:
@@ -118,8 +128,7 @@ class Work(dist.Work):
             except RuntimeError as failure:
                 self._error = failure
             self._staging.release()
-            self._is_settled = True
-            self._keep_promise()
+            self._is_delivered = True
 
     def _keep_promise(self) -> None:
         if self._promise is None:
