@@ -167,3 +167,13 @@ def test_calls_on_separate_parts_of_a_tensor_start_without_waiting(rank: int) ->
     signal("started")
     assert all(work.wait() for work in works)
     same(tensor, total(2, 4, 3))
+
+
+@on_ranks(1)
+def test_a_tensor_that_dies_with_one_gradient_set_frees_another(rank: int) -> None:
+    with ringfold.init() as group:
+        inner, outer = (group.gradient_set([("bias", 4, "float32")]) for _ in range(2))
+        outer[0].attach(torch.from_dlpack(inner[0].data))
+        tensor, sets = torch.from_dlpack(outer[0].data), [weakref.ref(inner), weakref.ref(outer)]
+        del inner, tensor, outer
+        assert [it() for it in sets] == [None, None]

@@ -1,6 +1,7 @@
 //! DLPack, in both directions, with and without a version.
 
 use std::ffi::{CStr, c_void};
+use std::mem::ManuallyDrop;
 use std::ptr::null_mut;
 use std::slice;
 
@@ -140,6 +141,30 @@ unsafe fn content(object: *mut ffi::PyObject, name: &CStr) -> Option<*mut c_void
     unsafe {
         (ffi::PyCapsule_IsValid(object, name.as_ptr()) != 0)
             .then(|| ffi::PyCapsule_GetPointer(object, name.as_ptr()))
+    }
+}
+
+/// Keeps a Python object for an export. A consumer may call the deleter after releasing the GIL behind
+/// PyO3's back, and a `Py` that was dropped there would be freed without it.
+pub(crate) struct Owner(ManuallyDrop<Py<PyAny>>);
+
+impl Owner {
+    pub(crate) fn new(object: Object) -> Self {
+        Self(ManuallyDrop::new(object.clone().unbind()))
+    }
+}
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        // SAFETY: we own a reference, and give it up with the GIL held. Once the interpreter has begun
+        // to end, the GIL cannot be taken, and the object is leaked.
+        unsafe {
+            if ffi::Py_IsInitialized() != 0 {
+                let state = ffi::PyGILState_Ensure();
+                ffi::Py_DecRef(self.0.as_ptr());
+                ffi::PyGILState_Release(state);
+            }
+        }
     }
 }
 

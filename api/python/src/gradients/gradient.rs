@@ -9,6 +9,7 @@ use ringfold_engine::{Mark, Result, TensorSpec};
 
 use super::{Attached, GradientSet, place};
 use crate::arguments::{Object, dtype_name};
+use crate::array::dlpack::Owner;
 use crate::array::{Access, Array};
 use crate::buffer::Buffer;
 use crate::error::exception;
@@ -40,7 +41,7 @@ impl Gradient {
         if let Some(attached) = &*set.slot(self.index).map_err(raise)? {
             return Ok(attached.object.clone_ref(py));
         }
-        let (owner, home) = (Arc::new(self.set.clone_ref(py)), set.engine.home(self.index));
+        let (owner, home) = (Arc::new(Owner::new(self.set.bind(py))), set.engine.home(self.index));
         let (shape, dtype) = (&set.shapes[self.index], self.tensor().dtype);
         // SAFETY: a tensor's home lasts as long as the set.
         unsafe { Buffer::within(owner, home.map_err(raise)?, shape, dtype) }.into_py_any(py)
