@@ -1,5 +1,6 @@
 """Gradient sets."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -23,14 +24,18 @@ def test_tensors_marked_in_any_order_are_averaged(group):
         with ThreadPoolExecutor(2) as pool:
             marks = [weight.ready, bias.ready, last][:: 1 if group.rank else -1]
             list(pool.map(lambda mark: mark(), marks))
+        while not bias.test():
+            time.sleep(0.001)
         assert bias.wait() is attached
-        assert bias.test()
         gradients.wait()
+        for late in (bias.wait, bias.test):
+            with raises(ringfold.InvalidArgumentError, '"bias"'):
+                late()
         same(home, total(2, (70, 90)) / 2 + step)
         same(attached, total(2, 90) / 2)
         same(gradients[-1].data, 2.5)
     assert [bias.detach() is attached, bias.detach()] == [True, None]
-    del gradients, weight, bias, gain, marks, last
+    del gradients, weight, bias, gain, marks, last, late
     same(home, total(2, (70, 90)) / 2 + 2)
 
 
@@ -60,6 +65,7 @@ def test_misuse_names_the_tensor(group):
         '"bias" holds 90 float32, not 200': lambda: bias.attach(memory),
         '"bias" can live only in an array that is contiguous': lambda: bias.attach(memory[:180:2]),
         '"bias" would share memory with "tied"': lambda: bias.attach(memory[99:189]),
+        '"bias" cannot live in a DLPack capsule': lambda: bias.attach(memory[100:190].__dlpack__()),
         '"weight" overlaps': lambda: weight.add(weight.data),
         '"tied" is in flight': tied.detach,
         '"tied"': tied.ready,

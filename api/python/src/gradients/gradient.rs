@@ -4,6 +4,7 @@ use std::sync::{Arc, PoisonError};
 
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
+use pyo3::types::PyCapsule;
 use ringfold_engine::reduce::Form;
 use ringfold_engine::{Mark, Result, TensorSpec};
 
@@ -67,20 +68,26 @@ impl Gradient {
         released(py, || self.mark(Mark::Skip))
     }
 
-    /// Whether the result has arrived. If so, `wait` returns at once.
+    /// Whether the result has arrived. If so, `wait` returns at once. Ask only before that wait.
     fn test(&self, py: Python<'_>) -> PyResult<bool> {
         released(py, || self.set.get().engine.test_one(self.index))
     }
 
-    /// Waits for this tensor alone, and returns its `data`.
+    /// Waits for this tensor alone, and returns its `data`. Do so at most once a step, after its mark.
     fn wait(&self, py: Python<'_>) -> PyResult<Py<PyAny>> {
         released(py, || self.set.get().engine.wait_one(self.index))?;
         self.data(py)
     }
 
     /// Makes a contiguous array the tensor's place, instead of the fused buffer or the array before.
-    /// No values are copied, so do this before a step's first pass.
+    /// No values are copied, so do this before a step's first pass. The array must not be resized or
+    /// given other memory while it is attached.
     fn attach(&self, py: Python<'_>, array: Object) -> PyResult<()> {
+        if array.is_exact_instance_of::<PyCapsule>() {
+            // `data` hands it out again, and whoever consumes it frees the memory.
+            let complaint = "cannot live in a DLPack capsule: attach the array itself";
+            return Err(exception(py, &self.set.get().misuse(self.index, complaint)));
+        }
         let object = array.clone().unbind();
         let array = self.fitting("array", array, Access::Update)?;
         let old = self.replace(Some(Attached { array, object }));
