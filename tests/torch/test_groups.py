@@ -62,6 +62,18 @@ def test_groups_form_beside_another_default_backend(rank: int) -> None:
             dist.destroy_process_group(group)
 
 
+@on_ranks(3, backend="gloo")
+def test_a_group_forms_again_while_a_smaller_one_outlives_it(rank: int) -> None:
+    whole, pair = (dist.new_group(ranks, backend="ringfold") for ranks in ([0, 1, 2], [0, 1]))
+    dist.barrier(whole)
+    dist.destroy_process_group(whole)
+    dist.all_reduce(tensor := values(rank, 4), group=dist.new_group(backend="ringfold"))
+    same(tensor, total(3, 4))
+    if rank < 2:
+        dist.all_reduce(tensor := values(rank, 4), group=pair)
+        same(tensor, total(2, 4))
+
+
 @on_ranks(2, backend=None)
 def test_what_earlier_attempts_left_in_the_store_is_ignored(rank: int, path: str) -> None:
     store = dist.FileStore(path, -1)

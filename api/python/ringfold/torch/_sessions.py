@@ -29,7 +29,10 @@ class Session:
 
     def release(self, group: ProcessGroup, engine: ringfold.Group) -> None:
         self.groups.remove(group)
-        if engine is not self.engine:
+        if engine is self.engine:
+            # Ranks with no other group in this session now leave it, so none may form new ones here.
+            self.ranks.clear()
+        else:
             engine.close()
         if not self.groups:
             _sessions.remove(self)
