@@ -1,5 +1,6 @@
 """Point to point."""
 
+import threading
 from datetime import timedelta
 from typing import Any
 from unittest import mock
@@ -125,3 +126,18 @@ def test_a_receive_that_another_thread_matched_waits_for_no_later_message(rank: 
     signal("send 1")
     works[1].wait()
     same(rooms, [values(0, 4), values(1, 4)])
+
+
+@on_ranks(2)
+def test_a_subgroups_first_message_passes_a_thread_in_a_collective(rank: int) -> None:
+    group = dist.new_group()
+    if rank == 1:
+        dist.recv(room := torch.empty(4), 0, group)
+        same(room, values(0, 4))
+        dist.barrier(group)
+        return
+    thread = threading.Thread(target=dist.barrier, args=(group,))
+    thread.start()
+    thread.join(0.1)
+    dist.send(values(0, 4), 1, group)
+    thread.join()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import threading
 import time
 from collections import deque
 from collections.abc import Callable
@@ -60,8 +59,8 @@ class ProcessGroup(Collectives):
         self._backlog = Backlog()
         # DDP keeps such work for its backward pass, but only the C++ half, whose `wait` would hang.
         self._head_counts: deque[Work] = deque(maxlen=1024)
-        self._mailbox: Mailbox | None = None
-        self._mailbox_lock = threading.Lock()
+        # Made later, it would have to wait for any thread that is in a collective.
+        self._mailbox: Mailbox | None = Mailbox(engine)
         _backend.attach(self)
 
     def allreduce(self, *given: Any, **named: Any) -> dist.Work:
@@ -143,17 +142,13 @@ class ProcessGroup(Collectives):
         try:
             if len(tensors) != 1:
                 raise Unfit(f"a message is one tensor, but there are {len(tensors)}")
-            return action(self._open_mailbox(), tensors[0], peer, tag, self._timeout)
+            if self._mailbox is None:
+                raise Unfit("this group belongs to the process that this one was forked from")
+            return action(self._mailbox, tensors[0], peer, tag, self._timeout)
         except Unfit as reason:
             error = ringfold.InvalidArgumentError(str(reason))
             error.rank = self._engine.rank
             raise error from None
-
-    def _open_mailbox(self) -> Mailbox:
-        with self._mailbox_lock:
-            if self._mailbox is None:
-                self._mailbox = Mailbox(self._engine)
-            return self._mailbox
 
     def set_timeout(self, timeout: timedelta) -> None:
         self._timeout = timeout.total_seconds()
@@ -179,8 +174,8 @@ class ProcessGroup(Collectives):
 
     def _disown(self) -> None:
         """In a forked child, where the thread that held a lock is gone."""
-        self._release, self._mailbox, self._mailbox_lock = None, None, threading.Lock()
-        self._backlog, self._last_call = Backlog(), None
+        self._release = self._mailbox = self._last_call = None
+        self._backlog = Backlog()
 
     def get_group_store(self) -> dist.Store:
         return self._store

@@ -52,8 +52,6 @@ def create(options: _DistributedBackendOptions) -> ProcessGroup:
         session = Session(root, {it: place for place, it in enumerate(listed or range(size))})
         _sessions.append(session)
         group = ProcessGroup(root, options.store, timeout, session.release)
-        # Subgroups with the same ranks are told apart by their order, so this one must come first.
-        group._open_mailbox()
     else:
         engine = session.engine.subgroup(session.ranks[it] for it in listed)
         assert engine is not None
