@@ -4,6 +4,7 @@ import threading
 import weakref
 from datetime import timedelta
 from typing import Any
+from unittest import mock
 
 import pytest
 import torch
@@ -11,6 +12,7 @@ import torch.distributed as dist
 from ranks import await_signal, on_ranks, same, signal, total, values
 
 import ringfold
+from ringfold.torch._staging import Staging
 from ringfold.torch._watcher import watcher
 
 
@@ -177,3 +179,14 @@ def test_a_tensor_that_dies_with_one_gradient_set_frees_another(rank: int) -> No
         tensor, sets = torch.from_dlpack(outer[0].data), [weakref.ref(inner), weakref.ref(outer)]
         del inner, tensor, outer
         assert [it() for it in sets] == [None, None]
+
+
+@on_ranks(1)
+def test_a_work_that_raises_does_not_stop_the_futures_of_others(rank: int) -> None:
+    fail = mock.Mock(side_effect=KeyError)
+    watcher.watch(mock.Mock(_has_ended=fail, is_completed=fail))
+    with mock.patch.object(Staging, "finish", side_effect=MemoryError("no room")):
+        future = dist.all_reduce(values(0, 3, 4).t(), async_op=True).get_future()
+        with pytest.raises(Exception, match="no room"):
+            future.wait()
+    same(dist.all_reduce(values(0, 4), async_op=True).get_future().wait(), [values(0, 4)])

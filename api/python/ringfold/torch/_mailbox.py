@@ -226,6 +226,10 @@ class Mailbox:
                 self._receives.remove(receive)
         except ringfold.Error as error:
             self._lost[peer] = error
+        except Exception as cause:
+            lost = ringfold.ResourceError(f"cannot take a message from rank {peer}: {cause!r}")
+            lost.rank, lost.__cause__ = self.rank, cause
+            self._lost[peer] = lost
 
     def _fetch(self, peer: int, envelope: Envelope, flat: Tensor, keep: object) -> Call:
         _, dtype, count = envelope

@@ -8,6 +8,7 @@ import os
 import queue
 import threading
 import time
+import traceback
 from collections.abc import Callable
 from typing import Protocol
 
@@ -89,9 +90,18 @@ class Watcher:
     def _sweep(self) -> None:
         # Newest first, so that no call is seen to end without those before it: callbacks may make
         # calls, and must then run in the same order on every rank.
-        ended = [work for work in reversed(self._works) if work._has_ended()]
-        done = {id(work) for work in reversed(ended) if work.is_completed()}
+        ended = [work for work in reversed(self._works) if _is_over(work._has_ended)]
+        done = {id(work) for work in reversed(ended) if _is_over(work.is_completed)}
         self._works = [work for work in self._works if id(work) not in done]
+
+
+def _is_over(ask: Callable[[], bool]) -> bool:
+    """A work that raises is reported and given up, since all the others need this thread."""
+    try:
+        return ask()
+    except Exception:
+        traceback.print_exc()
+        return True
 
 
 watcher = Watcher()

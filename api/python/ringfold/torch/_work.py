@@ -125,7 +125,7 @@ class Work(dist.Work):
                 if error is None:
                     self._staging.finish()
                 self._error = error
-            except RuntimeError as failure:
+            except Exception as failure:
                 self._error = failure
             self._staging.release()
             self._is_delivered = True
