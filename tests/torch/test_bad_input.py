@@ -1,6 +1,7 @@
 """Tensors that the engine cannot use as they are."""
 
 from collections.abc import Callable
+from unittest import mock
 
 import pytest
 import torch
@@ -95,3 +96,12 @@ def test_an_unfit_tensor_gets_an_error_that_says_why_on_every_rank(rank: int) ->
         assert caught.value.rank == 0
         assert rank == 1 or isinstance(caught.value, ValueError)
         dist.barrier()
+
+
+@on_ranks(2)
+def test_any_exception_before_a_call_is_told_to_the_other_ranks(rank: int) -> None:
+    with (
+        mock.patch("torch.empty", side_effect=MemoryError("no room")),
+        pytest.raises(ringfold.Error if rank else MemoryError, match="no room"),
+    ):
+        dist.all_reduce(torch.ones(4, 3) if rank else torch.ones(3, 4).t())

@@ -91,6 +91,9 @@ class ProcessGroup(Collectives):
             describe(calls)
         except Unfit as reason:
             raise engine._refuse(str(reason)) from None
+        except Exception as error:
+            engine._refuse(repr(error))
+            raise
         timeout = opts.timeout.total_seconds() if opts.timeout > _NO_TIME else self._timeout
         staging, request = calls.staging, None
         for kind, dtype, op, root, source, target, sent, received, arrays in calls.list:
