@@ -17,7 +17,7 @@ use crate::error::{exception, invalid};
 
 const SIGNAL_INTERVAL: Duration = Duration::from_millis(50);
 /// Work that has been aborted usually ends at once, and is given this long to.
-const ABORT_PATIENCE: Duration = Duration::from_millis(250);
+pub(crate) const ABORT_PATIENCE: Duration = Duration::from_millis(250);
 
 thread_local! {
     static IS_IN_HANDLER: Cell<bool> = const { Cell::new(false) };
@@ -63,11 +63,13 @@ pub(crate) fn released<T: Send>(
 }
 
 /// For work that may wait outside a call, where the engine looks for no signal. It runs on a thread
-/// of its own. After a signal, that is told to `abort` and left to finish.
+/// of its own. After a signal, that is told to `abort`, waited for with so much `patience`, and then
+/// left to finish.
 pub(crate) fn aside<T: Send + 'static>(
     py: Python<'_>,
     work: impl FnOnce() -> Result<T> + Send + 'static,
     abort: impl FnOnce() + Send,
+    patience: Duration,
 ) -> PyResult<T> {
     released(py, || {
         if !is_main_thread() {
@@ -91,7 +93,7 @@ pub(crate) fn aside<T: Send + 'static>(
             }
         }
         abort();
-        drop(receiver.recv_timeout(ABORT_PATIENCE));
+        drop(receiver.recv_timeout(patience));
         Err(interruption())
     })
 }

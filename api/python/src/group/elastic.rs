@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use pyo3::prelude::*;
 use ringfold_engine::{Part, Result};
 
 use super::Group;
 use crate::arguments::{self, Object};
-use crate::array::{self, Access, Array};
-use crate::wait::{aside, released};
+use crate::array::{Access, Array};
+use crate::wait::{ABORT_PATIENCE, aside, released};
 
 /// What a call did to the membership.
 #[pyclass(frozen, get_all, eq, module = "ringfold")]
@@ -38,12 +39,6 @@ impl From<ringfold_engine::Change> for Change {
     }
 }
 
-/// The arrays of a `sync_state`.
-struct State(Vec<Part>);
-
-// SAFETY: it goes with the arrays that keep its memory.
-unsafe impl Send for State {}
-
 #[pymethods]
 impl Group {
     /// Whether a change has taken this rank out of the group. Its calls then fail, and its rank, size
@@ -70,13 +65,13 @@ impl Group {
     /// size. If that is refused, or the newcomers do not come, the group works on as before.
     fn resize(&self, py: Python<'_>, size: Object) -> PyResult<Change> {
         let size = self.accept(py, arguments::natural("size", size))?;
-        self.change(py, move |engine| engine.resize(size)).map(Change::from)
+        self.change(py, ABORT_PATIENCE, move |engine| engine.resize(size)).map(Change::from)
     }
 
     /// Mends a broken group. Every survivor calls it, and all get one new view, which lacks only the
     /// dead and the silent. Below the job's least size, it waits for newcomers.
     fn recover(&self, py: Python<'_>) -> PyResult<Change> {
-        self.change(py, ringfold_engine::Group::recover).map(Change::from)
+        self.change(py, ABORT_PATIENCE, ringfold_engine::Group::recover).map(Change::from)
     }
 
     /// Gives every rank the `arrays` of the rank with the most `progress`; of equals, the lowest. A
@@ -90,18 +85,19 @@ impl Group {
     ) -> PyResult<(u64, Change)> {
         let mut progress = self.accept(py, arguments::natural("progress", progress))? as u64;
         let arrays = Arc::new(self.accept(py, Array::list("arrays", arrays, Access::Update))?);
-        let part = |it: &Array| Part { data: it.span.data, count: it.span.count, dtype: it.dtype };
-        let (state, kept) =
-            (State(arrays.iter().map(part).collect()), array::keep(py, arrays.clone()));
-        py.detach(|| arrays.iter().for_each(Array::load));
-        let outcome = self.change(py, move |engine| {
-            let (state, _kept) = (state, kept);
-            // SAFETY: the arrays can be written, and are kept even if our caller stops waiting.
-            let change = unsafe { engine.sync_state(&mut progress, &state.0) }?;
+        // Ours is the last reference, so the arrays are let go with the GIL held.
+        let lent = Arc::clone(&arrays);
+        // Even after a signal we wait for the end, as nothing may be written once we have raised.
+        self.change(py, Duration::MAX, move |engine| {
+            let part =
+                |it: &Array| Part { data: it.span.data, count: it.span.count, dtype: it.dtype };
+            let state: Vec<_> = lent.iter().map(part).collect();
+            lent.iter().for_each(Array::load);
+            // SAFETY: the arrays can be written, and are kept until this returns.
+            let change = unsafe { engine.sync_state(&mut progress, &state) }?;
+            lent.iter().for_each(Array::store);
             Ok((progress, change.into()))
-        })?;
-        py.detach(|| arrays.iter().for_each(Array::store));
-        Ok(outcome)
+        })
     }
 }
 
@@ -110,9 +106,10 @@ impl Group {
     fn change<T: Send + 'static>(
         &self,
         py: Python<'_>,
+        patience: Duration,
         work: impl FnOnce(&mut ringfold_engine::Group) -> Result<T> + Send + 'static,
     ) -> PyResult<T> {
         let core = Arc::clone(&self.core);
-        aside(py, move || core.changing(work), || self.abort())
+        aside(py, move || core.changing(work), || self.abort(), patience)
     }
 }

@@ -7,7 +7,7 @@ use ringfold_engine::settings::Settings;
 use super::Group;
 use crate::arguments::Object;
 use crate::error::exception;
-use crate::wait::aside;
+use crate::wait::{ABORT_PATIENCE, aside};
 
 /// Joins the group that the environment describes, and returns when all of its ranks have.
 ///
@@ -29,7 +29,7 @@ pub(crate) fn init(py: Python<'_>, settings: Option<&Bound<'_, PyDict>>) -> PyRe
     let settings = Settings::load(&given.collect::<PyResult<Vec<_>>>()?)
         .map_err(|error| exception(py, &error))?;
     crate::log::enable(settings.log);
-    let engine = aside(py, move || ringfold_engine::Group::join(&settings), || ())?;
+    let engine = aside(py, move || ringfold_engine::Group::join(&settings), || (), ABORT_PATIENCE)?;
     Ok(Group::new(engine, None))
 }
 
