@@ -2,7 +2,8 @@
 set -euo pipefail
 cd "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")/../.."
 
-readonly cache=${XDG_CACHE_HOME:-$HOME/.cache}/ringfold
+# Unlike $HOME, a tilde falls back on the password file.
+readonly cache=${XDG_CACHE_HOME:-~/.cache}/ringfold
 mkdir -p "$cache"
 
 die() {
