@@ -3,6 +3,7 @@
 import itertools
 import os
 import secrets
+import signal
 import threading
 from datetime import timedelta
 from pathlib import Path
@@ -13,6 +14,7 @@ import torch.distributed as dist
 from ranks import join, on_ranks, same, total, values
 
 import ringfold
+from ringfold.torch._sessions import _groups
 
 
 def _status(field: str) -> int:
@@ -124,3 +126,15 @@ def test_a_job_of_one_rank_works(rank: int) -> None:
     dist.all_reduce(tensor := values(0, 4), dist.ReduceOp.AVG, async_op=True).get_future().wait()
     dist.all_gather_single(whole := torch.empty(4), tensor, dist.new_group())
     same(whole, values(0, 4))
+
+
+@on_ranks(2)
+def test_a_signals_handler_can_abort_a_group_during_its_call(rank: int) -> None:
+    group = dist.new_group()
+    if rank == 0:
+        signal.signal(signal.SIGALRM, lambda *_: group.abort())
+        signal.setitimer(signal.ITIMER_REAL, 0.2)
+        with pytest.raises(ringfold.AbortedError):
+            dist.barrier(group)
+        assert group not in _groups()
+    dist.barrier()

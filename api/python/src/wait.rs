@@ -104,6 +104,15 @@ pub(crate) fn discard<T: Send + 'static>(value: T) {
     if IS_IN_HANDLER.get() {
         drop(thread::spawn(move || drop(value)));
     } else {
-        Python::attach(|py| py.detach(move || drop(value)));
+        Python::attach(|py| {
+            let outer = RAISED.take();
+            py.detach(move || drop(value));
+            // A destructor cannot raise, and the next call must not. Python does this for `__del__`.
+            if let Some(raised) = RAISED.replace(outer) {
+                let unwinding = PyErr::take(py);
+                raised.write_unraisable(py, None);
+                unwinding.into_iter().for_each(|error| error.restore(py));
+            }
+        });
     }
 }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import threading
 import time
 from collections import deque
 from collections.abc import Callable
@@ -40,6 +41,14 @@ def _is_head_count(tensor: Tensor) -> bool:
         and not tensor.requires_grad
         and tensor.untyped_storage().nbytes() <= 8
     )
+
+
+def leave(engine: ringfold.Group) -> None:
+    try:
+        engine.close()
+    except ringfold.InvalidArgumentError:
+        # This is a signal's handler, and closing has to wait for the call that it interrupted.
+        threading.Thread(target=engine.close, name="ringfold-close").start()
 
 
 class ProcessGroup(Collectives):
@@ -172,7 +181,7 @@ class ProcessGroup(Collectives):
             poll(lambda: all(call is None or call.test() for call in calls), deadline)
         finally:
             if self._mailbox is not None:
-                self._mailbox.close()
+                leave(self._mailbox.engine)
             release(self, self._engine)
 
     def _disown(self) -> None:

@@ -128,7 +128,7 @@ class Mailbox:
     def __init__(self, parent: ringfold.Group) -> None:
         engine = parent.subgroup(range(parent.size))
         assert engine is not None
-        self._engine, self.rank, self._size = engine, parent.rank, parent.size
+        self.engine, self.rank, self._size = engine, parent.rank, parent.size
         self._lock = threading.RLock()
         self._receives: list[Receive] = []
         self._letters: list[Letter] = []
@@ -144,8 +144,8 @@ class Mailbox:
         dtype = codes.carrier(tensor.dtype)[0]
         envelope = array("q", Envelope(tag, dtype, count))
         with self._lock:
-            self._engine.send(envelope, peer, timeout=timeout, wait=False)
-            request = self.last_sends[peer] = self._engine._start(
+            self.engine.send(envelope, peer, timeout=timeout, wait=False)
+            request = self.last_sends[peer] = self.engine._start(
                 codes.SEND, dtype, codes.SUM, peer, address, count, 0, 0, staging, timeout=timeout
             )
         return Work(request, staging)
@@ -186,9 +186,6 @@ class Mailbox:
                     self._give_up_if_hopeless(receive, peers)
                     return
 
-    def close(self) -> None:
-        self._engine.close()
-
     def _check(self, peer: int) -> None:
         if not 0 <= peer < self._size:
             raise codes.Unfit(f"the peer is {peer}, but the ranks are 0 to {self._size - 1}")
@@ -203,7 +200,7 @@ class Mailbox:
             if peer != self.rank and peer not in self._expected and peer not in self._lost:
                 room, timeout = array("q", [0] * 3), receive.timeout if is_named else FOREVER
                 try:
-                    request = self._engine.receive(room, peer, timeout=timeout, wait=False)
+                    request = self.engine.receive(room, peer, timeout=timeout, wait=False)
                     self._expected[peer] = Expected(request, is_named)
                 except ringfold.Error as error:
                     self._lost[peer] = error
@@ -233,7 +230,7 @@ class Mailbox:
 
     def _fetch(self, peer: int, envelope: Envelope, flat: Tensor, keep: object) -> Call:
         _, dtype, count = envelope
-        return self._engine._start(
+        return self.engine._start(
             codes.RECEIVE, dtype, codes.SUM, peer, 0, 0, flat.data_ptr(), count, keep
         )
 

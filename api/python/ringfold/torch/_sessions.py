@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import ringfold
 
 from . import _rendezvous
-from ._group import LINGER, ProcessGroup
+from ._group import LINGER, ProcessGroup, leave
 from ._watcher import watcher
 
 if TYPE_CHECKING:
@@ -33,10 +33,10 @@ class Session:
             # Ranks with no other group in this session now leave it, so none may form new ones here.
             self.ranks.clear()
         else:
-            engine.close()
+            leave(engine)
         if not self.groups:
             _sessions.remove(self)
-            self.engine.close()
+            leave(self.engine)
 
 
 _sessions: list[Session] = []
