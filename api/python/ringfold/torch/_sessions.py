@@ -30,7 +30,7 @@ class Session:
     def release(self, group: ProcessGroup, engine: ringfold.Group) -> None:
         self.groups.remove(group)
         if engine is self.engine:
-            # Ranks with no other group in this session now leave it, so none may form new ones here.
+            # Ranks with no other group in this session now leave it, so it can form no more.
             self.ranks.clear()
         else:
             leave(engine)
