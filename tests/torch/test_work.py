@@ -4,6 +4,7 @@ import threading
 import weakref
 from datetime import timedelta
 from typing import Any
+from unittest import mock
 
 import pytest
 import torch
@@ -11,6 +12,8 @@ import torch.distributed as dist
 from ranks import await_signal, on_ranks, same, signal, total, values
 
 import ringfold
+from ringfold.torch._staging import Staging
+from ringfold.torch._watcher import watcher
 
 
 @on_ranks(2)
@@ -129,3 +132,61 @@ def test_destroying_a_group_lets_its_last_calls_finish(rank: int) -> None:
         dist.broadcast(tensor, 0)
         dist.recv(letter, 0)
         same([tensor, letter], [values(0, 1 << 20)] * 2)
+
+
+@on_ranks(2)
+def test_a_callback_may_wait_for_the_future_of_a_later_call(rank: int) -> None:
+    if rank == 1:
+        await_signal("attached")
+    first, second = (dist.all_reduce(values(rank, n), async_op=True).get_future() for n in (3, 5))
+    chained = first.then(lambda _: second.wait()) if rank == 0 else second
+    signal("attached")
+    same(chained.wait(), [total(2, 5)])
+
+
+@on_ranks(2)
+def test_a_call_sees_the_copied_results_of_those_before_it(rank: int) -> None:
+    watcher.stop()  # Or it might make the copies in time.
+    for block in (dist.barrier, lambda: dist.all_reduce(torch.ones(1))):
+        pieces = [torch.zeros(4), torch.zeros(4)]
+        dist.all_gather(pieces, values(rank, 4), async_op=True)
+        block()
+        same(pieces, [values(0, 4), values(1, 4)])
+    tensor = values(rank, 3, 4)
+    dist.all_reduce(tensor.t(), async_op=True)
+    dist.all_reduce(tensor.t(), async_op=True)
+    dist.all_reduce(tensor, async_op=True)
+    dist.all_reduce(tensor.t())
+    same(tensor, 8 * total(2, 3, 4))
+
+
+@on_ranks(2)
+def test_calls_on_separate_parts_of_a_tensor_start_without_waiting(rank: int) -> None:
+    if rank == 1:
+        await_signal("started")
+    tensor = values(rank, 4, 3)
+    works = [dist.all_reduce(half.t(), async_op=True) for half in tensor.chunk(2)]
+    signal("started")
+    assert all(work.wait() for work in works)
+    same(tensor, total(2, 4, 3))
+
+
+@on_ranks(1)
+def test_a_tensor_that_dies_with_one_gradient_set_frees_another(rank: int) -> None:
+    with ringfold.init() as group:
+        inner, outer = (group.gradient_set([("bias", 4, "float32")]) for _ in range(2))
+        outer[0].attach(torch.from_dlpack(inner[0].data))
+        tensor, sets = torch.from_dlpack(outer[0].data), [weakref.ref(inner), weakref.ref(outer)]
+        del inner, tensor, outer
+        assert [it() for it in sets] == [None, None]
+
+
+@on_ranks(1)
+def test_a_work_that_raises_does_not_stop_the_futures_of_others(rank: int) -> None:
+    fail = mock.Mock(side_effect=KeyError)
+    watcher.watch(mock.Mock(_has_ended=fail, is_completed=fail))
+    with mock.patch.object(Staging, "finish", side_effect=MemoryError("no room")):
+        future = dist.all_reduce(values(0, 3, 4).t(), async_op=True).get_future()
+        with pytest.raises(Exception, match="no room"):
+            future.wait()
+    same(dist.all_reduce(values(0, 4), async_op=True).get_future().wait(), [values(0, 4)])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
 import time
 from collections import deque
@@ -17,6 +18,7 @@ from torch.distributed import AllreduceOptions
 import ringfold
 
 from . import _backend
+from ._backlog import Backlog, StagedWork
 from ._calls import Calls
 from ._codes import ALLREDUCE, DTYPES, OPS, Unfit
 from ._collectives import Collectives
@@ -41,6 +43,14 @@ def _is_head_count(tensor: Tensor) -> bool:
     )
 
 
+def leave(engine: ringfold.Group) -> None:
+    try:
+        engine.close()
+    except ringfold.InvalidArgumentError:
+        # This is a signal's handler, and closing has to wait for the call that it interrupted.
+        threading.Thread(target=engine.close, name="ringfold-close").start()
+
+
 class ProcessGroup(Collectives):
     def __init__(
         self,
@@ -55,10 +65,11 @@ class ProcessGroup(Collectives):
         self._release: Callable[[ProcessGroup, ringfold.Group], None] | None = release
         self._name = self._description = ""
         self._last_call: Call | None = None
+        self._backlog = Backlog()
         # DDP keeps such work for its backward pass, but only the C++ half, whose `wait` would hang.
         self._head_counts: deque[Work] = deque(maxlen=1024)
-        self._mailbox: Mailbox | None = None
-        self._mailbox_lock = threading.Lock()
+        # Made later, it would have to wait for any thread that is in a collective.
+        self._mailbox: Mailbox | None = Mailbox(engine)
         _backend.attach(self)
 
     def allreduce(self, *given: Any, **named: Any) -> dist.Work:
@@ -67,7 +78,7 @@ class ProcessGroup(Collectives):
             tensors = given[0]
             if len(tensors) == 1 and is_flat(tensor := tensors[0]) and opts.timeout <= _NO_TIME:
                 dtype, op = _NUMBERS.get(tensor.dtype), OPS.get(hash(opts.reduceOp))
-                if dtype and op:
+                if dtype and op and not self._backlog:
                     at, n, timeout = tensor.data_ptr(), tensor.numel(), self._timeout
                     self._engine._call(
                         ALLREDUCE, dtype, op, 0, at, n, at, n, None, None, None, 1.0, timeout
@@ -81,10 +92,17 @@ class ProcessGroup(Collectives):
     def _run(self, describe: Callable[[Calls], None], opts: Any) -> dist.Work:
         engine = self._engine
         calls = Calls(engine.rank, engine.size)
+        if not opts.asyncOp:
+            self._catch_up()
+        elif self._backlog:
+            calls.staging.before_use = self._backlog.deliver_to
         try:
             describe(calls)
         except Unfit as reason:
             raise engine._refuse(str(reason)) from None
+        except Exception as error:
+            engine._refuse(repr(error))
+            raise
         timeout = opts.timeout.total_seconds() if opts.timeout > _NO_TIME else self._timeout
         staging, request = calls.staging, None
         for kind, dtype, op, root, source, target, sent, received, arrays in calls.list:
@@ -98,16 +116,26 @@ class ProcessGroup(Collectives):
             staging.finish()
             return DONE
         # Calls run in order, and none succeeds after one that failed. So the last speaks for all.
-        work = Work(request, staging)
-        if staging.copies:
-            watcher.watch(work)
+        if not staging.copies:
+            return Work(request, staging)
+        work = StagedWork(request, staging, self._backlog)
+        watcher.watch(work)
         return work
+
+    def _catch_up(self) -> None:
+        """Before a blocking call, which would wait for the earlier ones anyway."""
+        if self._backlog:
+            self._backlog.deliver_all()
+        if (call := self._last_call) is not None and not call.test():
+            with contextlib.suppress(ringfold.Error):  # The next call fails in the same way.
+                call.wait()
 
     def monitored_barrier(
         self, timeout: timedelta | None = None, wait_all_ranks: bool = False
     ) -> None:
         """Every barrier is monitored: a timeout names a rank that stayed away."""
         self._engine.barrier(timeout=timeout or self._timeout)
+        self._backlog.deliver_all()
 
     def send(self, tensors: list[Tensor], dstRank: int, tag: int) -> dist.Work:
         return self._post(Mailbox.send, tensors, dstRank, tag)
@@ -126,17 +154,13 @@ class ProcessGroup(Collectives):
         try:
             if len(tensors) != 1:
                 raise Unfit(f"a message is one tensor, but there are {len(tensors)}")
-            return action(self._open_mailbox(), tensors[0], peer, tag, self._timeout)
+            if self._mailbox is None:
+                raise Unfit("this group belongs to the process that this one was forked from")
+            return action(self._mailbox, tensors[0], peer, tag, self._timeout)
         except Unfit as reason:
             error = ringfold.InvalidArgumentError(str(reason))
             error.rank = self._engine.rank
             raise error from None
-
-    def _open_mailbox(self) -> Mailbox:
-        with self._mailbox_lock:
-            if self._mailbox is None:
-                self._mailbox = Mailbox(self._engine)
-            return self._mailbox
 
     def set_timeout(self, timeout: timedelta) -> None:
         self._timeout = timeout.total_seconds()
@@ -157,12 +181,13 @@ class ProcessGroup(Collectives):
             poll(lambda: all(call is None or call.test() for call in calls), deadline)
         finally:
             if self._mailbox is not None:
-                self._mailbox.close()
+                leave(self._mailbox.engine)
             release(self, self._engine)
 
     def _disown(self) -> None:
         """In a forked child, where the thread that held a lock is gone."""
-        self._release, self._mailbox, self._mailbox_lock = None, None, threading.Lock()
+        self._release = self._mailbox = self._last_call = None
+        self._backlog = Backlog()
 
     def get_group_store(self) -> dist.Store:
         return self._store

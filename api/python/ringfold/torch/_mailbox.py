@@ -90,7 +90,7 @@ class Receive:
 
     def wait(self) -> None:
         while not self._is_decided():
-            expected = self.mailbox.expected(self.source)
+            expected = self.mailbox.expected(self)
             if expected is None or not expected.can_time_out:
                 poll(self._is_decided)
                 break
@@ -128,7 +128,7 @@ class Mailbox:
     def __init__(self, parent: ringfold.Group) -> None:
         engine = parent.subgroup(range(parent.size))
         assert engine is not None
-        self._engine, self.rank, self._size = engine, parent.rank, parent.size
+        self.engine, self.rank, self._size = engine, parent.rank, parent.size
         self._lock = threading.RLock()
         self._receives: list[Receive] = []
         self._letters: list[Letter] = []
@@ -144,8 +144,8 @@ class Mailbox:
         dtype = codes.carrier(tensor.dtype)[0]
         envelope = array("q", Envelope(tag, dtype, count))
         with self._lock:
-            self._engine.send(envelope, peer, timeout=timeout, wait=False)
-            request = self.last_sends[peer] = self._engine._start(
+            self.engine.send(envelope, peer, timeout=timeout, wait=False)
+            request = self.last_sends[peer] = self.engine._start(
                 codes.SEND, dtype, codes.SUM, peer, address, count, 0, 0, staging, timeout=timeout
             )
         return Work(request, staging)
@@ -167,9 +167,12 @@ class Mailbox:
         watcher.watch(work)
         return work
 
-    def expected(self, peer: int | None) -> Expected | None:
+    def expected(self, receive: Receive) -> Expected | None:
+        """What it waits for. Once another thread has matched it, the next envelope is not that."""
         with self._lock:
-            return None if peer is None else self._expected.get(peer)
+            if receive.source is None or receive not in self._receives:
+                return None
+            return self._expected.get(receive.source)
 
     def sort(self, receive: Receive) -> None:
         """Opens the envelopes that have come, until this receive is decided. It never waits."""
@@ -182,9 +185,6 @@ class Mailbox:
                 if not ready:
                     self._give_up_if_hopeless(receive, peers)
                     return
-
-    def close(self) -> None:
-        self._engine.close()
 
     def _check(self, peer: int) -> None:
         if not 0 <= peer < self._size:
@@ -200,7 +200,7 @@ class Mailbox:
             if peer != self.rank and peer not in self._expected and peer not in self._lost:
                 room, timeout = array("q", [0] * 3), receive.timeout if is_named else FOREVER
                 try:
-                    request = self._engine.receive(room, peer, timeout=timeout, wait=False)
+                    request = self.engine.receive(room, peer, timeout=timeout, wait=False)
                     self._expected[peer] = Expected(request, is_named)
                 except ringfold.Error as error:
                     self._lost[peer] = error
@@ -223,10 +223,14 @@ class Mailbox:
                 self._receives.remove(receive)
         except ringfold.Error as error:
             self._lost[peer] = error
+        except Exception as cause:
+            lost = ringfold.ResourceError(f"cannot take a message from rank {peer}: {cause!r}")
+            lost.rank, lost.__cause__ = self.rank, cause
+            self._lost[peer] = lost
 
     def _fetch(self, peer: int, envelope: Envelope, flat: Tensor, keep: object) -> Call:
         _, dtype, count = envelope
-        return self._engine._start(
+        return self.engine._start(
             codes.RECEIVE, dtype, codes.SUM, peer, 0, 0, flat.data_ptr(), count, keep
         )
 

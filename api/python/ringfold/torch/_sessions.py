@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import ringfold
 
 from . import _rendezvous
-from ._group import LINGER, ProcessGroup
+from ._group import LINGER, ProcessGroup, leave
 from ._watcher import watcher
 
 if TYPE_CHECKING:
@@ -29,11 +29,14 @@ class Session:
 
     def release(self, group: ProcessGroup, engine: ringfold.Group) -> None:
         self.groups.remove(group)
-        if engine is not self.engine:
-            engine.close()
+        if engine is self.engine:
+            # Ranks with no other group in this session now leave it, so it can form no more.
+            self.ranks.clear()
+        else:
+            leave(engine)
         if not self.groups:
             _sessions.remove(self)
-            self.engine.close()
+            leave(self.engine)
 
 
 _sessions: list[Session] = []
@@ -49,8 +52,6 @@ def create(options: _DistributedBackendOptions) -> ProcessGroup:
         session = Session(root, {it: place for place, it in enumerate(listed or range(size))})
         _sessions.append(session)
         group = ProcessGroup(root, options.store, timeout, session.release)
-        # Subgroups with the same ranks are told apart by their order, so this one must come first.
-        group._open_mailbox()
     else:
         engine = session.engine.subgroup(session.ranks[it] for it in listed)
         assert engine is not None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 import threading
 import time
+import weakref
 from datetime import timedelta
 from typing import Protocol
 
@@ -37,7 +38,9 @@ class Work(dist.Work):
         self._staging = staging
         self._outputs = staging.outputs
         self._lock = threading.RLock()
-        self._is_settled = False
+        # Unlike the other, it is never held during a callback.
+        self._delivery_lock = threading.RLock()
+        self._is_delivered = self._is_settled = False
         self._error: Exception | None = None
         self._promise: Future[list[torch.Tensor]] | None = None
         self._future: Future[list[torch.Tensor]] | None = None
@@ -84,7 +87,7 @@ class Work(dist.Work):
             self._settle()
         with self._lock:
             if self._future is None:
-                self._promise = promise = Future()
+                self._promise = promise = Promise(self)
                 self._future = promise if _FUTURES_CAN_FAIL else promise.then(lambda it: it.wait())
                 if self._is_settled:
                     self._keep_promise()
@@ -100,25 +103,32 @@ class Work(dist.Work):
         return self._is_settled or self._call.test()
 
     def _settle(self) -> None:
-        """Waits for the call."""
+        """Waits for the call, writes the outputs and runs the callbacks."""
+        self._deliver()
+        with self._lock:
+            if not self._is_settled:
+                self._is_settled = True
+                self._keep_promise()
+
+    def _deliver(self) -> None:
+        """The same, without the callbacks."""
         error = None
         try:
-            if not self._is_settled:
+            if not self._is_delivered:
                 self._call.wait()
         except ringfold.Error as failure:
             error = failure
-        with self._lock:
-            if self._is_settled:
+        with self._delivery_lock:
+            if self._is_delivered:
                 return
             try:
                 if error is None:
                     self._staging.finish()
                 self._error = error
-            except RuntimeError as failure:
+            except Exception as failure:
                 self._error = failure
             self._staging.release()
-            self._is_settled = True
-            self._keep_promise()
+            self._is_delivered = True
 
     def _keep_promise(self) -> None:
         if self._promise is None:
@@ -127,6 +137,21 @@ class Work(dist.Work):
             self._promise.set_result(self._outputs)
         else:
             self._promise.set_exception(self._error)  # type: ignore[arg-type]
+
+
+class Promise(Future[list[torch.Tensor]]):
+    """A work's future, for which a callback can wait on the very thread that would set it."""
+
+    def __init__(self, work: Work) -> None:
+        super().__init__()
+        # The watcher keeps the work until it is settled.
+        self._work = weakref.ref(work)
+
+    def wait(self) -> list[torch.Tensor]:
+        # On any other thread, this would run callbacks ahead of those that the watcher has to.
+        if watcher.is_current() and not self.done() and (work := self._work()) is not None:
+            work._settle()
+        return super().wait()
 
 
 class Done(dist.Work):
