@@ -43,12 +43,12 @@ fn count_through(harm: impl FnOnce(&mut Cluster, &dyn Fn())) {
         is_over.store(true, Relaxed);
         counters.into_iter().flat_map(|counter| counter.join().unwrap()).collect()
     });
-    assert_eq!(site.open().watch("held/").len(), watchers.len());
     let (first, rest) = watchers.split_first_mut().unwrap();
     let orders: Vec<Vec<_>> =
         rest.iter_mut().map(|it| counts.iter().map(|_| it.next()).collect()).collect();
     assert!(orders.iter().all(|order| *order == orders[0]));
     first.expect_counts("n", counts);
+    assert_eq!(site.open().watch("held/").len(), watchers.len());
 }
 
 #[test]
@@ -59,6 +59,9 @@ fn sessions_lose_nothing_when_one_leader_after_another_is_killed() {
             cluster.kill_leader();
             go_on();
             cluster.restart();
+            // Long enough for every session to renew its lease. One that missed the gaps between
+            // three elections would have met a single long outage, and would be right to give up.
+            thread::sleep(Duration::from_secs(3));
         }
     });
 }

@@ -1,6 +1,8 @@
 //! `ringfold._native`: the engine, for Python. Doc comments on classes and methods are their
 //! docstrings, and `ringfold/_native.pyi` has their types.
 
+// `cargo test --lib` builds it whatever the manifest says, and has no interpreter to link with.
+#![cfg(not(test))]
 #![allow(unexpected_cfgs, reason = "a macro behind #[pymethods] names systems that are newer")]
 
 mod arguments;
