@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 import secrets
 import shutil
+import signal
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
@@ -99,3 +100,17 @@ def together(processes: Sequence[Process], name: str) -> str:
         return "".join(done.result() for done in as_completed(runs))
     except RaceError as error:
         raise RaceError(f"{name} failed: {error}") from error
+
+
+def run_command(work: Callable[[], int]) -> int:
+    """Runs a command that uses the hosts, and exits at once if it fails or is stopped."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        return work()
+    except RaceError as error:
+        say(str(error))
+        status = 1
+    except KeyboardInterrupt:
+        status = 128 + signal.SIGINT
+    # Without waiting for the threads that watch processes on the hosts.
+    os._exit(status)

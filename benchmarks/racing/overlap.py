@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import argparse
 import os
-import signal
 import sys
 from pathlib import Path
 
 from . import link
 from .host import siblings
 from .libraries import ringfold_folder
-from .process import RaceError, say
+from .process import RaceError
 
 
 def main() -> int:
@@ -28,21 +27,16 @@ def main() -> int:
     options, rest = parser.parse_known_args()
     if not rest:
         parser.error("name a model, such as resnet50")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
+
+    def work() -> int:
         if options.program is None:
             link.require()
             program = ringfold_folder(options.build_dir) / "ringfold"
             return link.beside_hosts([sys.executable, sys.argv[0], f"--program={program}", *rest])
         print(measure([options.program, "bench", "model", "--overlap", *rest]), end="", flush=True)
         return 0
-    except RaceError as error:
-        say(str(error))
-        status = 1
-    except KeyboardInterrupt:
-        status = 128 + signal.SIGINT
-    # Without waiting for the threads that watch processes on the hosts.
-    os._exit(status)
+
+    return link.run_command(work)
 
 
 def measure(command: list[str]) -> str:

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import argparse
 import json
-import os
-import signal
 import statistics
 import sys
 import tempfile
@@ -18,7 +16,7 @@ from . import link
 from .host import Host
 from .libraries import DRIVER, compile_c, prepare
 from .options import size, whole
-from .process import RaceError, say
+from .process import say
 from .report import counted, human_size, table
 
 OURS = "ringfold allreduce"
@@ -32,19 +30,14 @@ PLAIN = {
 
 def main() -> int:
     options = parse()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
+
+    def work() -> int:
         if options.programs is None:
             return start_hosts(options)
         print(report(race(options), options), flush=True)
         return 0
-    except RaceError as error:
-        say(str(error))
-        status = 1
-    except KeyboardInterrupt:
-        status = 128 + signal.SIGINT
-    # Without waiting for the threads that watch processes on the hosts.
-    os._exit(status)
+
+    return link.run_command(work)
 
 
 def parse() -> argparse.Namespace:
