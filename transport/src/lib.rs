@@ -21,6 +21,7 @@ pub use choice::{Transport, Transports};
 pub use link::{
     CallMemory, DEPTH, Events, LinkError, MESSAGE_BYTES_MAX, Stop, Tag, WINDOW_BYTES, Wire,
 };
+pub use rdma::DeviceRegion;
 pub use vigil::{Interest, Vigil};
 pub use waker::Waker;
 

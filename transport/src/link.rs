@@ -7,9 +7,12 @@
 use std::io;
 use std::ops::Range;
 use std::os::fd::BorrowedFd;
+use std::sync::Arc;
 
 use rustix::event::PollFlags;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+use crate::DeviceRegion;
 
 /// A link takes a message whenever fewer than this many, and fewer than [`WINDOW_BYTES`], are
 /// unreceived, though word of a receipt may take a moment to reach it. Shared memory also needs a
@@ -140,6 +143,11 @@ pub trait Wire: Send {
     /// What to poll for until a send or a flush can go on or, if `reading`, until more has arrived.
     /// `None` if that may have happened already.
     fn interest(&mut self, reading: bool) -> Option<Events<'_>>;
+
+    /// Lets calls `expose` memory in this region, or says why they cannot. A refusal breaks nothing.
+    fn reach(&mut self, _region: &Arc<DeviceRegion>) -> Result<(), String> {
+        Err("the link is TCP".into())
+    }
 
     /// Lets the wire read a call's memory, and the peer write results to its output, with no copy.
     /// Both ends do this, or neither. If it returns false there is no room yet.

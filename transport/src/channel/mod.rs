@@ -4,10 +4,11 @@ mod direct;
 mod open;
 mod sleep;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::shm::{Berth, Local};
-use crate::{CallMemory, LinkError, Stop, Tag, Waker, Wire};
+use crate::{CallMemory, DeviceRegion, LinkError, Stop, Tag, Waker, Wire};
 
 /// Tells a member's channels apart.
 pub type ChannelId = u16;
@@ -111,6 +112,19 @@ impl Channel {
             self.exposed.push(peer);
         }
         Ok(())
+    }
+
+    /// Lets calls `expose` memory in `region` to `peer`, or says why they cannot. A refusal breaks
+    /// nothing. This can take milliseconds, the first time for each NIC.
+    ///
+    /// Such memory is sent with `send_borrowed`, and received only if it was sent with its offset.
+    /// Whatever else would have the processor touch it fails.
+    pub fn reach(&mut self, peer: usize, region: &Arc<DeviceRegion>) -> Result<(), String> {
+        match &mut self.links[peer] {
+            Link::Wire(wire) => wire.reach(region),
+            Link::Local(_) => Err("the link is shared memory".into()),
+            Link::Unopened => Err("the link is not open".into()),
+        }
     }
 
     fn await_exposure(&mut self, peers: &[usize], tag: &Tag) -> Result<(), Stop> {

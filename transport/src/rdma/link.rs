@@ -16,6 +16,7 @@ use super::buffers;
 use super::frame::{MAPPED_BYTES, Notice, PLACED, Region};
 use super::inbound::{Arrival, Inbound};
 use super::outbound::{Body, Outbound};
+use super::region::Reach;
 use super::verbs::{Completion, Device, Keys, Piece, QueuePair, Remote, Ring};
 use crate::fork::Fd;
 use crate::shm::arena;
@@ -57,6 +58,7 @@ pub(super) struct Link {
     pub(super) bells: Arc<Bells>,
     pub(super) device: Arc<Device>,
     pub(super) port: u8,
+    pub(super) reach: Reach,
     /// The longest that `drain` waits.
     pub(super) linger: Duration,
     /// The registered parts of the current call's input and output.
@@ -83,6 +85,7 @@ impl Link {
             bells,
             device,
             port,
+            reach: Reach::default(),
             linger: LINGER,
             exposed,
             revocations: 0,
@@ -223,6 +226,11 @@ impl Link {
     /// # Safety
     /// That of [`Outbound::send`].
     pub(super) unsafe fn send(&mut self, tag: &Tag, body: Body<'_>) -> Result<(), LinkError> {
+        if let Body::Copied(payload) = body
+            && self.reach.covers(payload)
+        {
+            return Err(io::Error::other("device memory was sent without being exposed").into());
+        }
         if let Some(queue) = &mut self.queue {
             // SAFETY: the caller's promise.
             let sent = unsafe { self.outbound.send(queue, tag, body, self.inbound.take_credits()) };
@@ -249,7 +257,8 @@ impl Link {
         let Some((_, keys)) = exposed.filter(|_| bytes > 0 && !self.is_revoked(payload)) else {
             return Body::Copied(payload);
         };
-        let piece = Piece { address: start as u64, bytes, key: keys.local };
+        let is_on_device = self.reach.covers(payload);
+        let piece = Piece { address: start as u64, bytes, key: keys.local, is_on_device };
         match (self.offer(tag), offset) {
             (Some(output), Some(offset)) if (offset + bytes) as u64 <= output.bytes => {
                 let address = output.address + offset as u64;
@@ -263,6 +272,7 @@ impl Link {
     pub(super) fn is_revoked(&self, memory: &[u8]) -> bool {
         arena::revocations() != self.revocations
             && arena::locate(memory.as_ptr(), memory.len()).is_none()
+            && !self.reach.covers(memory)
     }
 
     /// The next message, which has this tag and length.
@@ -287,8 +297,9 @@ impl Link {
     /// That of [`crate::Wire::expose`].
     pub(super) unsafe fn expose(&mut self, tag: &Tag, memory: &CallMemory) {
         self.revocations = arena::revocations();
-        self.exposed = [&memory.input, &memory.output]
-            .map(|range| Some((range.clone(), buffers::keys(&self.device, range)?)));
+        let keys = |range| self.reach.keys(range).or_else(|| buffers::keys(&self.device, range));
+        self.exposed =
+            [&memory.input, &memory.output].map(|range| Some((range.clone(), keys(range)?)));
         let region = self.exposed[1].as_ref().map_or(Region::default(), |(range, keys)| Region {
             address: range.start as u64,
             bytes: range.len() as u64,

@@ -5,6 +5,7 @@
 //! - A link is one reliable connection, and a ring at each end that the other writes `frame`s into.
 //!   Each write ends with a notice, which wakes the reader and carries credits back.
 //! - In a large call the NIC reads payloads from allocated buffers, and writes results into them.
+//!   It does so in a call of any size on a [`DeviceRegion`], which the processor cannot touch.
 //!
 //! A NIC does not reliably tell that its peer has gone, so finding that out is left to the caller.
 
@@ -16,6 +17,7 @@ mod host;
 mod inbound;
 mod link;
 mod outbound;
+mod region;
 mod route;
 mod survey;
 mod verbs;
@@ -27,4 +29,5 @@ pub use self::handshake::{Outcome, Party, negotiate};
 pub use self::host::{Host, Lack};
 pub use self::link::LINGER;
 pub use self::outbound::Counters;
+pub use self::region::DeviceRegion;
 pub use self::wire::{Monitor, RdmaLink};

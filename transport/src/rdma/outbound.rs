@@ -181,7 +181,8 @@ impl Outbound {
         let frame = unsafe { &mut *self.staging.span(offset, bytes) };
         frame[..HEADER_BYTES].copy_from_slice(header.as_bytes());
         frame[HEADER_BYTES..].copy_from_slice(body);
-        Piece { address: self.staging.address(offset), bytes, key: self.staging.keys().local }
+        let (address, key) = (self.staging.address(offset), self.staging.keys().local);
+        Piece { address, bytes, key, is_on_device: false }
     }
 
     /// A write of nothing, which needs no room. With `signal`, it tells when all before it are done.

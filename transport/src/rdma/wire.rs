@@ -6,16 +6,17 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
-use super::Counters;
 use super::frame::PLACED;
 use super::link::{Bells, Link};
 use super::verbs::Device;
+use super::{Counters, DeviceRegion};
 use crate::{CallMemory, Events, LinkError, Tag, Wire};
 
 /// [`super::LINGER`] after a failed call, when the network may be what failed.
 const LINGER_AFTER_FAILURE: Duration = Duration::from_millis(100);
 const EVERYTHING: Range<usize> = 0..usize::MAX;
 const MISPLACED: LinkError = LinkError::Violation("a result to the wrong place");
+const UNPLACED: LinkError = LinkError::Violation("a message that needs a copy to device memory");
 const REVOKED: &str = "a failed call of another group took this buffer away from the NIC";
 
 /// Pins 3.3 MiB.
@@ -115,6 +116,9 @@ impl Wire for RdmaLink {
         let mut link = lock(&self.link);
         let Some(arrival) = link.next(tag, buffer.len())? else { return Ok(false) };
         if arrival.header.kind != PLACED {
+            if link.reach.covers(buffer) {
+                return Err(UNPLACED);
+            }
             // SAFETY: it has not been released.
             buffer.copy_from_slice(unsafe { &*arrival.body });
             link.outbound.counters.copied_bytes += buffer.len() as u64;
@@ -129,6 +133,12 @@ impl Wire for RdmaLink {
 
     fn interest(&mut self, _reading: bool) -> Option<Events<'_>> {
         lock(&self.link).arm().then(|| self.bells.interest().map(Some))
+    }
+
+    fn reach(&mut self, region: &Arc<DeviceRegion>) -> Result<(), String> {
+        let Link { reach, device, .. } = &mut *lock(&self.link);
+        let name = device.name();
+        reach.add(device, region).map_err(|why| format!("{name} cannot reach device memory: {why}"))
     }
 
     unsafe fn expose(&mut self, tag: &Tag, memory: &CallMemory) -> bool {

@@ -2,12 +2,15 @@
 
 use std::io;
 use std::ops::Range;
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::ptr::NonNull;
 use std::sync::Arc;
 
 use memmap2::{Advice, MmapMut, MmapRaw};
 
-use super::{Device, created, sys};
+use super::{Device, created, register_dma_buf, sys};
+
+const WRITABLE: u32 = sys::IBV_ACCESS_LOCAL_WRITE | sys::IBV_ACCESS_REMOTE_WRITE;
 
 /// What names registered memory to our NIC, and to a peer's.
 #[derive(Clone, Copy)]
@@ -35,15 +38,24 @@ impl Registration {
         addresses: Range<usize>,
         peers_write: bool,
     ) -> io::Result<Self> {
-        let access = if peers_write {
-            sys::IBV_ACCESS_LOCAL_WRITE | sys::IBV_ACCESS_REMOTE_WRITE
-        } else {
-            0
-        };
+        let access = if peers_write { WRITABLE } else { 0 };
         let (start, bytes) = (addresses.start as *mut _, addresses.len());
         // SAFETY: the caller's promise.
         let region = unsafe { device.verbs.ibv_reg_mr(device.domain, start, bytes, access as i32) };
         Ok(Self { region: created("ibv_reg_mr", region)?, device: Arc::clone(device) })
+    }
+
+    /// NICs will know the start of `dma_buf` by these addresses. Peers may write to it.
+    pub(in crate::rdma) fn of_dma_buf(
+        device: &Arc<Device>,
+        addresses: Range<usize>,
+        dma_buf: BorrowedFd<'_>,
+    ) -> io::Result<Self> {
+        let (register, fd) = (register_dma_buf()?, dma_buf.as_raw_fd());
+        let (start, bytes) = (addresses.start as u64, addresses.len());
+        // SAFETY: the domain exists, and the kernel holds on to the buffer by itself.
+        let region = unsafe { register(device.domain, 0, bytes, start, fd, WRITABLE as i32) };
+        Ok(Self { region: created("ibv_reg_dmabuf_mr", region)?, device: Arc::clone(device) })
     }
 
     pub(in crate::rdma) fn keys(&self) -> Keys {

@@ -23,12 +23,14 @@ pub(super) use self::queue::{
 };
 use crate::fork::Fd;
 
+const LIBRARY_NAME: &str = "libibverbs.so.1";
+
 /// The library stays loaded, since its providers cannot be unloaded.
 pub(super) fn library() -> io::Result<&'static sys::Library> {
     static LIBRARY: OnceLock<Result<sys::Library, String>> = OnceLock::new();
     let load = || {
         // SAFETY: `sys` was generated from the header of this version of its interface.
-        let library = unsafe { sys::Library::new("libibverbs.so.1") }?;
+        let library = unsafe { sys::Library::new(LIBRARY_NAME) }?;
         // SAFETY: it takes nothing. It does nothing on a kernel that copies pinned pages at a fork,
         // and fails only if the program has registered memory, and so made its own choice.
         unsafe { library.ibv_fork_init() };
@@ -36,6 +38,23 @@ pub(super) fn library() -> io::Result<&'static sys::Library> {
     };
     let library = LIBRARY.get_or_init(|| load().map_err(|e: libloading::Error| e.to_string()));
     library.as_ref().map_err(|reason| io::Error::other(reason.clone()))
+}
+
+/// `ibv_reg_dmabuf_mr(domain, offset, bytes, address, descriptor, access)`.
+type RegisterDmaBuf =
+    unsafe extern "C" fn(*mut sys::ibv_pd, u64, usize, u64, RawFd, i32) -> *mut sys::ibv_mr;
+
+/// It is not in `sys`, so that a library that lacks it still loads.
+fn register_dma_buf() -> io::Result<RegisterDmaBuf> {
+    library()?;
+    // SAFETY: that is its type, and `library` keeps it loaded.
+    let found = unsafe {
+        libloading::Library::new(LIBRARY_NAME)
+            .and_then(|library| library.get(b"ibv_reg_dmabuf_mr\0").map(|symbol| *symbol))
+    };
+    found.map_err(|_| {
+        io::Error::other("libibverbs knows no dma-buf: it needs rdma-core 34 or later")
+    })
 }
 
 /// For calls that return null and set `errno`.

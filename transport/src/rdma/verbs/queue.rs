@@ -30,6 +30,8 @@ pub(in crate::rdma) struct Piece {
     pub(in crate::rdma) address: u64,
     pub(in crate::rdma) bytes: usize,
     pub(in crate::rdma) key: u32,
+    /// Then it is never inline, as the processor would read it for that.
+    pub(in crate::rdma) is_on_device: bool,
 }
 
 /// A place in the peer's registered memory.
@@ -155,7 +157,7 @@ impl QueuePair {
 
     /// Whether such a write travels inside its request, which spares the NIC a read of memory.
     pub(in crate::rdma) fn is_inline(&self, from: &[Piece]) -> bool {
-        matches!(from, [only] if only.bytes <= self.inline_bytes)
+        matches!(from, [only] if only.bytes <= self.inline_bytes && !only.is_on_device)
     }
 
     /// On RoCE this can block while the kernel resolves the peer's address.
