@@ -4,12 +4,14 @@
 //!   [`shm`] or over a [`Wire`] such as [`rdma`] or [`tcp`].
 //! - [`control`] is the slow path: authenticated connections that carry small frames.
 //! - [`fork`] keeps both out of a forked child's hands.
+//! - [`pci`] says which NICs and cores are near a GPU.
 
 mod channel;
 mod choice;
 pub mod control;
 pub mod fork;
 mod link;
+pub mod pci;
 pub mod rdma;
 pub mod shm;
 pub mod tcp;

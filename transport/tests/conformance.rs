@@ -4,6 +4,8 @@
 
 #[path = "conformance/channels.rs"]
 mod channels;
+#[path = "conformance/device.rs"]
+mod device;
 #[path = "conformance/drive.rs"]
 mod drive;
 #[path = "conformance/fixture.rs"]

@@ -38,6 +38,9 @@ enum Command {
     /// The launcher on each of --hosts, which the first one starts
     #[command(name = launch::ssh::agent::SUBCOMMAND, hide = true)]
     Agent { patience_ms: u64 },
+    /// Asks CUDA's driver for the GPUs, on a launcher's behalf
+    #[command(name = launch::gpus::SUBCOMMAND, hide = true)]
+    Probe,
 }
 
 fn main() -> ExitCode {
@@ -50,5 +53,6 @@ fn main() -> ExitCode {
         Command::Agent { patience_ms } => launch::ssh::agent::main(patience_ms),
         Command::Bench(arguments) => bench::main(arguments),
         Command::Keeper { channel } => launch::keeper::main(channel),
+        Command::Probe => launch::gpus::main(),
     }
 }

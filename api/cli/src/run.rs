@@ -13,7 +13,7 @@ use ringfold_engine::RANKS_MAX;
 use ringfold_engine::settings::{Coordinator, Settings, parse_duration};
 
 use crate::launch::hosts::HostList;
-use crate::launch::{self, Bind, Error, Job, Outcome, Terms, meeting, ssh};
+use crate::launch::{self, Bind, Error, Gpus, Job, Outcome, Terms, meeting, ssh};
 
 #[derive(clap::Args)]
 #[command(group = ArgGroup::new("listed").args(["hosts", "hostfile"]))]
@@ -26,6 +26,10 @@ pub(crate) struct Arguments {
     /// Whether each rank gets its own share of the CPUs
     #[arg(long, value_enum, default_value_t)]
     bind: Bind,
+
+    /// Whether each worker gets its own GPU, of those in CUDA_VISIBLE_DEVICES
+    #[arg(long, value_enum, default_value_t)]
+    gpus: Gpus,
 
     /// How long ranks have to end before they are killed, such as 500ms or 2m
     #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = parse_duration)]
@@ -103,6 +107,7 @@ fn run(mut arguments: Arguments) -> Result<Outcome, Error> {
         http: arguments.http,
         env: arguments.env.iter().map(variable).collect::<Result<_, _>>()?,
         bind: arguments.bind,
+        gpus: arguments.gpus,
         grace: arguments.grace,
         label: !arguments.no_label,
         args: arguments.command.split_off(1),

@@ -69,7 +69,7 @@ impl Enrolment {
     ) -> Result<Self> {
         let member = Member::new().map_err(|error| Error::system("get random bytes", error))?;
         let host = match settings.transports.allows(Transport::Rdma) {
-            true => Host::survey(&settings.rdma, settings.liveness),
+            true => Host::survey(&settings.rdma, settings.liveness).map(|it| it.near_gpu(None)),
             false => Err(Lack::NotAllowed),
         };
         let rdma = host.as_ref().map(Host::nearest).map_err(|lack| *lack);

@@ -10,6 +10,10 @@ pub(super) const SETTINGS: &[(&str, Setter)] = &[
     ("rdma_traffic_class", |to, text| byte(text, u8::MAX).map(|it| to.rdma.traffic_class = it)),
     ("rdma_service_level", |to, text| byte(text, 15).map(|it| to.rdma.service_level = it)),
     ("rdma_mtu", |to, text| put(&mut to.rdma.mtu_bytes, mtu(text))),
+    ("gpu_pci", |to, text| {
+        let addresses: Result<_, _> = text.split(',').map(str::parse).collect();
+        addresses.map(|it| to.rdma.gpu_addresses = it)
+    }),
 ];
 
 fn byte(text: &str, max: u8) -> Result<u8, String> {

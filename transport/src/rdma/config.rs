@@ -2,6 +2,8 @@
 
 use std::str::FromStr;
 
+use crate::pci::Address;
+
 /// `docs/rdma.md` explains each.
 #[derive(Clone, Debug, Default)]
 #[allow(missing_docs)]
@@ -11,6 +13,8 @@ pub struct Config {
     pub traffic_class: u8,
     pub service_level: u8,
     pub mtu_bytes: Option<usize>,
+    /// By ordinal.
+    pub gpu_addresses: Vec<Address>,
 }
 
 /// Such as `mlx5_0,mlx5_1:2` or `mlx5_*,^mlx5_4`. The default allows every port.

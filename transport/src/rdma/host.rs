@@ -11,6 +11,7 @@ use super::route::{self, Terminal};
 use super::survey::{self, DEVICES, Port};
 use super::verbs::{self, Device};
 use crate::control::Interface;
+use crate::pci::{self, Address, Location};
 
 /// Why a rank has no RDMA. Every rank hears it, so it is small.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
@@ -58,10 +59,18 @@ impl Host {
         if rails.is_empty() {
             return Err(lack);
         }
-        let cores = sched_getaffinity(None).unwrap_or_default();
-        let runs_on = |core| core < CpuSet::MAX_CPU && cores.is_set(core);
-        let nearest = route::nearest(&rails, &config.devices, runs_on);
+        let nearest = nearest(&rails, config, &Location::default());
         Ok(Self { config: config.clone(), patience, rails, nearest })
+    }
+
+    /// Prefers the ports that are nearest to the rank's GPU, if we can tell where that is.
+    pub fn near_gpu(self, ordinal: Option<usize>) -> Self {
+        let listed = ordinal.and_then(|ordinal| self.config.gpu_addresses.get(ordinal).copied());
+        let gpu = listed.or_else(|| pci::gpu_in_use(ordinal));
+        let gpu =
+            gpu.inspect(|gpu| tracing::debug!("RDMA prefers the ports near the GPU at {gpu}"));
+        let location = gpu.map(Address::locate).unwrap_or_default();
+        Self { nearest: nearest(&self.rails, &self.config, &location), ..self }
     }
 
     /// Equal on the ranks of a machine that must take turns: see [`super::Party::turn`].
@@ -94,4 +103,9 @@ impl Host {
             None => Err("no port has a RoCE v2 GID: give its interface an address".into()),
         }
     }
+}
+
+fn nearest(rails: &[Port], config: &Config, gpu: &Location) -> u32 {
+    let cores = sched_getaffinity(None).unwrap_or_default();
+    route::nearest(rails, &config.devices, gpu, |core| core < CpuSet::MAX_CPU && cores.is_set(core))
 }

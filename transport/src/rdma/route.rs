@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::DeviceList;
 use super::survey::{Fabric, Gid, Port};
 use crate::control::Subnet;
+use crate::pci::Location;
 
 /// Rails are bits of a word.
 const RAILS_MAX: usize = 32;
@@ -29,18 +30,22 @@ pub(super) fn rails(mut ports: Vec<Port>, list: &DeviceList) -> Vec<Port> {
     ports
 }
 
-/// A bit for each rail that suits a rank on these cores. Unless the user names it, a port that is
-/// slower than the first is for storage or management, and only a last resort.
-pub(super) fn nearest(rails: &[Port], list: &DeviceList, runs_on: impl Fn(usize) -> bool) -> u32 {
+/// A bit for each rail that suits a rank with this GPU, and of those, on these cores. Unless the
+/// user names it, a port that is slower than the first is for storage or management, and only a
+/// last resort.
+pub(super) fn nearest(
+    rails: &[Port],
+    list: &DeviceList,
+    gpu: &Location,
+    runs_on: impl Fn(usize) -> bool,
+) -> u32 {
     let class = |port: &Port| (port.fabric, port.gigabits);
-    let bits = |only_near: bool| {
-        let suits = |port: &Port| {
-            (list.is_explicit() || class(port) == class(&rails[0]))
-                && (!only_near || port.cores.iter().any(|&core| runs_on(core)))
-        };
-        rails.iter().enumerate().map(|(rail, port)| u32::from(suits(port)) << rail).sum()
+    let merit = |port: &Port| {
+        let is_fast = list.is_explicit() || class(port) == class(&rails[0]);
+        (is_fast, port.location.closeness(gpu), port.cores.iter().any(|&core| runs_on(core)))
     };
-    Some(bits(true)).filter(|&near| near != 0).unwrap_or_else(|| bits(false))
+    let best = rails.iter().map(merit).max();
+    rails.iter().enumerate().map(|(rail, port)| u32::from(Some(merit(port)) == best) << rail).sum()
 }
 
 /// Local ranks with the same nearest rails take them in turn.
@@ -115,7 +120,8 @@ mod tests {
 
     fn port(device: &str, fabric: Fabric, gigabits: u32, core: usize) -> Port {
         let (device, cores) = (device.into(), vec![core]);
-        Port { device, number: 1, fabric, gigabits, cores, folder: Default::default() }
+        let (location, folder) = Default::default();
+        Port { device, number: 1, fabric, gigabits, cores, location, folder }
     }
 
     /// Two fast ports on each of two sockets, and one for storage.
@@ -128,7 +134,7 @@ mod tests {
     fn homes(list: &str, runs_on: fn(usize) -> bool) -> [String; 5] {
         let list = list.parse().unwrap();
         let rails = server(&list);
-        let nearest = nearest(&rails, &list, runs_on);
+        let nearest = nearest(&rails, &list, &Location::default(), runs_on);
         std::array::from_fn(|turn| rails[home(nearest, turn)].device.replace("mlx5_", ""))
     }
 
@@ -138,6 +144,24 @@ mod tests {
         assert_eq!(homes("^none", |core| core == 1), ["9", "10", "9", "10", "9"]);
         assert_eq!(homes("^mlx5_9,^mlx5_10", |core| core == 1), ["1", "2", "1", "2", "1"]);
         assert_eq!(homes("mlx5_9,mlx5_0", |_| true), ["9", "0", "9", "0", "9"]);
+    }
+
+    #[test]
+    fn the_fast_ports_nearest_the_gpu_come_before_those_nearest_the_cores() {
+        let (list, tree) = (DeviceList::default(), tempfile::tempdir().unwrap());
+        let locate = |branch: &str| {
+            let folder = tree.path().join(branch);
+            std::fs::create_dir_all(&folder).unwrap();
+            Location::of(&folder)
+        };
+        // By rail. The last is for storage.
+        let branches = ["pci0:0/a/1", "pci0:0/b/2", "pci0:8/c/9", "pci0:8/d/10", "pci0:0/e/0"];
+        let mut rails = server(&list);
+        rails.iter_mut().zip(branches).for_each(|(port, branch)| port.location = locate(branch));
+        let near = |gpu| nearest(&rails, &list, &locate(gpu), |core| core == 1);
+        assert_eq!(near("pci0:0/b/gpu"), 0b0010);
+        assert_eq!(near("pci0:0/e/gpu"), 0b0011);
+        assert_eq!(near("pci0:4/f/gpu"), 0b1100);
     }
 
     fn terminals(home: usize, subnets: &[&str]) -> Vec<Terminal> {

@@ -7,6 +7,8 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use crate::pci::Location;
+
 pub(super) const DEVICES: &str = "/sys/class/infiniband";
 
 /// Better first.
@@ -25,6 +27,7 @@ pub(super) struct Port {
     pub(super) gigabits: u32,
     /// The cores on its side of the PCI tree.
     pub(super) cores: Vec<usize>,
+    pub(super) location: Location,
     pub(super) folder: PathBuf,
 }
 
@@ -80,6 +83,7 @@ pub(super) fn active_ports(devices: &Path, device: &str) -> Vec<Port> {
             fabric,
             gigabits: rate.split([' ', '.']).next()?.parse().unwrap_or(0),
             cores: cores(&read(root.join("device/local_cpulist"))),
+            location: Location::of(&root.join("device")),
             folder,
         })
     };

@@ -1,13 +1,56 @@
 //! Divides CPUs between ranks. A pure function of the topology.
 
+use std::collections::BTreeMap;
+
 use super::topology::Cpu;
 
-/// The CPU ids of each rank, or `None` if ranks outnumber CPUs.
+/// The [`shares`] of as many ranks as there are `nodes`, which are those of their GPUs. A GPU
+/// changes which share a rank gets, and not the shares, since the program may never use it.
+pub(super) fn toward(cpus: &[Cpu], nodes: &[Option<usize>]) -> Option<Vec<Vec<Cpu>>> {
+    let mut free = shares(cpus, nodes.len())?;
+    let mut given = vec![None; nodes.len()];
+    let packages: Vec<_> = nodes.iter().map(|&node| package_of(cpus, node)).collect();
+    let is_on_node = |rank: usize, cpu: &Cpu| Some(cpu.node) == nodes[rank];
+    let is_in_package = |rank: usize, cpu: &Cpu| Some(cpu.package) == packages[rank];
+    // The best matches first, so that nobody settles for a share that suits another better.
+    for suits in [&is_on_node as &dyn Fn(usize, &Cpu) -> bool, &is_in_package, &|_, _| true] {
+        for (rank, ours) in given.iter_mut().enumerate().filter(|(_, ours)| ours.is_none()) {
+            let mostly_suits = |share: &Vec<Cpu>| {
+                2 * share.iter().filter(|cpu| suits(rank, cpu)).count() >= share.len()
+            };
+            *ours = free.iter().position(mostly_suits).map(|index| free.remove(index));
+        }
+    }
+    given.into_iter().collect()
+}
+
+/// Divides each package between the ranks whose GPUs it has. `None` unless every rank gets a share.
+pub(super) fn beside(cpus: &[Cpu], nodes: &[Option<usize>]) -> Option<Vec<Vec<Cpu>>> {
+    let mut ranks_by_package = BTreeMap::<_, Vec<_>>::new();
+    for (rank, &node) in nodes.iter().enumerate() {
+        ranks_by_package.entry(package_of(cpus, node)?).or_default().push(rank);
+    }
+    let mut given = vec![Vec::new(); nodes.len()];
+    for (package, ranks) in ranks_by_package {
+        let cpus: Vec<_> = cpus.iter().filter(|cpu| cpu.package == package).copied().collect();
+        let nodes: Vec<_> = ranks.iter().map(|&rank| nodes[rank]).collect();
+        for (rank, share) in ranks.into_iter().zip(toward(&cpus, &nodes)?) {
+            given[rank] = share;
+        }
+    }
+    Some(given)
+}
+
+fn package_of(cpus: &[Cpu], node: Option<usize>) -> Option<usize> {
+    cpus.iter().find(|cpu| Some(cpu.node) == node).map(|cpu| cpu.package)
+}
+
+/// The CPUs of each rank, or `None` if ranks outnumber CPUs.
 ///
 /// While there are enough physical cores, every rank gets the same number of whole ones. Beyond
 /// that, ranks get threads, and as few as possible share a core. What does not divide evenly stays
 /// unused: a collective runs at the pace of its slowest rank, so a larger share would gain nothing.
-pub(super) fn shares(cpus: &[Cpu], ranks: usize) -> Option<Vec<Vec<usize>>> {
+fn shares(cpus: &[Cpu], ranks: usize) -> Option<Vec<Vec<Cpu>>> {
     if ranks == 0 || ranks > cpus.len() {
         return None;
     }
@@ -15,13 +58,12 @@ pub(super) fn shares(cpus: &[Cpu], ranks: usize) -> Option<Vec<Vec<usize>>> {
     cpus.sort_unstable();
     let cores: Vec<&[Cpu]> = cpus.chunk_by(|a, b| a.core == b.core).collect();
     let domain = |core: &[Cpu]| (core[0].package, core[0].node);
-    let shares: Vec<Vec<Cpu>> = if ranks <= cores.len() {
+    Some(if ranks <= cores.len() {
         let domains: Vec<_> = cores.chunk_by(|a, b| domain(a) == domain(b)).collect();
         deal(&domains, ranks).iter().map(|cores| cores.concat()).collect()
     } else {
         deal(&cores, ranks)
-    };
-    Some(shares.iter().map(|share| share.iter().map(|cpu| cpu.id).collect()).collect())
+    })
 }
 
 /// Cuts `ranks` equal runs out of `groups`: spread evenly over the groups if each run can then lie
@@ -55,6 +97,33 @@ mod tests {
             Cpu { package: node, node, core: id % cores, id }
         };
         (0..cores * threads).map(cpu).collect()
+    }
+
+    fn ids(shares: Option<Vec<Vec<Cpu>>>) -> Option<Vec<Vec<usize>>> {
+        Some(shares?.iter().map(|share| share.iter().map(|cpu| cpu.id).collect()).collect())
+    }
+
+    /// On a host with no GPU.
+    fn shares(cpus: &[Cpu], ranks: usize) -> Option<Vec<Vec<usize>>> {
+        ids(toward(cpus, &vec![None; ranks]))
+    }
+
+    #[test]
+    fn ranks_get_the_share_on_their_gpus_node_or_else_in_its_package() {
+        let mut cpus = machine(4, 2, 1);
+        cpus.iter_mut().for_each(|cpu| cpu.package = cpu.node / 2);
+        let given = ids(toward(&cpus, &[3, 3, 1, 1].map(Some)));
+        assert_eq!(given.unwrap(), [[6, 7], [4, 5], [2, 3], [0, 1]]);
+        let given = ids(toward(&cpus, &[None, Some(9), Some(0), Some(0)]));
+        assert_eq!(given.unwrap(), [[4, 5], [6, 7], [0, 1], [2, 3]]);
+    }
+
+    #[test]
+    fn gpus_on_one_side_shrink_the_shares_only_on_request() {
+        let (cpus, nodes) = (machine(2, 4, 1), [Some(1); 2]);
+        assert_eq!(ids(toward(&cpus, &nodes)).unwrap(), [[4, 5, 6, 7], [0, 1, 2, 3]]);
+        assert_eq!(ids(beside(&cpus, &nodes)).unwrap(), [[4, 5], [6, 7]]);
+        assert!(beside(&cpus, &[Some(1); 5]).is_none() && beside(&cpus, &[None]).is_none());
     }
 
     #[test]

@@ -6,7 +6,7 @@
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, poll};
 use serde::de::DeserializeOwned;
@@ -115,4 +115,25 @@ pub(super) fn decode<T: DeserializeOwned>(mut from: impl Read) -> io::Result<T> 
     let mut body = vec![0; length];
     from.read_exact(&mut body)?;
     postcard::from_bytes(&body).map_err(io::Error::other)
+}
+
+/// A stream whose reads fail with `TimedOut` after a silence.
+pub(super) struct Patient<R> {
+    pub(super) stream: R,
+    pub(super) patience: Option<Duration>,
+}
+
+impl<R: Read + AsFd> Read for Patient<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let deadline = self.patience.map(|patience| Instant::now() + patience);
+        loop {
+            // In this order, so that we look once more after having been suspended.
+            let is_late = deadline.is_some_and(|deadline| deadline <= Instant::now());
+            if wait(&[self.stream.as_fd()], deadline) {
+                return self.stream.read(buffer);
+            } else if is_late {
+                return Err(io::ErrorKind::TimedOut.into());
+            }
+        }
+    }
 }

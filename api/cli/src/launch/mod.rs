@@ -26,6 +26,7 @@ pub(crate) mod desk;
 mod environment;
 mod error;
 mod front;
+pub(crate) mod gpus;
 pub(crate) mod hosts;
 mod inbox;
 pub(crate) mod keeper;
@@ -64,6 +65,20 @@ pub(crate) enum Bind {
     Auto,
     /// Every rank may use every CPU that the launcher may
     None,
+    /// Only CPUs beside the rank's GPU, even if that leaves others idle
+    Gpu,
+}
+
+/// Whether workers are given GPUs.
+#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum, Deserialize, Serialize)]
+pub(crate) enum Gpus {
+    /// One each, if there are any, named in RINGFOLD_GPU; the others stay visible
+    #[default]
+    Auto,
+    /// One each, which is the only one that the worker sees
+    Isolated,
+    /// The launcher does not look for any
+    None,
 }
 
 /// What to run, and how.
@@ -83,6 +98,7 @@ pub(crate) struct Job {
     /// Set for every rank, as if the user had exported it.
     pub(crate) env: Vec<(OsString, OsString)>,
     pub(crate) bind: Bind,
+    pub(crate) gpus: Gpus,
     /// The time from a failure, or a signal to stop, until SIGKILL.
     pub(crate) grace: Duration,
     /// Whether output is relayed with `[rank] ` before each line, or the ranks inherit our streams.
@@ -102,6 +118,7 @@ impl Job {
             http: None,
             env: Vec::new(),
             bind: Bind::Auto,
+            gpus: Gpus::Auto,
             grace: Duration::from_secs(10),
             label: true,
         }

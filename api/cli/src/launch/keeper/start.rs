@@ -9,30 +9,44 @@ use rustix::thread::CpuSet;
 
 use crate::launch::channel::Assignment;
 use crate::launch::environment::Environment;
+use crate::launch::gpus::Allotment;
 use crate::launch::output::{Label, Output};
 use crate::launch::staff::Serial;
-use crate::launch::{Bind, Error, Job, binding, sys, topology};
+use crate::launch::topology::{self, Cpu};
+use crate::launch::{Bind, Error, Job, binding, sys};
 
 pub(super) struct Starter<'a> {
     job: &'a Job,
     environment: Environment<'a>,
+    gpus: Allotment<'a>,
     /// The CPUs of each slot that is bound.
-    shares: Vec<Vec<usize>>,
+    shares: Vec<Vec<Cpu>>,
     descriptors: Rlimit,
 }
 
 impl<'a> Starter<'a> {
-    pub(super) fn new(assignment: &'a Assignment) -> Self {
+    pub(super) fn new(assignment: &'a Assignment) -> Result<Self, Error> {
         let (job, cpus) = (&assignment.job, topology::allowed_cpus());
-        let shares = binding::shares(&cpus, job.shares).filter(|_| job.bind == Bind::Auto);
-        let cores = topology::usable_cores(&cpus).checked_div(job.shares).unwrap_or(0).max(1);
+        let gpus = Allotment::new(job)?;
+        let nodes = gpus.nodes(job.shares);
+        let mut cores = topology::usable_cores(&cpus).checked_div(job.shares).unwrap_or(0);
+        let shares = match job.bind {
+            Bind::None => None,
+            Bind::Auto => binding::toward(&cpus, &nodes),
+            Bind::Gpu => binding::beside(&cpus, &nodes)
+                .inspect(|all| {
+                    cores = all.iter().map(|it| topology::usable_cores(it)).fold(cores, usize::min)
+                })
+                .or_else(|| binding::toward(&cpus, &nodes)),
+        };
         let current = assignment.descriptors_max;
-        Self {
+        Ok(Self {
             job,
-            environment: Environment::new(assignment, cores),
+            environment: Environment::new(assignment, cores.max(1)),
+            gpus,
             shares: shares.unwrap_or_default(),
             descriptors: Rlimit { current, ..getrlimit(Resource::Nofile) },
-        }
+        })
     }
 
     /// A worker with no rank is a newcomer.
@@ -46,6 +60,7 @@ impl<'a> Starter<'a> {
         let mut command = Command::new(&self.job.program);
         command.args(&self.job.args).process_group(0);
         self.environment.apply(serial, slot, rank, &mut command);
+        self.gpus.apply(slot, &mut command);
         if rank != Some(0) {
             command.stdin(Stdio::null());
         }
@@ -63,9 +78,9 @@ impl<'a> Starter<'a> {
     }
 }
 
-fn cpu_set(ids: &[usize]) -> CpuSet {
+fn cpu_set(cpus: &[Cpu]) -> CpuSet {
     let mut set = CpuSet::new();
-    ids.iter().for_each(|&id| set.set(id));
+    cpus.iter().for_each(|cpu| set.set(cpu.id));
     set
 }
 

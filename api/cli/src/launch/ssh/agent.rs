@@ -16,8 +16,8 @@ use ringfold_engine::settings::Coordinator;
 use ringfold_engine::store::{Secret, Server};
 use rustix::stdio::{dup2_stdin, dup2_stdout};
 
-use super::wire::{CHUNK_BYTES, Down, GREETING, Patient, RELEASE, Setup, Store, Up};
-use crate::launch::channel::{self, Order};
+use super::wire::{CHUNK_BYTES, Down, GREETING, RELEASE, Setup, Store, Up};
+use crate::launch::channel::{self, Order, Patient};
 use crate::launch::inbox::{Inbox, Mailer, background, inbox};
 use crate::launch::meeting::{self, BEATS_PER_PATIENCE, Duty, Plan};
 use crate::launch::{Error, Outcome, conclude, place};

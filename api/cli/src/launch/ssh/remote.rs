@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Rlimit, Signal};
 
-use super::wire::{CHUNK_BYTES, Down, GREETING, Patient, RELEASE, Up};
+use super::wire::{CHUNK_BYTES, Down, GREETING, RELEASE, Up};
+use crate::launch::channel::Patient;
 use crate::launch::inbox::{Mailer, background};
 use crate::launch::meeting::BEATS_PER_PATIENCE;
 use crate::launch::outcome::Status;

@@ -5,14 +5,12 @@
 //! does not close.
 
 use std::ffi::OsString;
-use std::io::{self, Read};
-use std::os::fd::AsFd;
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::launch::channel::{self, Order};
+use crate::launch::channel::Order;
 use crate::launch::{Job, Outcome};
 
 /// An agent's first line is this and its release. What comes before it is a login script's.
@@ -77,8 +75,17 @@ pub(super) enum Store {
 /// The variables that every rank gets as they are here: our settings, but for those that differ
 /// from rank to rank or from host to host, and whatever decides which program runs.
 pub(super) fn carried_variables() -> impl Iterator<Item = (OsString, OsString)> {
-    const OWN: [&str; 8] =
-        ["RANK", "SIZE", "JOIN", "WORKER", "COORDINATOR", "SECRET", "SECRET_FILE", "ADVERTISE"];
+    const OWN: [&str; 9] = [
+        "RANK",
+        "SIZE",
+        "JOIN",
+        "WORKER",
+        "COORDINATOR",
+        "SECRET",
+        "SECRET_FILE",
+        "ADVERTISE",
+        "GPU_PCI",
+    ];
     const OTHERS: [&str; 9] = [
         "PATH",
         "LD_LIBRARY_PATH",
@@ -94,25 +101,4 @@ pub(super) fn carried_variables() -> impl Iterator<Item = (OsString, OsString)> 
         let name = name.to_str().unwrap_or_default();
         name.strip_prefix("RINGFOLD_").map_or(OTHERS.contains(&name), |it| !OWN.contains(&it))
     })
-}
-
-/// A stream whose reads fail with `TimedOut` after a silence.
-pub(super) struct Patient<R> {
-    pub(super) stream: R,
-    pub(super) patience: Option<Duration>,
-}
-
-impl<R: Read + AsFd> Read for Patient<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let deadline = self.patience.map(|patience| Instant::now() + patience);
-        loop {
-            // In this order, so that we look once more after having been suspended.
-            let is_late = deadline.is_some_and(|deadline| deadline <= Instant::now());
-            if channel::wait(&[self.stream.as_fd()], deadline) {
-                return self.stream.read(buffer);
-            } else if is_late {
-                return Err(io::ErrorKind::TimedOut.into());
-            }
-        }
-    }
 }

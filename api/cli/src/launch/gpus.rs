@@ -1,0 +1,130 @@
+//! Which GPU each slot has.
+//!
+//! Slots take the GPUs in turn, so a worker's is the one that `LOCAL_RANK` would lead it to. The
+//! driver is asked by a probe, a process that ends at once, so that no launcher holds a GPU.
+
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::io::{BufRead, BufReader};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::process::{Command, ExitCode, Stdio};
+use std::time::Duration;
+
+use ringfold_transport::pci::{self, Address};
+use rustix::process::{Resource, getrlimit};
+
+use super::channel::Patient;
+use super::{Error, Gpus, Job, remark, sys};
+
+pub(crate) const SUBCOMMAND: &str = "list-gpus";
+
+/// A driver with no persistence daemon takes seconds for each GPU. A broken one can take for ever.
+const PROBE_WITHIN: Duration = Duration::from_secs(30);
+/// The kernel's driver, a container's share of it, and WSL's.
+const SIGNS_OF_A_DRIVER: [&str; 3] = ["/proc/driver/nvidia", "/dev/nvidiactl", "/dev/dxg"];
+const VISIBLE: &str = "CUDA_VISIBLE_DEVICES";
+
+/// The probe. It prints one line of JSON: the addresses by ordinal, or why there are none.
+pub(crate) fn main() -> ExitCode {
+    let found = pci::visible_gpus().map(|all| Vec::from_iter(all.iter().map(Address::to_string)));
+    println!("{}", serde_json::json!(found));
+    ExitCode::SUCCESS
+}
+
+/// The GPUs that this host's workers can see.
+pub(super) struct Allotment<'a> {
+    job: &'a Job,
+    /// By ordinal.
+    addresses: Vec<Address>,
+    /// The one that the user wants all workers to have.
+    chosen: Option<usize>,
+}
+
+impl<'a> Allotment<'a> {
+    pub(super) fn new(job: &'a Job) -> Result<Self, Error> {
+        let addresses = match job.gpus {
+            Gpus::Auto if may_have_a_driver(job) => probe(job).unwrap_or_default(),
+            Gpus::Auto | Gpus::None => Vec::new(),
+            Gpus::Isolated => probe(job).map_err(Error::while_trying("find a GPU"))?,
+        };
+        let given = variable(job, "RINGFOLD_GPU").filter(|it| !it.is_empty());
+        let chosen = given.filter(|_| !addresses.is_empty()).map(|text| {
+            let (ordinal, count) = (text.to_str().and_then(|it| it.parse().ok()), addresses.len());
+            ordinal.filter(|&ordinal| ordinal < count).ok_or_else(|| {
+                let last = count - 1;
+                Error::Usage(format!("RINGFOLD_GPU is {text:?}, but the GPUs here are 0 to {last}"))
+            })
+        });
+        Ok(Self { job, addresses, chosen: chosen.transpose()? })
+    }
+
+    fn ordinal(&self, slot: usize) -> Option<usize> {
+        self.chosen.or(slot.checked_rem(self.addresses.len()))
+    }
+
+    /// The NUMA node of each of the first slots' GPUs.
+    pub(super) fn nodes(&self, slots: usize) -> Vec<Option<usize>> {
+        let nodes: Vec<_> = self.addresses.iter().map(|gpu| gpu.locate().node).collect();
+        (0..slots).map(|slot| nodes[self.ordinal(slot)?]).collect()
+    }
+
+    pub(super) fn apply(&self, slot: usize, command: &mut Command) {
+        let Some(mut ordinal) = self.ordinal(slot) else { return };
+        let mut visible = &self.addresses[..];
+        if self.job.gpus == Gpus::Isolated {
+            command.env(VISIBLE, self.name(ordinal));
+            (visible, ordinal) = (&visible[ordinal..=ordinal], 0);
+        }
+        let addresses: Vec<_> = visible.iter().map(Address::to_string).collect();
+        command.env("RINGFOLD_GPU", ordinal.to_string());
+        command.env("RINGFOLD_GPU_PCI", addresses.join(","));
+    }
+
+    /// What the driver calls a GPU before any is hidden: a number, or the id of a GPU or of a part.
+    fn name(&self, ordinal: usize) -> OsString {
+        let inherited = variable(self.job, VISIBLE);
+        let entry =
+            inherited.iter().flat_map(|it| it.as_bytes().split(|&byte| byte == b',')).nth(ordinal);
+        entry.map_or(ordinal.to_string().into(), |entry| OsStr::from_bytes(entry).into())
+    }
+}
+
+/// As the workers will have it.
+fn variable(job: &Job, name: &str) -> Option<OsString> {
+    let given = job.env.iter().rfind(|(given, _)| given == name);
+    given.map(|(_, value)| value.clone()).or_else(|| env::var_os(name))
+}
+
+/// Spares a host with no GPU the start of a process.
+fn may_have_a_driver(job: &Job) -> bool {
+    let libraries = variable(job, "LD_LIBRARY_PATH");
+    SIGNS_OF_A_DRIVER.iter().any(|sign| Path::new(sign).exists())
+        || libraries.iter().flat_map(env::split_paths).any(|it| it.join("libcuda.so.1").exists())
+}
+
+/// Finds at least one GPU. The keeper reaps the probe, as it does any child.
+fn probe(job: &Job) -> Result<Vec<Address>, String> {
+    let mut command = Command::new("/proc/self/exe");
+    command.arg(SUBCOMMAND).envs(job.env.iter().cloned());
+    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
+    let spawned = sys::spawn_rank(command, None, getrlimit(Resource::Nofile));
+    let mut probe = spawned.map_err(|error| format!("cannot start a process: {error}"))?;
+    let stream = probe.stdout.take().expect("it is piped");
+    let lines = BufReader::new(Patient { stream, patience: Some(PROBE_WITHIN) }).lines();
+    // A preloaded library may print too.
+    let answer: Option<Result<Vec<String>, String>> =
+        lines.map_while(Result::ok).find_map(|line| serde_json::from_str(&line).ok());
+    let Some(answer) = answer else {
+        let _ = probe.kill();
+        let why = format!("CUDA's driver crashed, or did not answer within {PROBE_WITHIN:?}");
+        if job.gpus == Gpus::Auto {
+            remark(format!("{why}, so no worker is given a GPU; --gpus none does not ask it"));
+        }
+        return Err(why);
+    };
+    match &answer?[..] {
+        [] => Err("CUDA's driver shows none".into()),
+        addresses => addresses.iter().map(|address| address.parse()).collect(),
+    }
+}
