@@ -90,9 +90,10 @@ struct Region {
     enum Kind { DEVICE, IMPORTED, HOST_ALLOCATED, HOST_REGISTERED } kind;
     Context *context;
     uint64_t bytes;
-    char *backing;       // Where the bytes are. For host memory, that is the program's address.
+    char *backing;       // Where the bytes are.
     Address address = 0; // What the GPU calls them.
     int file = -1;
+    char *host = nullptr; // What the program calls them, if they are the host's.
     uint64_t id = 0, inode = 0;
     unsigned opens = 1;
     bool portable = false, mapped = true, freed = false;

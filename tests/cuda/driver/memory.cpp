@@ -46,18 +46,21 @@ Address add(Region region) {
     }
     // The mapping lasts while work that was running at a context's error still needs it.
     const std::shared_ptr<Region> shared(new Region(region), [](Region *region) {
+        const uint64_t offset = Address(region->backing) % getpagesize();
         if (region->kind != Region::HOST_REGISTERED) munmap(region->backing, region->bytes + 1);
+        else if (region->backing != region->host)
+            munmap(region->backing - offset, offset + region->bytes);
         delete region;
     });
     driver.regions[region.address] = shared;
-    if (region.is_host()) driver.pinned[Address(region.backing)] = shared;
+    if (region.is_host()) driver.pinned[Address(region.host)] = shared;
     return region.address;
 }
 
 void discard(std::shared_ptr<Region> region) {
     region->freed = true;
     driver.regions.erase(region->address);
-    if (region->is_host()) driver.pinned.erase(Address(region->backing));
+    if (region->is_host()) driver.pinned.erase(Address(region->host));
     if (region->kind != Region::DEVICE) return;
     region->freed_by_exporter() = true;
     close(region->file);
@@ -97,11 +100,13 @@ Span host_span(const void *pointer, uint64_t bytes) {
     const Address address = Address(pointer);
     const auto region = find(driver.pinned, address, bytes);
     if (!region && region_at(address)) misuse("%p is a device address, not the host's", pointer);
-    if (region &&
-        (pointer < region->backing || address + bytes > Address(region->backing) + region->bytes))
+    if (!region) return {nullptr, (char *)pointer, bytes};
+    const uint64_t offset = address - Address(region->host);
+    if (offset > region->bytes || bytes > region->bytes - offset)
         misuse("only some of the %lu bytes at %p are page-locked", bytes, pointer);
-    const bool is_pinned = region && (region->portable || region->context == &current());
-    return {is_pinned ? region : nullptr, (char *)pointer, bytes};
+    if (!region->portable && region->context != &current())
+        return {nullptr, (char *)pointer, bytes};
+    return {region, region->backing + offset, bytes};
 }
 
 static void check_alive(const Span &span) {
@@ -166,7 +171,7 @@ API cuMemHostAlloc(char **pointer, size_t bytes, unsigned flags) {
         Region region = {Region::HOST_ALLOCATED, &current(), bytes, nullptr};
         require(bytes > 0 && flags <= (PORTABLE | DEVICE_MAP | WRITE_COMBINED));
         const int file = garbage_file(bytes);
-        *pointer = region.backing = map_file(file, bytes);
+        *pointer = region.host = region.backing = map_file(file, bytes);
         close(file);
         // With unified addressing, whatever the flags say.
         region.portable = true;
@@ -184,12 +189,22 @@ API cuMemFreeHost(void *pointer) {
     });
 }
 
+// A GPU keeps the pages that were registered, whatever the program later maps at their address.
+// Only shared pages can be mapped twice, so private ones are reached through that address.
+static char *pin(char *pointer, size_t bytes) {
+    const size_t offset = Address(pointer) % getpagesize();
+    void *const twin = mremap(pointer - offset, 0, offset + bytes, MREMAP_MAYMOVE);
+    return twin == MAP_FAILED ? pointer : static_cast<char *>(twin) + offset;
+}
+
 API cuMemHostRegister_v2(char *pointer, size_t bytes, unsigned flags) {
     return enter([&] {
-        Region region = {Region::HOST_REGISTERED, &current(), bytes, pointer};
+        Region region = {Region::HOST_REGISTERED, &current(), bytes, nullptr};
         require(pointer && bytes > 0 && flags <= (PORTABLE | DEVICE_MAP));
         require(!find(driver.pinned, Address(pointer), bytes), HOST_MEMORY_ALREADY_REGISTERED);
         require(!region_at(Address(pointer)));
+        region.host = pointer;
+        region.backing = pin(pointer, bytes);
         region.portable = flags & PORTABLE;
         region.mapped = flags & DEVICE_MAP;
         add(region);
@@ -201,7 +216,7 @@ API cuMemHostUnregister(char *pointer) {
         Context &context = current();
         const auto region = find(driver.pinned, Address(pointer));
         require(region && region->kind == Region::HOST_REGISTERED, HOST_MEMORY_NOT_REGISTERED);
-        require(region->backing == pointer);
+        require(region->host == pointer);
         drain(context);
         discard(region);
     });
@@ -212,7 +227,7 @@ API cuMemHostGetDevicePointer_v2(Address *address, char *pointer, unsigned flags
         current();
         const auto region = host_span(pointer, 1).region;
         require(region && region->mapped && flags == 0);
-        *address = region->address + (pointer - region->backing);
+        *address = region->address + (pointer - region->host);
     });
 }
 
@@ -230,7 +245,7 @@ static void describe(int attribute, void *value, Address address) {
     constexpr int HOST = 1, DEVICE = 2, NO_ORDINAL = -2;
     const auto pinned = find(driver.pinned, address);
     const auto region = pinned ? pinned : region_at(address);
-    const Address start = pinned ? Address(pinned->backing) : region ? region->address : 0;
+    const Address start = pinned ? Address(pinned->host) : region ? region->address : 0;
     const auto set = [&](auto answer) { memcpy(value, &answer, sizeof answer); };
     switch (attribute) {
     case 1: return set(region ? region->context : nullptr);              // CONTEXT
