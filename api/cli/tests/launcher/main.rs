@@ -1,7 +1,9 @@
 //! `ringfold run`, with real processes.
 
+mod double;
 mod elastic;
 mod failures;
+mod gpus;
 mod harness;
 mod meeting;
 mod options;

@@ -1,0 +1,124 @@
+//! Which GPU a worker gets, from the double of CUDA's driver. Its GPU n is on PCI bus a0 + n.
+
+use std::fs;
+
+use rustix::process::{Pid, Signal, kill_process};
+use rustix::thread::{CpuSet, sched_getaffinity};
+
+use crate::elastic::elastic;
+use crate::harness::{Launcher, Running, python, shell};
+
+const SHOW: &str =
+    r#"echo "$LOCAL_RANK ${RINGFOLD_GPU-no} ${RINGFOLD_GPU_PCI-no} ${CUDA_VISIBLE_DEVICES-all}""#;
+
+impl Launcher {
+    /// On a host with three GPUs, after the shell has run `setup`.
+    fn start_with_gpus(self, setup: &str) -> Running {
+        self.after(setup).start_with(|command| {
+            command.env("LD_LIBRARY_PATH", crate::double::folder()).env("CUDA_DOUBLE_DEVICES", "3");
+            command.env_remove("CUDA_VISIBLE_DEVICES")
+        })
+    }
+}
+
+/// What each worker is told, with the addresses cut down to their buses.
+fn told(options: &str, setup: &str) -> Vec<String> {
+    let mut job = shell(&format!("--no-label {options}"), SHOW).start_with_gpus(setup);
+    assert_eq!(job.expect_exit(0).read("stderr"), "");
+    job.sorted_lines("stdout")
+        .iter()
+        .map(|it| it.replace("0000:", "").replace(":00.0", ""))
+        .collect()
+}
+
+#[test]
+fn workers_take_the_gpus_in_turn_and_still_see_them_all() {
+    let expected = ["0 0", "1 1", "2 2", "3 0"].map(|it| format!("{it} a0,a1,a2 all"));
+    assert_eq!(told("-n 4", ""), expected);
+    assert_eq!(told("--hosts localhost:4", "export RINGFOLD_GPU_PCI=0:0:0.0"), expected);
+}
+
+#[test]
+fn the_users_choice_of_gpus_is_kept() {
+    let expected = ["0 0 a2,a0 2,0", "1 1 a2,a0 2,0", "2 0 a2,a0 2,0"];
+    assert_eq!(told("-n 3", "export CUDA_VISIBLE_DEVICES=2,0"), expected);
+    assert_eq!(told("-n 3 -x CUDA_VISIBLE_DEVICES=2,0", "export CUDA_VISIBLE_DEVICES=1"), expected);
+    assert_eq!(told("-n 2", "export RINGFOLD_GPU=2"), ["0 2 a0,a1,a2 all", "1 2 a0,a1,a2 all"]);
+    let mut job = shell("-n 1", SHOW).start_with_gpus("export RINGFOLD_GPU=3");
+    job.expect_exit(2).expect_stderr("the GPUs here are 0 to 2");
+}
+
+#[test]
+fn an_isolated_worker_sees_only_its_own_gpu() {
+    assert_eq!(told("-n 2 --gpus isolated", ""), ["0 0 a0 0", "1 0 a1 1"]);
+    let by_id = told("-n 3 --gpus isolated", "export CUDA_VISIBLE_DEVICES=GPU-02,GPU-01,9,0");
+    assert_eq!(by_id, ["0 0 a2 GPU-02", "1 0 a1 GPU-01", "2 0 a2 GPU-02"]);
+}
+
+#[test]
+fn with_no_gpu_nothing_changes_unless_one_was_asked_for() {
+    assert_eq!(told("-n 1 --gpus none", ""), ["0 no no all"]);
+    assert_eq!(told("-n 1", "export CUDA_DOUBLE_DEVICES=0"), ["0 no no all"]);
+    assert_eq!(told("-n 1", "export CUDA_VISIBLE_DEVICES="), ["0 no no "]);
+    assert_eq!(told("-n 1", "touch libcuda.so.1; export LD_LIBRARY_PATH=$PWD"), ["0 no no all"]);
+    let mut job =
+        shell("-n 1 --gpus isolated", SHOW).start_with_gpus("export CUDA_DOUBLE_DEVICES=0");
+    job.expect_exit(1).expect_stderr("cannot find a GPU: cuInit failed with CUDA error 100");
+}
+
+#[test]
+fn a_driver_that_crashes_is_reported_and_the_job_runs() {
+    let mut job = shell("-n 1", SHOW).start_with_gpus("ulimit -c 0; export CUDA_DOUBLE_IPC=crash");
+    job.expect_exit(0).expect_stderr("no worker is given a GPU");
+    assert_eq!(job.read("stdout"), "[0] 0 no no all\n");
+}
+
+#[test]
+fn a_newcomer_gets_the_gpu_that_is_free_and_no_process_holds_the_driver() {
+    let gpu_of = |pid: Pid| {
+        let variables = fs::read_to_string(format!("/proc/{pid}/environ")).unwrap();
+        variables.split('\0').find_map(|it| it.strip_prefix("RINGFOLD_GPU=")?.parse::<u8>().ok())
+    };
+    let mut job = elastic("-n 2 --min 1", "").start_with_gpus("");
+    job.await_size(2);
+    job.ask(3);
+    let before = job.await_size(3);
+    assert_eq!(Vec::from_iter(before.iter().map(|&pid| gpu_of(pid).unwrap())), [0, 1, 2]);
+    kill_process(before[1], Signal::KILL).unwrap();
+    job.await_size(2);
+    job.await_stderr("killed by SIGKILL");
+    job.ask(3);
+    let after = job.await_size(3);
+    assert_eq!(Vec::from_iter(after.iter().map(|&pid| gpu_of(pid).unwrap())), [0, 2, 1]);
+    for process in job.processes() {
+        assert!(!fs::read_to_string(process.join("maps")).unwrap().contains("libcuda"));
+    }
+    job.finish();
+}
+
+#[test]
+#[ignore = "needs root, to mount a sysfs of its own; tests/tiers/ssh runs it"]
+fn workers_are_bound_to_the_cores_beside_their_gpus() {
+    let allowed = sched_getaffinity(None).unwrap();
+    let cpus: Vec<_> = (0..CpuSet::MAX_CPU).filter(|&id| allowed.is_set(id)).take(2).collect();
+    let [a, b] = cpus[..] else { panic!("this test needs two CPUs") };
+    // Two sockets of one core. GPU 0 is on the second, and GPU 1 on the first.
+    let machine = format!(
+        r#"set -e; taskset -pc {a},{b} $$ >/dev/null
+        socket() {{
+            mkdir -p cpu/cpu$2/node$1 cpu/cpu$2/topology pci/$3
+            echo $1 | tee cpu/cpu$2/topology/physical_package_id >pci/$3/numa_node
+        }}
+        socket 0 {a} 0000:a1:00.0; socket 1 {b} 0000:a0:00.0
+        mount --bind cpu /sys/devices/system/cpu; mount --bind pci /sys/bus/pci/devices"#
+    );
+    let bound = |options: &str| {
+        let launcher = python(options, "print(*sorted(os.sched_getaffinity(0)))").after(&machine);
+        let mut job = launcher.under(&["unshare", "--mount"]).start_with_gpus("");
+        job.expect_exit(0).sorted_lines("stdout").join(", ")
+    };
+    assert_eq!(bound("-n 2"), format!("[0] {b}, [1] {a}"));
+    assert_eq!(bound("-n 2 --gpus none"), format!("[0] {a}, [1] {b}"));
+    assert_eq!(bound("-n 1"), format!("[0] {a} {b}"));
+    assert_eq!(bound("-n 1 --bind gpu"), format!("[0] {b}"));
+}
