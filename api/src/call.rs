@@ -6,7 +6,8 @@ use std::time::Duration;
 use ringfold_engine::reduce::DType;
 use ringfold_engine::{Collective, Errand, Span};
 
-use crate::memory::{readable, writable};
+use crate::cuda::Stream;
+use crate::memory::{readable, usual_stream, writable};
 use crate::{Element, Input, Op, Output};
 
 /// An operation, with its memory `M` and its options.
@@ -46,15 +47,17 @@ pub(crate) struct Terms<M> {
     output_parts: Vec<usize>,
     scale: f64,
     timeout: Option<Duration>,
+    stream: Option<Stream>,
 }
 
 impl<M> Terms<M> {
     /// The errand's output and list are writable, and its spans are good until `memory` is moved
     /// or used.
     pub(crate) fn errand(self, memory: &mut M) -> Errand {
-        let Self { collective, dtype, locate, input_parts, output_parts, scale, timeout } = self;
+        let Self { collective, dtype, locate, input_parts, output_parts, scale, timeout, stream } =
+            self;
         let plain = Errand::new(collective, dtype, Span::NONE, Span::NONE);
-        let mut errand = Errand { input_parts, output_parts, scale, timeout, ..plain };
+        let mut errand = Errand { input_parts, output_parts, scale, timeout, stream, ..plain };
         locate(memory, &mut errand);
         errand
     }
@@ -93,7 +96,7 @@ impl<M> Call<M> {
     where
         M: Input<T>,
     {
-        Self::new(Collective::Send(peer), T::DTYPE, data, |data, errand| {
+        Self::new(Collective::Send(peer), kind::<T, M>(), data, |data, errand| {
             errand.input = readable(data);
         })
     }
@@ -103,7 +106,7 @@ impl<M> Call<M> {
     where
         M: Output<T>,
     {
-        Self::new(Collective::Receive(peer), T::DTYPE, data, |data, errand| {
+        Self::new(Collective::Receive(peer), kind::<T, M>(), data, |data, errand| {
             errand.output = writable(data);
         })
     }
@@ -112,7 +115,7 @@ impl<M> Call<M> {
     where
         M: Output<T>,
     {
-        Self::new(collective, T::DTYPE, data, |data, errand| {
+        Self::new(collective, kind::<T, M>(), data, |data, errand| {
             errand.output = writable(data);
             errand.input = errand.output;
         })
@@ -189,7 +192,7 @@ impl<I, O> Call<(I, O)> {
         I: Input<T>,
         O: Output<T>,
     {
-        Self::new(collective, T::DTYPE, (input, output), |(input, output), errand| {
+        Self::new(collective, kind::<T, O>(), (input, output), |(input, output), errand| {
             (errand.input, errand.output) = (readable(input), writable(output));
         })
     }
@@ -201,7 +204,7 @@ impl<O> Call<Vec<O>> {
     where
         O: Output<T>,
     {
-        Self::new(Collective::AllreduceList(op), T::DTYPE, list, |list, errand| {
+        Self::new(Collective::AllreduceList(op), kind::<T, O>(), list, |list, errand| {
             errand.list = list.iter_mut().map(writable).collect();
         })
     }
@@ -210,7 +213,7 @@ impl<O> Call<Vec<O>> {
 impl Call<()> {
     /// Ends once every rank has made it.
     pub fn barrier() -> Self {
-        Self::new(Collective::Barrier, DType::U8, (), |_, _| {})
+        Self::new(Collective::Barrier, (DType::U8, None), (), |_, _| {})
     }
 }
 
@@ -243,16 +246,28 @@ impl<M> Call<M> {
         self
     }
 
+    /// For device memory: the call comes after the work on this stream, and later work there sees
+    /// its result. Otherwise that is CUDA's default stream.
+    pub fn stream(mut self, stream: Stream) -> Self {
+        self.terms.stream = Some(stream);
+        self
+    }
+
     fn new(
         collective: Collective,
-        dtype: DType,
+        (dtype, stream): (DType, Option<Stream>),
         memory: M,
         locate: fn(&mut M, &mut Errand),
     ) -> Self {
         let (input_parts, output_parts, scale, timeout) = (Vec::new(), Vec::new(), 1.0, None);
-        let terms = Terms { collective, dtype, locate, input_parts, output_parts, scale, timeout };
+        let terms =
+            Terms { collective, dtype, locate, input_parts, output_parts, scale, timeout, stream };
         Self { memory, terms }
     }
+}
+
+fn kind<T: Element, M: Input<T>>() -> (DType, Option<Stream>) {
+    (T::DTYPE, usual_stream::<T, M>())
 }
 
 impl<M> fmt::Debug for Call<M> {

@@ -6,6 +6,7 @@ use std::marker::PhantomData;
 
 use ringfold_engine::Part;
 
+use crate::cuda::DeviceSlice;
 use crate::element::make_valid;
 use crate::{Change, Element, Group, Result};
 
@@ -16,6 +17,14 @@ pub struct StatePart<'a>(Part, PhantomData<&'a mut [u8]>);
 impl<'a> StatePart<'a> {
     /// Borrows the array.
     pub fn new<T: Element>(data: &'a mut [T]) -> Self {
+        Self(
+            Part { data: data.as_mut_ptr().cast(), count: data.len(), dtype: T::DTYPE },
+            PhantomData,
+        )
+    }
+
+    /// Borrows an array on a GPU. It is copied after the work on the default stream.
+    pub fn on_device<T: Element>(data: &'a mut DeviceSlice<T>) -> Self {
         Self(
             Part { data: data.as_mut_ptr().cast(), count: data.len(), dtype: T::DTYPE },
             PhantomData,

@@ -13,14 +13,15 @@ pub(crate) mod sealed {
     }
 }
 
-/// A peer written in C, or a failed call, can leave bytes that are no `bool`. This makes them so.
+/// A peer written in C, or a failed call, can leave bytes that are no `bool`. This makes them so, unless
+/// they are on a GPU.
 ///
 /// # Safety
 /// `count` elements of this type can be read and written at `data`.
 #[inline]
 #[allow(unsafe_code)]
 pub(crate) unsafe fn make_valid(data: *mut u8, count: usize, dtype: DType) {
-    if dtype == DType::Bool {
+    if dtype == DType::Bool && ringfold_engine::device::locate(data).is_none() {
         // SAFETY: the caller's promise.
         let bytes = unsafe { std::slice::from_raw_parts_mut(data, count) };
         bytes.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));

@@ -18,11 +18,13 @@
 //! away, the others get an [`Error`] that names it.
 //!
 //! A [`Call`] describes every other operation, and any that should run in the background. A
-//! [`GradientSet`] reduces a model's tensors while its backward pass is still running.
+//! [`GradientSet`] reduces a model's tensors while its backward pass is still running. Both
+//! also take a GPU's memory: see [`cuda`].
 
 mod buffer;
 mod c;
 mod call;
+pub mod cuda;
 mod elastic;
 mod element;
 mod failure;
@@ -49,7 +51,7 @@ pub use self::element::Element;
 pub use self::failure::Failure;
 pub use self::gradients::{Compression, Gradient, GradientOptions, GradientSet, Tensor};
 pub use self::group::Group;
-pub use self::memory::{Borrowed, Input, Output};
+pub use self::memory::{Borrowed, Elements, Input, Output};
 pub use self::options::Options;
 pub use self::request::Request;
 

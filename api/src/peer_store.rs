@@ -2,10 +2,11 @@
 
 #![allow(unsafe_code)]
 
-use std::slice;
+use std::{ptr, slice};
 
 use ringfold_engine::reduce::{DType, Form};
 
+use crate::cuda::DeviceSlice;
 use crate::element::make_valid;
 use crate::{Element, Group, Result};
 
@@ -25,9 +26,14 @@ use crate::{Element, Group, Result};
 impl Group {
     /// Makes a copy of `data` this rank's latest under `name`, and returns its version, from 1.
     pub fn publish<T: Element>(&mut self, name: &str, data: &[T]) -> Result<u64> {
-        // SAFETY: no element has padding.
-        let bytes = unsafe { slice::from_raw_parts(data.as_ptr().cast(), size_of_val(data)) };
-        self.engine.publish(name, T::DTYPE, bytes)
+        // SAFETY: we have borrowed them, and no element has padding.
+        unsafe { self.engine.publish(name, T::DTYPE, bytes(data.as_ptr(), data.len())) }
+    }
+
+    /// Like [`publish`](Self::publish), after the work on the GPU's default stream.
+    pub fn publish_device<T: Element>(&mut self, name: &str, data: &DeviceSlice<T>) -> Result<u64> {
+        // SAFETY: we have borrowed them.
+        unsafe { self.engine.publish(name, T::DTYPE, bytes(data.as_ptr(), data.len())) }
     }
 
     /// Withdraws what this rank has published under `name`, and says whether there was anything.
@@ -45,15 +51,31 @@ impl Group {
         into: &mut [T],
     ) -> Result<Option<u64>> {
         let bytes = Bytes::of(into);
-        self.engine.fetch(peer, name, T::DTYPE, bytes.0)
+        // SAFETY: we have borrowed them.
+        unsafe { self.engine.fetch(peer, name, T::DTYPE, bytes.0) }
+    }
+
+    /// Like [`fetch`](Self::fetch), after the work on the GPU's default stream.
+    pub fn fetch_device<T: Element>(
+        &mut self,
+        peer: usize,
+        name: &str,
+        into: &mut DeviceSlice<T>,
+    ) -> Result<Option<u64>> {
+        // SAFETY: we have borrowed them.
+        unsafe { self.engine.fetch(peer, name, T::DTYPE, bytes(into.as_mut_ptr(), into.len())) }
     }
 }
 
+fn bytes<T>(start: *const T, count: usize) -> *mut [u8] {
+    ptr::slice_from_raw_parts_mut(start.cast_mut().cast(), count * size_of::<T>())
+}
+
 /// Elements as bytes, which are made valid again as this is dropped, even by a panic.
-struct Bytes<'a>(&'a mut [u8], DType);
+pub(crate) struct Bytes<'a>(pub(crate) &'a mut [u8], DType);
 
 impl<'a> Bytes<'a> {
-    fn of<T: Element>(elements: &'a mut [T]) -> Self {
+    pub(crate) fn of<T: Element>(elements: &'a mut [T]) -> Self {
         let bytes = size_of_val(elements);
         // SAFETY: no element has padding, and this value is never forgotten.
         Self(unsafe { slice::from_raw_parts_mut(elements.as_mut_ptr().cast(), bytes) }, T::DTYPE)

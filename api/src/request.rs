@@ -13,6 +13,8 @@ impl Group {
     ///
     /// A group's collectives run in the order in which they were made, started or not.
     ///
+    /// The first collective on device memory of each epoch waits for the other ranks, to set up.
+    ///
     /// The call must own its memory. A borrow would end if the request were forgotten, while the
     /// call went on:
     ///

@@ -44,6 +44,23 @@ pub enum Collective {
     Exchange(Rank),
 }
 
+impl Collective {
+    /// The rank that its plan is built around, if there is one.
+    #[inline]
+    pub(crate) fn root(self) -> Option<Rank> {
+        use Collective::*;
+        match self {
+            Broadcast(rank)
+            | Reduce(_, rank)
+            | Gather(rank)
+            | Scatter(rank)
+            | Exchange(rank)
+            | Transfer(rank) => Some(rank),
+            _ => None,
+        }
+    }
+}
+
 /// The call that a vote is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs)]
@@ -85,6 +102,8 @@ pub struct Call {
     /// Stands for whatever else the ranks must agree on, such as parts or a scale. Its low 48 bits
     /// are compared.
     pub digest: u64,
+    /// Whether its buffers are a GPU's.
+    pub is_on_device: bool,
 }
 
 /// A call, exactly, as it travels with each of its messages.
@@ -97,7 +116,13 @@ impl Call {
     /// One with nothing else to agree on.
     #[inline]
     pub const fn new(collective: Collective, dtype: DType, count: usize) -> Self {
-        Self { collective, dtype, count, digest: 0 }
+        Self { collective, dtype, count, digest: 0, is_on_device: false }
+    }
+
+    /// Whether only the two ranks at its ends know the length of each part.
+    pub(crate) fn is_pairwise(&self) -> bool {
+        use Collective::*;
+        matches!(self.collective, AllToAll | Gather(_) | Scatter(_))
     }
 
     /// The size of each buffer, once the call has been validated.
@@ -128,7 +153,10 @@ impl Call {
         let count = self.count as u64;
         let digest = |shift: u32| ((self.digest >> shift) as u32) << 16;
         [
-            kind | (self.dtype as u32) << 8 | op << 12 | digest(0),
+            kind | u32::from(self.is_on_device) << 7
+                | (self.dtype as u32) << 8
+                | op << 12
+                | digest(0),
             argument | digest(16),
             count as u32,
             (count >> 32) as u32 | digest(32),
@@ -154,7 +182,7 @@ impl Call {
         use Collective::*;
         let (op, argument) =
             (Op::from_code((first >> 12 & 0xf) as i32), (second & 0xffff) as usize);
-        let collective = match first & 0xff {
+        let collective = match first & 0x7f {
             1 => Allreduce(op?),
             2 => Broadcast(argument),
             3 => Barrier,
@@ -179,6 +207,7 @@ impl Call {
             dtype: DType::from_code((first >> 8 & 0xf) as i32)?,
             count,
             digest,
+            is_on_device: first & 0x80 != 0,
         })
     }
 }
@@ -200,13 +229,15 @@ impl fmt::Display for Numbered {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         use Collective::*;
         let Self(number, signature) = *self;
-        let Some(Call { collective, dtype, count, digest }) = Call::from_signature(signature)
+        let Some(call @ Call { collective, dtype, count, digest, is_on_device }) =
+            Call::from_signature(signature)
         else {
             return write!(f, "an unknown call #{number}");
         };
-        let is_pairwise = matches!(collective, AllToAll | Gather(_) | Scatter(_));
+        let is_pairwise = call.is_pairwise();
         let elements =
             if is_pairwise { format!("parts of {dtype}") } else { format!("{count} {dtype}") };
+        let elements = if is_on_device { elements + " on a GPU" } else { elements };
         let (name, arguments) = match collective {
             _ if number == 0 => return write!(f, "init"),
             Barrier => return write!(f, "barrier #{number}"),

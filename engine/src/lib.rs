@@ -6,6 +6,7 @@
 //! many tensors into a few calls.
 
 mod call;
+pub mod device;
 mod errand;
 mod error;
 mod execute;

@@ -3,11 +3,13 @@
 //! - [`Channel`] is the data path: one ordered, bounded, non-blocking link to each peer, over
 //!   [`shm`] or over a [`Wire`] such as [`rdma`] or [`tcp`].
 //! - [`control`] is the slow path: authenticated connections that carry small frames.
-//! - [`fork`] keeps both out of a forked child's hands.
+//! - [`cuda`] moves bytes to, from and between GPUs.
+//! - [`fork`] keeps all of them out of a forked child's hands.
 
 mod channel;
 mod choice;
 pub mod control;
+pub mod cuda;
 pub mod fork;
 mod link;
 pub mod rdma;

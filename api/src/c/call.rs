@@ -3,6 +3,7 @@
 use std::ffi::{c_int, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use ringfold_engine::device::Stream;
 use ringfold_engine::reduce::{DType, Op};
 use ringfold_engine::{Collective, Errand, Request, Span};
 
@@ -86,7 +87,8 @@ pub struct ringfold_call {
     /// Multiplies the result of a floating-point reduction: after an average's division, and before
     /// f16 and bf16 are rounded. 0 means 1.
     pub scale: f64,
-    /// Reserved for a CUDA stream. It must be null.
+    /// For buffers on a GPU: a `cudaStream_t`, or null for the default one. The call comes after the
+    /// work on it, and later work there sees the result. A call that fails lets the stream go on.
     pub stream: *mut c_void,
     /// How long the call may wait for the other ranks. 0 means the group's timeout.
     pub timeout_ms: u64,
@@ -98,7 +100,8 @@ pub struct ringfold_request(Request);
 /// Starts a call, and returns at once. Its buffers are ringfold's until the request has ended;
 /// `call` and its lists are not kept. If `request` is null, this returns when the call has ended.
 ///
-/// A group's collectives run in the order in which they were made, started or not.
+/// A group's collectives run in the order in which they were made, started or not. The first one on
+/// device memory of each epoch waits for the other ranks, to set up.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ringfold_start(
     group: *mut ringfold_group,
@@ -151,9 +154,6 @@ unsafe fn read_call(call: *const ringfold_call, size: usize) -> Result<Errand, S
         Collective::Barrier => DType::U8,
         _ => arguments::dtype(call.dtype)?,
     };
-    if !call.stream.is_null() {
-        return Err("the stream must be null: this release takes no GPU buffers".into());
-    }
     let output = Span { data: call.output.cast(), count: call.output_count };
     let input = Span { data: call.input.cast_mut().cast(), count: call.input_count };
     let input = match collective {
@@ -183,6 +183,8 @@ unsafe fn read_call(call: *const ringfold_call, size: usize) -> Result<Errand, S
         output_parts: parts(call.output_parts)?,
         scale: arguments::factor(call.scale),
         timeout: arguments::timeout(call.timeout_ms),
+        // SAFETY: the header's conventions.
+        stream: (!call.stream.is_null()).then(|| unsafe { Stream::from_raw(call.stream) }),
         ..Errand::new(collective, dtype, input, output)
     })
 }

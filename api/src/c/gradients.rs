@@ -2,6 +2,7 @@
 
 use std::ffi::{c_char, c_void};
 
+use ringfold_engine::device::Stream;
 use ringfold_engine::reduce::Narrow;
 use ringfold_engine::{GradientSet, Mark, SetOptions, TensorSpec};
 
@@ -66,16 +67,32 @@ pub unsafe extern "C" fn ringfold_gradients_create(
     set: *mut *mut ringfold_gradients,
 ) -> ringfold_status {
     // SAFETY: the header's conventions.
-    unsafe {
-        with_group(group, |group| {
-            let place = arguments::place("set", set).map_err(invalid)?;
-            let tensors = read_tensors(tensors, count).map_err(invalid)?;
-            let options = read_options(options).map_err(invalid)?;
-            let made = ringfold_gradients(group.engine.gradient_set(tensors, options)?);
-            place.write(Box::into_raw(Box::new(made)));
-            Ok(())
-        })
-    }
+    unsafe { create(group, (tensors, count), (options, false), set) }
+}
+
+/// Like `ringfold_gradients_create`, for tensors on this rank's GPU. A mark does not wait: it comes
+/// after the work on its tensor's stream. Once a wait has returned, every stream sees the result.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ringfold_gradients_create_device(
+    group: *mut ringfold_group,
+    tensors: *const ringfold_tensor,
+    count: usize,
+    options: *const ringfold_gradient_options,
+    set: *mut *mut ringfold_gradients,
+) -> ringfold_status {
+    // SAFETY: the header's conventions.
+    unsafe { create(group, (tensors, count), (options, true), set) }
+}
+
+/// Gives a tensor on a GPU a `cudaStream_t` for its later marks, in place of the default one.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ringfold_gradients_set_stream(
+    set: *mut ringfold_gradients,
+    index: usize,
+    stream: *mut c_void,
+) -> ringfold_status {
+    // SAFETY: the header's conventions.
+    unsafe { with_set(set, |set| set.set_stream(index, Stream::from_raw(stream))) }
 }
 
 /// Gives a tensor's place in the fused buffer, where a gradient can be computed with no copy. It
@@ -189,6 +206,27 @@ pub unsafe extern "C" fn ringfold_gradients_free(set: *mut ringfold_gradients) -
 }
 
 /// # Safety
+/// The header's conventions.
+unsafe fn create(
+    group: *mut ringfold_group,
+    (tensors, count): (*const ringfold_tensor, usize),
+    (options, is_on_device): (*const ringfold_gradient_options, bool),
+    set: *mut *mut ringfold_gradients,
+) -> ringfold_status {
+    // SAFETY: the caller's promise.
+    unsafe {
+        with_group(group, |group| {
+            let place = arguments::place("set", set).map_err(invalid)?;
+            let tensors = read_tensors(tensors, count).map_err(invalid)?;
+            let options = SetOptions { is_on_device, ..read_options(options).map_err(invalid)? };
+            let made = ringfold_gradients(group.engine.gradient_set(tensors, options)?);
+            place.write(Box::into_raw(Box::new(made)));
+            Ok(())
+        })
+    }
+}
+
+/// # Safety
 /// `handle` is null or a live handle.
 #[inline]
 unsafe fn with_set(
@@ -261,5 +299,6 @@ unsafe fn read_options(options: *const ringfold_gradient_options) -> Result<SetO
         uneven: given.uneven,
         chunk_bytes: (given.chunk_bytes > 0).then_some(given.chunk_bytes),
         timeout: arguments::timeout(given.timeout_ms),
+        is_on_device: false,
     })
 }

@@ -25,7 +25,7 @@ pub unsafe extern "C" fn ringfold_publish(
         with_group(group, |group| {
             let name = arguments::name(name).map_err(invalid)?;
             let (dtype, bytes) = bytes(buffer.cast_mut(), count, dtype).map_err(invalid)?;
-            let published = group.engine.publish(name, dtype, &*bytes)?;
+            let published = group.engine.publish(name, dtype, bytes)?;
             if !version.is_null() {
                 version.write(published);
             }
@@ -69,7 +69,7 @@ pub unsafe extern "C" fn ringfold_fetch(
             let peer = arguments::rank("peer", peer).map_err(invalid)?;
             let name = arguments::name(name).map_err(invalid)?;
             let (dtype, bytes) = bytes(buffer, count, dtype).map_err(invalid)?;
-            place.write(group.engine.fetch(peer, name, dtype, &mut *bytes)?.unwrap_or(0));
+            place.write(group.engine.fetch(peer, name, dtype, bytes)?.unwrap_or(0));
             Ok(())
         })
     }

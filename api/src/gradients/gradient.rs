@@ -1,14 +1,15 @@
 //! The handle of one tensor.
 
 use std::any::type_name;
+use std::fmt;
 use std::marker::PhantomData;
-use std::{fmt, slice};
 
-use ringfold_engine::Mark;
+use ringfold_engine::{Mark, Span};
 
 use super::claim::{Attached, Claim, misuse};
-use crate::memory::writable;
-use crate::{Element, Failure, Output, Result};
+use crate::cuda::{DeviceSlice, Stream};
+use crate::memory::{usual_stream, writable};
+use crate::{Element, Elements, Failure, Output, Result};
 
 /// One tensor of a [`GradientSet`](crate::GradientSet). It may move to another thread.
 ///
@@ -25,14 +26,25 @@ use crate::{Element, Failure, Output, Result};
 /// ```
 ///
 /// Dropping the handle changes nothing about the tensor, and the set can then give out another.
-pub struct Gradient<T: Element> {
+pub struct Gradient<T: Element, E: Elements<T> + ?Sized = [T]> {
     pub(super) claim: Claim,
-    element: PhantomData<T>,
+    element: PhantomData<(T, Box<E>)>,
 }
 
-impl<T: Element> Gradient<T> {
+impl<T: Element> Gradient<T, DeviceSlice<T>> {
+    /// Later marks come after the work on this stream, in place of the default one. They do not wait
+    /// for it, and values that are added are read in its order.
+    pub fn set_stream(&mut self, stream: Stream) -> Result<()> {
+        self.claim.set().engine.set_stream(self.claim.index(), stream)
+    }
+}
+
+impl<T: Element, E: Elements<T> + ?Sized> Gradient<T, E> {
     pub(super) fn new(claim: Claim) -> Result<Self> {
+        let is_on_device = claim.set().engine.device().is_some();
+        let place = if is_on_device { "is on a GPU" } else { "is in host memory" };
         match claim.tensor().dtype {
+            _ if is_on_device != E::IS_ON_DEVICE => Err(misuse(claim.tensor(), place)),
             dtype if dtype == T::DTYPE => Ok(Self { claim, element: PhantomData }),
             dtype => Err(misuse(claim.tensor(), &format!("holds {dtype}, not {}", T::DTYPE))),
         }
@@ -40,7 +52,7 @@ impl<T: Element> Gradient<T> {
 
     /// The elements, or an error while they are in flight. They lie in the fused buffer, which
     /// starts as zeroes, or in the [attached](Self::attach) memory.
-    pub fn data(&mut self) -> Result<&mut [T]> {
+    pub fn data(&mut self) -> Result<&mut E> {
         let data = match self.claim.at_rest()? {
             Some(attached) => attached.data,
             None => self.claim.set().engine.home(self.claim.index())?,
@@ -48,7 +60,7 @@ impl<T: Element> Gradient<T> {
         // SAFETY: either place is aligned, holds the tensor's elements, and lasts as long as the
         // claim. The engine is not using it, and cannot while the claim is borrowed. No tensor
         // holds `bool`, so any bytes are values.
-        Ok(unsafe { slice::from_raw_parts_mut(data.cast(), self.claim.tensor().count) })
+        Ok(unsafe { E::at(Span { data, count: self.claim.tensor().count }) })
     }
 
     /// Marks the tensor as holding its gradient; with several passes, their sum so far.
@@ -58,9 +70,10 @@ impl<T: Element> Gradient<T> {
 
     /// Marks the tensor, after copying `values` into it; or after adding them, if an earlier pass
     /// of this step gave it a gradient.
-    pub fn add(&mut self, values: &[T]) -> Result<()> {
-        self.check_length(values.len())?;
-        self.mark(Mark::Add(values.as_ptr().cast()))
+    pub fn add(&mut self, values: &E) -> Result<()> {
+        let Span { data, count } = values.span();
+        self.check_length(count)?;
+        self.mark(Mark::Add(data))
     }
 
     /// Marks the tensor as having no gradient in this pass. It still gets the other ranks' result.
@@ -75,7 +88,7 @@ impl<T: Element> Gradient<T> {
 
     /// Waits for the tensor, which has had its last pass, and returns its result. That may take the
     /// marks of other tensors, since they share chunks.
-    pub fn wait(&mut self) -> Result<&mut [T]> {
+    pub fn wait(&mut self) -> Result<&mut E> {
         self.claim.set().engine.wait_one(self.claim.index())?;
         self.data()
     }
@@ -108,7 +121,11 @@ impl<T: Element> Gradient<T> {
     pub fn attach<M: Output<T> + Send + 'static>(&mut self, memory: M) -> Result<(), Failure<M>> {
         let mut memory = Box::new(memory);
         let span = writable(&mut *memory);
+        let is_alike = usual_stream::<T, M>().is_some() == E::IS_ON_DEVICE;
         let error = match self.check_length(span.count).and_then(|()| self.claim.at_rest()) {
+            Ok(_) if !is_alike => {
+                misuse(self.claim.tensor(), "cannot move between the host and a GPU")
+            }
             Ok(vacant @ None) => {
                 *vacant = Some(Attached { data: span.data, memory });
                 return Ok(());
@@ -149,7 +166,7 @@ impl<T: Element> Gradient<T> {
     }
 }
 
-impl<T: Element> fmt::Debug for Gradient<T> {
+impl<T: Element, E: Elements<T> + ?Sized> fmt::Debug for Gradient<T, E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Gradient").field(self.claim.tensor()).finish()
     }

@@ -12,6 +12,7 @@ use std::sync::Arc;
 use self::claim::{Claim, Shared, misuse};
 pub use self::gradient::Gradient;
 pub use self::options::{Compression, GradientOptions, Tensor};
+use crate::cuda::DeviceSlice;
 use crate::{Element, Group, Result};
 
 impl Group {
@@ -58,6 +59,11 @@ impl GradientSet {
         Gradient::new(Claim::take(&self.0, index)?)
     }
 
+    /// The same, in a set that is [on a GPU](GradientOptions::device).
+    pub fn device_gradient<T: Element>(&self, index: usize) -> Result<Gradient<T, DeviceSlice<T>>> {
+        Gradient::new(Claim::take(&self.0, index)?)
+    }
+
     /// Waits for every tensor, and ends the step. If the step has failed, the values are undefined,
     /// and it can be run again after [`recover`](Group::recover).
     pub fn wait(&self) -> Result<()> {
@@ -97,8 +103,20 @@ impl GradientSet {
         &self,
         gradients: impl IntoIterator<Item = &'a mut Gradient<T>>,
     ) -> Result<bool> {
+        self.idle_with(gradients.into_iter().map(|gradient| &mut gradient.claim))
+    }
+
+    /// The same, in a set that is on a GPU.
+    pub fn idle_device<'a, T: Element>(
+        &self,
+        gradients: impl IntoIterator<Item = &'a mut Gradient<T, DeviceSlice<T>>>,
+    ) -> Result<bool> {
+        self.idle_with(gradients.into_iter().map(|gradient| &mut gradient.claim))
+    }
+
+    fn idle_with<'a>(&self, claims: impl Iterator<Item = &'a mut Claim>) -> Result<bool> {
         let mut lent = vec![None; self.0.engine.tensors().len()];
-        for Gradient { claim, .. } in gradients {
+        for claim in claims {
             if !Arc::ptr_eq(claim.set(), &self.0) {
                 return Err(misuse(claim.tensor(), "is of another set"));
             }

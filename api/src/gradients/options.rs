@@ -81,6 +81,11 @@ impl GradientOptions {
         Self(SetOptions { chunk_bytes: Some(bytes), ..self.0 })
     }
 
+    /// Puts the tensors on this rank's GPU: see [`device_gradient`](crate::GradientSet::device_gradient).
+    pub fn device(self, is_on_device: bool) -> Self {
+        Self(SetOptions { is_on_device, ..self.0 })
+    }
+
     /// How long a step may wait, in place of the group's timeout.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self(SetOptions { timeout: Some(timeout), ..self.0 })

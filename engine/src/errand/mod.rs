@@ -5,6 +5,7 @@ mod parts;
 use std::time::Duration;
 
 use crate::call::digest;
+use crate::device::Stream;
 use crate::execute::{Buffers, Pieces, Work};
 use crate::reduce::{DType, Form, Op, Reducer};
 use crate::{Call, Collective, Rank};
@@ -40,6 +41,9 @@ pub struct Errand {
     pub scale: f64,
     /// In place of `RINGFOLD_TIMEOUT`.
     pub timeout: Option<Duration>,
+    /// What a call on device memory is ordered on, if not the default stream. With one, a call whose
+    /// buffers are all empty still counts as one on device memory.
+    pub stream: Option<Stream>,
 }
 
 impl Span {
@@ -72,6 +76,7 @@ impl Errand {
             output_parts,
             scale: 1.0,
             timeout,
+            stream: None,
         }
     }
 

@@ -6,9 +6,11 @@
 #![allow(unsafe_code)]
 
 mod direct;
+mod gpudirect;
 mod operation;
 mod packing;
 mod parted;
+mod party;
 mod patience;
 mod pieces;
 mod plans;
@@ -18,7 +20,7 @@ mod work;
 pub(crate) use self::operation::{Executor, Halt, Operation, Progress};
 pub(crate) use self::patience::{Pace, Patience};
 pub(crate) use self::pieces::Pieces;
-pub(crate) use self::work::{Work, alone};
+pub(crate) use self::work::{Among, Role, Work, alone};
 
 /// The memory of a call.
 #[derive(Clone, Copy)]

@@ -2,13 +2,14 @@
 
 use ringfold_transport::{Channel, Stop, Tag};
 
-use super::Work;
 use super::direct::Lease;
+use super::party::Parties;
 use super::plans::Plans;
 use super::run::{Context, Run, Workspace};
+use super::{Among, Work};
 use crate::membership::LEAD_MAX;
 use crate::plan::{Algorithm, Chooser, Forced, Planner, Topology, Tree};
-use crate::{Call, Collective, Rank};
+use crate::{Call, Rank};
 
 /// What [`Executor::advance`] achieved.
 #[derive(PartialEq)]
@@ -66,6 +67,7 @@ pub(crate) struct Executor {
     place: (Rank, usize),
     chooser: Chooser,
     plans: Plans,
+    parties: Parties,
     workspace: Workspace,
 }
 
@@ -77,6 +79,7 @@ impl Executor {
             place: (rank, topology.size()),
             chooser: Chooser::new(&planner, forced),
             plans: Plans::new(topology.clone(), planner, rank),
+            parties: Parties::default(),
             workspace: Workspace::new(topology.size()),
         }
     }
@@ -95,20 +98,14 @@ impl Executor {
     /// that is done or has been cancelled.
     #[inline]
     pub(crate) unsafe fn start(&mut self, work: &Work, tag: Tag) -> Operation {
-        let Work { call, parts, .. } = work;
-        let choice = match parts {
-            None => self.chooser.choose(call),
-            Some(parts) => self.chooser.choose_for_parts(call, parts.longest()),
-        };
-        let root = match call.collective {
-            Collective::Broadcast(rank)
-            | Collective::Reduce(_, rank)
-            | Collective::Gather(rank)
-            | Collective::Scatter(rank)
-            | Collective::Exchange(rank)
-            | Collective::Transfer(rank) => Some(rank),
-            _ => None,
-        };
+        let (call, root) = (&work.call, work.call.collective.root());
+        if let Some(role) = work.role.as_ref().filter(|role| role.among != Among::All) {
+            let plan = self.parties.plan(role.among, work, &mut self.plans);
+            // SAFETY: the caller's promise.
+            let run = unsafe { Run::new(self.plans.get(plan), call, work) };
+            return Operation { tag, phase: Phase::Running, plan, run, lease: None };
+        }
+        let choice = work.choose(&self.chooser);
         let own = self.plans.find(choice.algorithm, root.unwrap_or(0));
         let lease = match choice.try_direct {
             true => Lease::offer(&mut self.channel, self.place, &tag, work),

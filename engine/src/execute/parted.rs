@@ -13,12 +13,12 @@ impl Run {
     #[inline(never)]
     pub(super) fn advance_in_parts(
         &mut self,
-        Prepared { plan, remote, .. }: &Prepared,
+        prepared @ Prepared { plan, remote, .. }: &Prepared,
         context: &mut Context<'_>,
     ) -> Result<bool, Stop> {
         let (cut, parts) = (plan.shape.cut, context.work.parts.as_ref().expect("a call in parts"));
         if !remote.is_empty() && self.position() == (0, 0) {
-            expose(remote, cut, parts, context)?;
+            expose(prepared, parts, context)?;
         }
         self.proceed(plan, |run, step, chunk| {
             let Some(slice) = parts.slice(cut, &run.layout, step, chunk) else { return Ok(()) };
@@ -54,10 +54,11 @@ impl Run {
 }
 
 /// Both ends of a link decide this alike, from lengths that both know.
-fn expose(remote: &[Rank], cut: Cut, parts: &Parts, context: &mut Context<'_>) -> Result<(), Stop> {
+fn expose(prepared: &Prepared, parts: &Parts, context: &mut Context<'_>) -> Result<(), Stop> {
+    let Prepared { plan, remote, place: (_, size), .. } = prepared;
     let Context { channel, workspace, tag, work } = context;
     let (width, longest) = (work.call.dtype.bytes(Form::Element), parts.longest());
-    let count = |peer: Rank| match cut {
+    let count = |peer: Rank| match plan.shape.cut {
         Cut::Pairs => parts.input.part(peer).len().max(parts.output.part(peer).len()),
         _ => longest,
     };
@@ -66,7 +67,7 @@ fn expose(remote: &[Rank], cut: Cut, parts: &Parts, context: &mut Context<'_>) -
         .exposed
         .extend(remote.iter().filter(|&&peer| count(peer) * width >= EXPOSED_BYTES_MIN));
     let span = |start: usize, count: usize| start..start + count * width;
-    let input = span(work.buffers.input.addr(), parts.input.count(workspace.peers.len()));
+    let input = span(work.buffers.input.addr(), parts.input.count(*size));
     // Only in an all-gather do the peers know where their data goes in our output.
     let output = match work.call.collective {
         Collective::AllGather => span(work.buffers.output.addr(), work.call.count),

@@ -7,6 +7,8 @@ use crate::plan::{Algorithm, BlockLimit, Plan, Planner, Topology};
 pub(super) struct Prepared {
     pub(super) plan: Plan,
     pub(super) limit: BlockLimit,
+    /// Our place among the ranks that run it, and their number.
+    pub(super) place: (Rank, usize),
     /// The peers on other hosts.
     pub(super) remote: Vec<Rank>,
     /// The remote peers whose links were not open when we last looked.
@@ -14,9 +16,9 @@ pub(super) struct Prepared {
 }
 
 pub(super) struct Plans {
-    topology: Topology,
+    pub(super) topology: Topology,
     planner: Planner,
-    rank: Rank,
+    pub(super) rank: Rank,
     prepared: Vec<Prepared>,
     /// Indices into `prepared`, by algorithm and then by root.
     index: [Vec<Option<u32>>; Algorithm::COUNT],
@@ -45,14 +47,7 @@ impl Plans {
     pub(super) fn insert(&mut self, algorithm: Algorithm, root: Rank, plan: Plan) -> usize {
         let (name, steps) = (algorithm.name(), plan.steps.len());
         tracing::debug!("rank {}: planned {name}, with {steps} steps", self.rank);
-        let mut remote = plan.peers();
-        remote.retain(|&peer| !self.topology.are_local(self.rank, peer));
-        let prepared = Prepared {
-            limit: BlockLimit::new(&plan.shape, &self.topology),
-            plan,
-            unopened: remote.clone(),
-            remote,
-        };
+        let prepared = self.prepare(plan, &self.topology, self.rank);
         let by_root = &mut self.index[algorithm as usize];
         by_root.resize(by_root.len().max(root + 1), None);
         let index = *by_root[root].get_or_insert(self.prepared.len() as u32) as usize;
@@ -61,6 +56,19 @@ impl Plans {
             None => self.prepared.push(prepared),
         }
         index
+    }
+
+    /// Keeps a plan among some of the ranks, who form this topology, and returns its index.
+    pub(super) fn push(&mut self, plan: Plan, among: &Topology, place: Rank) -> usize {
+        self.prepared.push(self.prepare(plan, among, place));
+        self.prepared.len() - 1
+    }
+
+    fn prepare(&self, plan: Plan, among: &Topology, place: Rank) -> Prepared {
+        let mut remote = plan.peers();
+        remote.retain(|&peer| !self.topology.are_local(self.rank, peer));
+        let (limit, place) = (BlockLimit::new(&plan.shape, among), (place, among.size()));
+        Prepared { limit, place, plan, unopened: remote.clone(), remote }
     }
 
     #[cold]

@@ -122,7 +122,9 @@ impl Run {
         context: &mut Context<'_>,
         after_reducing: impl Fn(&Channel) -> Result<(), Stop>,
     ) -> Result<bool, Stop> {
-        if plan.shape.cut != Cut::Whole {
+        if context.work.role.as_ref().is_some_and(|role| role.is_gpudirect) {
+            return self.advance_on_device(prepared, context);
+        } else if plan.shape.cut != Cut::Whole {
             return self.advance_in_parts(prepared, context);
         }
         let is_packed = context.work.pieces.is_some() || context.work.narrow.is_some();

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use super::{Buffers, Pieces};
 use crate::Call;
-use crate::plan::Parts;
+use crate::call::Signature;
+use crate::plan::{Choice, Chooser, Parts};
 use crate::reduce::{Form, Narrow, Operand, Reducer};
 
 pub(crate) struct Work {
@@ -23,6 +24,28 @@ pub(crate) struct Work {
     pub(crate) narrow: Option<Narrow>,
     /// In place of the group's.
     pub(crate) timeout: Option<Duration>,
+    /// If this is one step of a call on device memory.
+    pub(crate) role: Option<Box<Role>>,
+}
+
+/// What a step of a call on device memory has besides.
+#[derive(Clone, Copy)]
+pub(crate) struct Role {
+    /// The call as the program made it. The ranks compare that, and errors show it.
+    pub(crate) whole: Call,
+    pub(crate) among: Among,
+    /// Whether the step's own buffers are device memory, which only NICs may touch.
+    pub(crate) is_gpudirect: bool,
+}
+
+/// Who takes part in a call. Its root and its parts count only those ranks.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Among {
+    All,
+    /// The ranks of our host.
+    Host,
+    /// Those at our place in each host, or ourselves alone if some host has no such place.
+    Rail,
 }
 
 impl Work {
@@ -37,6 +60,25 @@ impl Work {
             may_offer: true,
             narrow: None,
             timeout: None,
+            role: None,
+        }
+    }
+
+    /// The same call, with no memory.
+    pub(crate) fn stub(&self) -> Self {
+        Self { timeout: self.timeout, ..Self::new(self.call, Buffers::NONE, None) }
+    }
+
+    #[inline]
+    pub(crate) fn signature(&self) -> Signature {
+        self.role.as_ref().map_or(&self.call, |role| &role.whole).signature()
+    }
+
+    #[inline]
+    pub(super) fn choose(&self, chooser: &Chooser) -> Choice {
+        match &self.parts {
+            None => chooser.choose(&self.call),
+            Some(parts) => chooser.choose_for_parts(&self.call, parts.longest()),
         }
     }
 

@@ -1,11 +1,12 @@
-//! What a set holds, where that lies in the fused buffer, and the arithmetic that stays local.
+//! What a set holds, and where that lies in the fused buffer.
 
 use std::collections::HashSet;
 use std::time::Duration;
 
 use super::Mark;
+use super::storage::Change;
 use super::tally::Pass;
-use crate::reduce::{DType, Form, Narrow, Op, Operand, Reducer};
+use crate::reduce::{DType, Form, Narrow, Op, Reducer};
 
 const TENSORS_MAX: usize = 1 << 24;
 pub(super) const NAME_BYTES_MAX: usize = 1024;
@@ -41,11 +42,13 @@ pub struct SetOptions {
     pub chunk_bytes: Option<usize>,
     /// In place of `RINGFOLD_TIMEOUT`.
     pub timeout: Option<Duration>,
+    /// Whether the tensors are on this rank's GPU.
+    pub is_on_device: bool,
 }
 
 impl Default for SetOptions {
     fn default() -> Self {
-        let (average, wire, uneven, chunk_bytes, timeout) = Default::default();
+        let (average, wire, uneven, chunk_bytes, timeout, is_on_device) = Default::default();
         Self {
             average,
             prescale: 1.0,
@@ -55,6 +58,7 @@ impl Default for SetOptions {
             uneven,
             chunk_bytes,
             timeout,
+            is_on_device,
         }
     }
 }
@@ -126,44 +130,24 @@ impl Catalogue {
         scaled(dtype, self.op(), ranks, self.options.postscale)
     }
 
-    /// Whether a pass needs no [`Self::absorb`].
-    pub(super) fn is_free(&self, mark: Mark, pass: &Pass) -> bool {
-        let is_finished = pass.has_values && self.options.prescale == 1.0;
-        !matches!(mark, Mark::Add(_)) && (is_finished || !pass.is_last)
-    }
-
-    /// Takes a pass into a tensor, which may have had values from earlier ones.
-    ///
-    /// # Safety
-    /// That of [`GradientSet::mark`](super::GradientSet::mark).
-    pub(super) unsafe fn absorb(
+    /// What a pass does to the tensor at `data`, which may have had values from earlier ones.
+    pub(super) fn change(
         &self,
         index: usize,
         data: *mut u8,
         mark: Mark,
         had_values: bool,
         pass: &Pass,
-    ) {
-        let operand = |data| Operand { data, form: Form::Element };
-        let sources: &[Operand] = match mark {
-            Mark::Add(values) if had_values => &[operand(data), operand(values)],
-            Mark::Add(values) => &[operand(values)],
-            // SAFETY: the caller's promise.
-            _ if !pass.has_values => return unsafe { self.zero(index, data) },
-            _ => &[operand(data)],
+    ) -> Change {
+        let factor = if pass.is_last { self.options.prescale } else { 1.0 };
+        let (first, second) = match mark {
+            Mark::Add(values) if had_values => (data.cast_const(), Some(values)),
+            Mark::Add(values) => (values, None),
+            _ if pass.is_last && !pass.has_values => return Change::Zero,
+            _ if factor == 1.0 => return Change::None,
+            _ => (data.cast_const(), None),
         };
-        let TensorSpec { dtype, count, .. } = self.tensors[index];
-        let reducer =
-            scaled(dtype, Op::Sum, 1, if pass.is_last { self.options.prescale } else { 1.0 });
-        // SAFETY: the caller's promise.
-        unsafe { reducer.reduce(sources, &[data], Form::Element, count) };
-    }
-
-    /// # Safety
-    /// `data` can be written for the tensor's elements.
-    pub(super) unsafe fn zero(&self, index: usize, data: *mut u8) {
-        // SAFETY: the caller's promise.
-        unsafe { data.write_bytes(0, self.tensors[index].bytes()) };
+        Change::Reduce(scaled(self.tensors[index].dtype, Op::Sum, 1, factor), first, second)
     }
 }
 

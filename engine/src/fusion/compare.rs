@@ -54,7 +54,8 @@ pub(super) async fn sets(step: &Step) -> Result<()> {
 
 /// Item 0 is the options, and the tensors follow.
 fn describe(catalogue: &Catalogue, item: usize) -> String {
-    let SetOptions { average, postscale, wire, uneven, chunk_bytes, .. } = &catalogue.options;
+    let SetOptions { average, postscale, wire, uneven, chunk_bytes, is_on_device, .. } =
+        &catalogue.options;
     match item.checked_sub(1).map(|index| catalogue.tensors.get(index)) {
         Some(Some(TensorSpec { name, dtype, count })) => {
             format!("\"{}\" ({count} {dtype})", name.escape_default())
@@ -63,8 +64,9 @@ fn describe(catalogue: &Catalogue, item: usize) -> String {
         None => {
             let wire = wire.map_or("none".into(), |wire| format!("{wire:?}").to_lowercase());
             let chunk = chunk_bytes.map_or("default".into(), |bytes| bytes.to_string());
+            let place = if *is_on_device { ", on a GPU" } else { "" };
             format!(
-                "(average {average}, postscale {postscale:e}, compression {wire}, uneven {uneven}, chunk bytes {chunk})"
+                "(average {average}, postscale {postscale:e}, compression {wire}, uneven {uneven}, chunk bytes {chunk}{place})"
             )
         }
     }

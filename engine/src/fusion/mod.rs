@@ -10,6 +10,7 @@ mod catalogue;
 mod compare;
 mod schedule;
 mod step;
+mod storage;
 mod tally;
 
 use std::mem::ManuallyDrop;
@@ -20,10 +21,12 @@ use ringfold_transport::fork::Generation;
 
 use self::catalogue::Catalogue;
 pub use self::catalogue::{SetOptions, TensorSpec};
+use self::storage::{Change, Storage};
 use self::tally::{Standing, Tally};
+use crate::device::{Device, Gpu, Stream};
 use crate::group::{Seat, check_process};
 use crate::thread::lock;
-use crate::{Error, Result, arena};
+use crate::{Error, Result};
 
 /// What a pass has for a tensor.
 #[derive(Clone, Copy, Debug)]
@@ -45,8 +48,7 @@ pub struct GradientSet {
 
 struct Core {
     catalogue: Catalogue,
-    /// The fused buffer.
-    buffer: Address,
+    storage: Storage,
     seat: Arc<Seat>,
     ticket: u64,
     tally: Mutex<Tally>,
@@ -66,13 +68,13 @@ impl GradientSet {
         seat: &Arc<Seat>,
         tensors: Vec<TensorSpec>,
         options: SetOptions,
+        gpu: Option<&'static Gpu>,
     ) -> Result<Self> {
         let catalogue = Catalogue::new(tensors, options).map_err(Error::invalid)?;
-        let cannot = |error| Error::system(&format!("allocate {} bytes", catalogue.bytes), error);
-        let buffer = Address(arena::allocate(catalogue.bytes).map_err(cannot)?.as_ptr());
+        let storage = Storage::new(catalogue.bytes, catalogue.tensors.len(), gpu)?;
         let tally = Mutex::new(Tally::new(catalogue.tensors.len(), seat.recoveries()));
         let core =
-            Core { catalogue, buffer, seat: Arc::clone(seat), ticket: seat.add_set(), tally };
+            Core { catalogue, storage, seat: Arc::clone(seat), ticket: seat.add_set(), tally };
         Ok(Self { generation: Generation::current(), core: ManuallyDrop::new(Arc::new(core)) })
     }
 
@@ -86,29 +88,48 @@ impl GradientSet {
         self.check_index(index).map(|()| self.core.home(index).0)
     }
 
+    /// The GPU that the tensors are on, if they are on one.
+    pub fn device(&self) -> Option<Device> {
+        self.core.storage.device.as_ref().map(|it| it.gpu.device)
+    }
+
+    /// The tensor's later marks come after the work on this stream, in place of the default one.
+    pub fn set_stream(&self, index: usize, stream: Stream) -> Result<()> {
+        self.check_index(index)?;
+        check_process(self.generation)?;
+        let on_host = || Error::invalid("a set in host memory takes no CUDA stream");
+        self.core.storage.device.as_ref().ok_or_else(on_host)?.set_stream(index, stream)
+    }
+
     /// Counts one pass for a tensor, which lives at `data` or, if that is null, at home. The last
     /// pass of a step hands it over, to be reduced in place.
     ///
     /// # Safety
     /// `data` and added values hold the tensor's elements, and are disjoint from all other tensors.
-    /// Nothing else uses `data` during this call, nor while the tensor is in flight.
+    /// Nothing else uses `data` during this call, nor while the tensor is in flight. On a GPU, "during
+    /// this call" is in the order of the tensor's stream.
     pub unsafe fn mark(&self, index: usize, data: *mut u8, mark: Mark) -> Result<()> {
         self.check_index(index)?;
-        let Core { catalogue, .. } = &**self.core;
-        let (name, count) = (&catalogue.tensors[index].name, catalogue.tensors[index].count);
-        if matches!(mark, Mark::Add(values) if values.is_null() && count > 0) {
-            return Err(Error::invalid(format!("the values for {name:?} are a null pointer")));
+        let Core { catalogue, storage, .. } = &**self.core;
+        let tensor @ TensorSpec { name, count, .. } = &catalogue.tensors[index];
+        if let Mark::Add(values) = mark {
+            if values.is_null() && *count > 0 {
+                return Err(Error::invalid(format!("the values for {name:?} are a null pointer")));
+            }
+            storage.check(tensor, "the addend", values)?;
         }
+        storage.check(tensor, "the place", data)?;
         let data = self.core.place(index, data);
         let mut tally = self.tally()?;
         tally.catch_up(self.core.seat.recoveries());
         let mut pass = tally.open_pass(index, data, catalogue)?;
         let has_values = pass.has_values;
         pass.has_values |= !matches!(mark, Mark::Skip);
-        if !catalogue.is_free(mark, &pass) {
+        let change = catalogue.change(index, data.0, mark, has_values, &pass);
+        if storage.device.is_some() || !matches!(change, Change::None) {
             drop(tally);
             // SAFETY: the caller's promise. The open pass keeps other marks away.
-            unsafe { catalogue.absorb(index, data.0, mark, has_values, &pass) };
+            unsafe { storage.apply(index, tensor, data.0, change) };
             tally = lock(&self.core.tally);
         }
         let is_awaited = tally.close_pass(index, &pass)?;
@@ -138,11 +159,12 @@ impl GradientSet {
     pub fn wait_one(&self, index: usize) -> Result<()> {
         self.check_index(index)?;
         let mut tally = self.tally()?;
-        let step = tally.step;
-        if !tally.probe(index, &self.core.catalogue)? {
+        let (step, probed) = (tally.step, tally.probe(index, &self.core.catalogue));
+        if probed == Ok(false) {
             tally = self.attend(tally, |tally| tally.step != step || !tally.is_in_flight(index));
         }
-        tally.collect(step, index)
+        let outcome = probed.and_then(|_| tally.collect(step, index));
+        self.settle(tally, outcome)
     }
 
     /// Waits until all tensors have been marked and reduced, and ends the step, even if it failed.
@@ -161,8 +183,7 @@ impl GradientSet {
             let _ = self.core.begin(tally, true);
             tally = lock(&self.core.tally);
         }
-        self.attend(tally, |tally| tally.step != step || tally.standing != Standing::Running)
-            .end(step)
+        self.end(tally, step)
     }
 
     /// For a rank that is out of data: takes part in one step with zeroes, and gets its result.
@@ -182,6 +203,9 @@ impl GradientSet {
                 places.len()
             )));
         }
+        let check =
+            |(tensor, &data): (_, &*mut u8)| self.core.storage.check(tensor, "the place", data);
+        self.tensors().iter().zip(places).try_for_each(check)?;
         let mut tally = self.tally()?;
         tally.catch_up(self.core.seat.recoveries());
         tally.open_all(&self.core.catalogue)?;
@@ -197,14 +221,15 @@ impl GradientSet {
             let place =
                 |index| self.core.place(index, places.get(index).copied().unwrap_or_default());
             // SAFETY: the caller's promise. The open passes keep other marks away.
-            (0..count).for_each(|index| unsafe { self.core.catalogue.zero(index, place(index).0) });
+            let zero = |(index, tensor)| unsafe {
+                self.core.storage.apply(index, tensor, place(index).0, Change::Zero);
+            };
+            self.tensors().iter().enumerate().for_each(zero);
             tally = lock(&self.core.tally);
             tally.close_all(step, place);
             tally.lane.iter().for_each(|lane| lane.stir());
         }
-        self.attend(tally, |tally| tally.step != step || tally.standing != Standing::Running)
-            .end(step)?;
-        Ok(is_real)
+        self.end(tally, step).map(|()| is_real)
     }
 
     /// Fails a step that is in flight, and all later calls. Afterwards no tensor is touched.
@@ -218,9 +243,24 @@ impl GradientSet {
             self.core.seat.remove_set(self.core.ticket);
             // Another thread may be the one that is ending the lane.
             lane.inspect(|lane| {
-                lane.attend(|| lock(&self.core.tally).standing != Standing::Running)
+                lane.attend(|| lock(&self.core.tally).standing != Standing::Running);
+                lane.settle(Error::invalid(CLOSED));
             });
         }
+    }
+
+    fn end<'a>(&'a self, tally: MutexGuard<'a, Tally>, step: u64) -> Result<()> {
+        let is_over = |tally: &Tally| tally.step != step || tally.standing != Standing::Running;
+        let mut tally = self.attend(tally, is_over);
+        let outcome = tally.end(step);
+        self.settle(tally, outcome)
+    }
+
+    /// The error of a step is returned only once no GPU writes to its tensors.
+    fn settle(&self, tally: MutexGuard<'_, Tally>, outcome: Result<()>) -> Result<()> {
+        let lane = tally.lane.clone().filter(|_| tally.standing != Standing::Running);
+        drop(tally);
+        outcome.map_err(|error| lane.iter().fold(error, |error, lane| lane.settle(error)))
     }
 
     /// Drives the step until the condition holds, and times the wait for tensors that are not marked.
@@ -260,7 +300,7 @@ const CLOSED: &str = "this gradient set has been closed";
 
 impl Core {
     fn home(&self, index: usize) -> Address {
-        Address(self.buffer.0.wrapping_add(self.catalogue.offsets[index]))
+        Address(self.storage.buffer.0.wrapping_add(self.catalogue.offsets[index]))
     }
 
     fn place(&self, index: usize, data: *mut u8) -> Address {
@@ -273,7 +313,7 @@ impl Drop for GradientSet {
         self.close();
         // SAFETY: no step uses the buffer any more, and the core is not used again.
         unsafe {
-            arena::free(self.core.buffer.0);
+            self.core.storage.free();
             if self.generation.is_current() {
                 ManuallyDrop::drop(&mut self.core);
             }

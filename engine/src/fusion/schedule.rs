@@ -40,8 +40,9 @@ pub(super) struct Chunk {
     pub(super) stragglers: Vec<usize>,
 }
 
-pub(super) fn default_chunk_bytes(hosts: usize, set_bytes: usize) -> usize {
+pub(super) fn default_chunk_bytes(hosts: usize, set_bytes: usize, is_on_device: bool) -> usize {
     let for_path = match hosts {
+        _ if is_on_device => CHUNK_BYTES_MAX,
         1 => LOCAL_CHUNK_BYTES,
         _ => CHUNK_BYTES_MAX.min(REMOTE_CHUNK_BYTES * hosts.div_ceil(HOSTS_PER_REMOTE_CHUNK)),
     };

@@ -7,8 +7,10 @@ use std::sync::{Arc, MutexGuard};
 use std::time::Instant;
 
 use super::schedule::{Chunk, Schedule, default_chunk_bytes};
+use super::storage::OnDevice;
 use super::tally::{LESSONS, Standing, Tally};
 use super::{CLOSED, Core, compare};
+use crate::device::Station;
 use crate::execute::{Buffers, Pieces, Work};
 use crate::lane::{Caller, Circle, Task};
 use crate::membership::{Cause, Excuse};
@@ -20,6 +22,8 @@ pub(super) struct Step {
     pub(super) core: Arc<Core>,
     pub(super) circle: Arc<Circle>,
     caller: Caller,
+    /// If the tensors are on a GPU.
+    station: Option<Arc<Station>>,
 }
 
 impl Core {
@@ -43,10 +47,14 @@ impl Core {
         drop(tally);
 
         let (core, watcher) = (Arc::clone(self), Arc::clone(self));
-        let script = |caller| Step { core, circle, caller }.run(is_active);
+        let equip = |device: &OnDevice| lane.equip(device.gpu, &circle);
+        let station = self.storage.device.as_ref().map(equip).transpose();
         let ending =
             move |outcome: Result<()>| outcome.unwrap_or_else(|error| watcher.fail(step, error));
-        let submitted = lane.submit(Task::new(script, ending));
+        let submitted = station.and_then(|station| {
+            let script = |caller| Step { core, circle, caller, station }.run(is_active);
+            lane.submit(Task::new(script, ending))
+        });
         submitted.inspect_err(|error| {
             self.fail(step, error.clone());
             lane.stir();
@@ -92,8 +100,16 @@ impl Step {
             self.note(|tally| (tally.active, tally.chunks_done) = (Some(active), done));
             self.gather(chunk).await;
             let work = self.work(chunk, active);
+            let entry = self.core.storage.device.as_ref().map(|it| it.entry(&chunk.stragglers));
             // SAFETY: the chunk's tensors are in flight until `chunks_done` has passed it.
-            unsafe { self.caller.call(work) }.await;
+            unsafe {
+                match self.station.as_ref().zip(entry) {
+                    None => self.caller.call(work).await,
+                    Some((_, Ok(_))) if work.call.count == 0 => {}
+                    Some((station, Ok(entry))) => station.run(&self.caller, work, entry).await,
+                    Some((_, Err(why))) => self.caller.fail(Cause::Failed(why)).await,
+                }
+            }
         }
         self.tally().finish(active);
         Ok(())
@@ -104,8 +120,8 @@ impl Step {
         let mut lateness = self.tally().lessons.clone();
         self.reduce(Op::Max, &mut lateness).await;
         let (catalogue, hosts) = (&self.core.catalogue, self.circle.view.topology.hosts().len());
-        let chunk_bytes =
-            catalogue.options.chunk_bytes.unwrap_or(default_chunk_bytes(hosts, catalogue.bytes));
+        let usual = default_chunk_bytes(hosts, catalogue.bytes, self.station.is_some());
+        let chunk_bytes = catalogue.options.chunk_bytes.unwrap_or(usual);
         // What narrowing rounds depends on the algorithm, and so on the size of a chunk.
         let schedule =
             Schedule::new(&catalogue.tensors, &lateness, chunk_bytes, self.narrow().is_none());

@@ -32,6 +32,11 @@ pub struct Change {
 }
 
 impl Group {
+    /// Whether this rank has heard of a change that `update` would apply. No other rank takes part.
+    pub fn is_change_due(&self) -> bool {
+        self.generation.is_current() && self.clerk().is_some_and(Clerk::is_due)
+    }
+
     /// Whether a resize has taken this rank out.
     pub fn is_detached(&self) -> bool {
         self.state.broken.as_ref().is_some_and(|error| error.kind() == ErrorKind::Detached)

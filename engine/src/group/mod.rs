@@ -16,19 +16,21 @@ use std::collections::HashMap;
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
+use ringfold_transport::cuda::{self, Device, Memory};
 use ringfold_transport::fork::Generation;
 
 pub use self::change::Change;
 pub use self::request::Request;
 pub(crate) use self::seat::Seat;
 pub use self::state::Part;
+use crate::device::{Station, find_gpu};
 use crate::execute::Work;
 use crate::fusion::{GradientSet, SetOptions, TensorSpec};
 use crate::lane::{Circle, Lane};
 use crate::membership::{Alarm, Cause, Lodging, Path, Paths, Scope, Strand, Tenure, View};
 use crate::settings::Settings;
 use crate::store::Server;
-use crate::{Call, Collective, Errand, Error, ErrorKind, Rank, Result};
+use crate::{Call, Collective, Errand, Error, ErrorKind, Rank, Result, Span};
 
 /// The whole group or a subgroup. Dropping it leaves that. In a forked child it is inert.
 pub struct Group {
@@ -107,6 +109,13 @@ impl Group {
     /// Unless they are null or overlap in part, which is refused, `input` can be read and `output`
     /// written for the call's elements, and nothing else uses `output` until this returns.
     pub unsafe fn call(&mut self, call: &Call, input: *const u8, output: *mut u8) -> Result<()> {
+        if cuda::is_loaded() && call.count > 0 && is_on_device(input, output) {
+            let span = |data| Span { data, count: call.count };
+            let errand =
+                Errand::new(call.collective, call.dtype, span(input.cast_mut()), span(output));
+            // SAFETY: the caller's promise.
+            return unsafe { self.run(&errand) };
+        }
         let state = self.usable()?;
         let work = crate::errand::flat(call, input, output, state.circle.view.members.len());
         let work = work.map_err(|reason| self.refuse(reason))?;
@@ -119,9 +128,16 @@ impl Group {
     /// # Safety
     /// That of [`Self::call`], for each of the errand's spans.
     pub unsafe fn run(&mut self, errand: &Errand) -> Result<()> {
-        let (lane, work) = self.prepare(errand)?;
+        let (lane, work, station) = self.prepare(errand)?;
+        let stream = errand.stream.unwrap_or_default();
         // SAFETY: as in `call`.
-        unsafe { lane.call(&work) }.map_err(|error| self.state.break_with(error))
+        let outcome = unsafe {
+            match station {
+                None => lane.call(&work),
+                Some(station) => station.start(lane, work, stream).and_then(|it| it.wait()),
+            }
+        };
+        outcome.map_err(|error| self.state.break_with(error))
     }
 
     /// Starts any call, which then goes on in the background.
@@ -129,9 +145,31 @@ impl Group {
     /// # Safety
     /// That of [`Self::run`], until the request has a result.
     pub unsafe fn start(&mut self, errand: &Errand) -> Result<Request> {
-        let (lane, work) = self.prepare(errand)?;
+        let (lane, work, station) = self.prepare(errand)?;
         // SAFETY: the caller's promise.
-        unsafe { Request::start(lane, work) }.map_err(|error| self.state.break_with(error))
+        let request = unsafe {
+            match station {
+                None => Request::start(lane, work),
+                Some(station) => station.start(lane, work, errand.stream.unwrap_or_default()),
+            }
+        };
+        request.map_err(|error| self.state.break_with(error))
+    }
+
+    /// This rank's GPU. The first one that it uses or names stays that for good.
+    pub fn gpu(&self, ordinal: Option<usize>) -> Result<Device> {
+        self.check_process()?;
+        self.state.circle.era.terms.gpu.choose(ordinal).map(|gpu| gpu.device)
+    }
+
+    /// Zeroes on that GPU.
+    pub fn allocate(&self, bytes: usize, ordinal: Option<usize>) -> Result<Memory> {
+        crate::device::allocate(self.gpu(ordinal)?, bytes)
+    }
+
+    /// How its collectives on device memory travel, once it has made one in this epoch.
+    pub fn device_path(&self) -> Option<&'static str> {
+        self.state.lane.station.get()?.path()
     }
 
     /// Registers tensors whose gradients are reduced together. No other rank takes part.
@@ -141,22 +179,34 @@ impl Group {
         options: SetOptions,
     ) -> Result<GradientSet> {
         self.check_process()?;
-        GradientSet::new(&self.state.seat, tensors, options)
+        let binding = &self.state.circle.era.terms.gpu;
+        let gpu = options.is_on_device.then(|| binding.choose(None)).transpose()?;
+        GradientSet::new(&self.state.seat, tensors, options, gpu)
     }
 
-    fn prepare(&mut self, errand: &Errand) -> Result<(Arc<Lane>, Work)> {
+    /// A call on device memory comes with its lane's station.
+    fn prepare(&mut self, errand: &Errand) -> Result<(Arc<Lane>, Work, Option<Arc<Station>>)> {
         self.usable()?;
-        let rank = self.rank();
-        let work = errand.prepare(rank, self.size()).map_err(|reason| self.refuse(reason))?;
-        let pair = match errand.collective {
-            Collective::Send(peer) => [rank, peer],
-            Collective::Receive(peer) => [peer, rank],
-            _ => return Ok((Arc::clone(&self.state.lane), work)),
+        let (rank, binding) = (self.rank(), &self.state.circle.era.terms.gpu);
+        let checked = errand
+            .prepare(rank, self.size())
+            .and_then(|work| Ok((find_gpu(errand, &work, rank, binding)?, work)));
+        let (gpu, work) = checked.map_err(|reason| self.refuse(reason))?;
+        let equipped = self.lane_for(errand.collective).and_then(|lane| {
+            let station = gpu.map(|gpu| lane.equip(gpu, &self.state.circle)).transpose()?;
+            Ok((lane, work, station))
+        });
+        equipped.map_err(|error| self.state.break_with(error))
+    }
+
+    fn lane_for(&self, collective: Collective) -> Result<Arc<Lane>> {
+        let pair = match collective {
+            Collective::Send(peer) => [self.rank(), peer],
+            Collective::Receive(peer) => [peer, self.rank()],
+            _ => return Ok(Arc::clone(&self.state.lane)),
         };
         let strand = Strand::Messages(pair.map(|rank| self.view().members[rank].id));
-        let (lane, _) =
-            self.state.circle.lane(strand, None).map_err(|error| self.state.break_with(error))?;
-        Ok((lane, work))
+        self.state.circle.lane(strand, None).map(|(lane, _)| lane)
     }
 
     /// Fails the next call for a reason that a binding found, so that the peers are not left waiting.
@@ -185,6 +235,11 @@ impl Group {
     fn check_process(&self) -> Result<()> {
         check_process(self.generation)
     }
+}
+
+#[cold]
+fn is_on_device(input: *const u8, output: *const u8) -> bool {
+    cuda::locate(output).is_some() || (input != output && cuda::locate(input).is_some())
 }
 
 #[inline]
@@ -232,6 +287,7 @@ impl Drop for State {
             self.circle.flush_sends();
         }
         self.leave(&Cause::Closed);
+        self.circle.era.terms.gpu.sweep();
     }
 }
 

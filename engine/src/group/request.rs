@@ -9,6 +9,7 @@ use ringfold_transport::fork::Generation;
 
 use super::check_process;
 use crate::Result;
+use crate::device::Gpu;
 use crate::execute::Work;
 use crate::lane::{Caller, Lane, Task};
 use crate::thread::lock;
@@ -18,6 +19,7 @@ use crate::thread::lock;
 pub struct Request {
     generation: Generation,
     ticket: Arc<Ticket>,
+    gpu: Option<&'static Gpu>,
     /// A forked child must not drop this.
     lane: ManuallyDrop<Arc<Lane>>,
 }
@@ -33,37 +35,65 @@ impl Request {
     /// # Safety
     /// The work's memory is the call's until there is a result.
     pub(super) unsafe fn start(lane: Arc<Lane>, work: Work) -> Result<Self> {
+        // SAFETY: the caller's promise.
+        Self::submit(lane, None, async |caller: Caller| unsafe { caller.call(work) }.await)
+    }
+
+    /// For any series of calls, whose memory may be this GPU's.
+    pub(crate) fn submit<S: Future<Output = ()> + Send + 'static>(
+        lane: Arc<Lane>,
+        gpu: Option<&'static Gpu>,
+        script: impl FnOnce(Caller) -> S,
+    ) -> Result<Self> {
         let ticket = Arc::<Ticket>::default();
         let stub = Arc::clone(&ticket);
-        let script = async |caller: Caller| {
-            // SAFETY: the caller's promise.
-            unsafe { caller.call(work) }.await;
-            Ok(())
+        let script = |caller| {
+            let script = script(caller);
+            async {
+                script.await;
+                Ok(())
+            }
         };
         lane.submit(Task::new(script, move |outcome| drop(stub.outcome.set(outcome))))?;
-        Ok(Self { generation: Generation::current(), ticket, lane: ManuallyDrop::new(lane) })
+        Ok(Self { generation: Generation::current(), ticket, gpu, lane: ManuallyDrop::new(lane) })
     }
 
     /// The result, if there is one yet. It never waits.
     pub fn test(&self) -> Option<Result<()>> {
-        let outcome = self.ticket.outcome.get().cloned();
-        outcome.or_else(|| check_process(self.generation).err().map(Err))
+        self.outcome().filter(|outcome| !(self.may_linger(outcome) && !self.lane.is_drained()))
     }
 
     /// Drives the call, and those before it, on this thread.
     pub fn wait(&self) -> Result<()> {
         loop {
-            match self.test() {
+            match self.outcome() {
+                Some(outcome) if self.may_linger(&outcome) => {
+                    return outcome.map_err(|error| self.lane.settle(error));
+                }
                 Some(outcome) => return outcome,
                 None => self.lane.attend(|| self.ticket.outcome.get().is_some()),
             }
         }
     }
 
+    fn outcome(&self) -> Option<Result<()>> {
+        let outcome = self.ticket.outcome.get().cloned();
+        outcome.or_else(|| check_process(self.generation).err().map(Err))
+    }
+
+    /// Whether a GPU may still be running through the call.
+    fn may_linger(&self, outcome: &Result<()>) -> bool {
+        outcome.is_err() && self.gpu.is_some() && self.generation.is_current()
+    }
+
     /// Lets the call go on unwatched. `keep` is dropped when it is over, perhaps with the lane held.
+    /// For a call on device memory, that is in a later one, or when the group is dropped.
     pub fn abandon(self, keep: Box<dyn Send>) {
-        if self.generation.is_current() {
-            *lock(&self.ticket.keep) = Some(keep);
+        match self.gpu {
+            _ if !self.generation.is_current() => {}
+            Some(gpu) if self.test().is_none() => gpu.abandon(self, keep),
+            Some(_) => {}
+            None => *lock(&self.ticket.keep) = Some(keep),
         }
     }
 }

@@ -17,7 +17,7 @@ use crate::lane::{Caller, Circle, Task};
 use crate::membership::{LaneId, Plea, Porter, Strand};
 use crate::reduce::{DType, Form};
 use crate::thread::lock;
-use crate::{Call, Collective, Error, ErrorKind, Rank, Result};
+use crate::{Call, Collective, Error, ErrorKind, Rank, Result, device};
 
 const NAME_BYTES_MAX: usize = 255;
 
@@ -64,17 +64,20 @@ struct Answer {
 
 impl Group {
     /// Makes a copy of these values what other ranks get under this name. Returns its version.
-    pub fn publish(&mut self, name: &str, dtype: DType, values: &[u8]) -> Result<u64> {
+    ///
+    /// # Safety
+    /// The values can be read, by the host or by a GPU, and their address is not null.
+    pub unsafe fn publish(&mut self, name: &str, dtype: DType, values: *const [u8]) -> Result<u64> {
         self.check_process()?;
         let (name, shelf) = (check_name(name)?, &self.state.seat.shelf.0);
         let (version, spare) = lock(shelf)
             .get_mut(name)
             .map_or((1, None), |entry| (entry.latest.answer.version + 1, entry.spare.take()));
         let mut copy = spare.and_then(Arc::into_inner).map_or(Vec::new(), |spare| spare.values);
-        copy.clear();
-        copy.try_reserve_exact(values.len())
-            .map_err(|error| Error::system(&format!("copy {} bytes", values.len()), error))?;
-        copy.extend_from_slice(values);
+        resize(&mut copy, values.len())?;
+        // SAFETY: the caller's promise.
+        unsafe { device::read(values.cast(), &mut copy) }
+            .map_err(|why| Error::system("copy the values", why))?;
         let answer = Answer { version, shape: Shape::new(dtype, values) };
         let mut shelf = lock(shelf);
         let spare = shelf.remove(name).map(|entry| entry.latest);
@@ -92,7 +95,31 @@ impl Group {
     }
 
     /// Copies what a rank last published under this name, and returns its version, if it has any.
-    pub fn fetch(
+    ///
+    /// # Safety
+    /// `into` can be written, by the host or by a GPU, and its address is not null.
+    pub unsafe fn fetch(
+        &mut self,
+        peer: Rank,
+        name: &str,
+        dtype: DType,
+        into: *mut [u8],
+    ) -> Result<Option<u64>> {
+        if device::locate(into.cast()).is_none() {
+            // SAFETY: the caller's promise.
+            return self.fetch_to_host(peer, name, dtype, unsafe { &mut *into });
+        }
+        let mut copy = Vec::new();
+        resize(&mut copy, into.len())?;
+        let Some(version) = self.fetch_to_host(peer, name, dtype, &mut copy)? else {
+            return Ok(None);
+        };
+        // SAFETY: the caller's promise.
+        let written = unsafe { device::write(&copy, into.cast()) };
+        written.map(|()| Some(version)).map_err(|why| Error::system("copy the values", why))
+    }
+
+    fn fetch_to_host(
         &mut self,
         peer: Rank,
         name: &str,
@@ -188,7 +215,7 @@ impl Shelf {
 }
 
 impl Shape {
-    fn new(dtype: DType, values: &[u8]) -> Self {
+    fn new(dtype: DType, values: *const [u8]) -> Self {
         Self { dtype: dtype as u64, bytes: values.len() as u64 }
     }
 }
@@ -203,6 +230,12 @@ impl std::fmt::Display for Shape {
 fn transfer(from: Rank, bytes: *mut [u8]) -> Work {
     let call = Call::new(Collective::Transfer(from), DType::U8, bytes.len());
     Work::new(call, Buffers { input: bytes.cast(), output: bytes.cast() }, None)
+}
+
+fn resize(copy: &mut Vec<u8>, bytes: usize) -> Result<()> {
+    let room = copy.try_reserve_exact(bytes.saturating_sub(copy.len()));
+    room.map(|()| copy.resize(bytes, 0))
+        .map_err(|it| Error::system(&format!("copy {bytes} bytes"), it))
 }
 
 fn check_name(name: &str) -> Result<&[u8]> {

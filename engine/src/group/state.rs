@@ -2,7 +2,7 @@
 
 use super::{Change, Group};
 use crate::reduce::{DType, Form};
-use crate::{Error, ErrorKind, Motion, Result};
+use crate::{Error, ErrorKind, Motion, Result, device};
 
 /// One array of a rank's state.
 #[derive(Clone, Copy, Debug)]
@@ -51,21 +51,18 @@ impl Group {
         let has_room = self.size() == 1 || staged.try_reserve_exact(bytes).is_ok();
         let (source, most) = self.elect(*progress, parts, has_room)?;
         if self.size() > 1 {
-            let parts = parts.iter().filter(|part| part.count > 0);
-            if self.rank() == source {
-                // SAFETY: the caller's promise.
-                let view =
-                    |part: &Part| unsafe { std::slice::from_raw_parts(part.data, part.bytes()) };
-                parts.clone().for_each(|part| staged.extend_from_slice(view(part)));
-            }
             staged.resize(bytes, 0);
+            let is_source = self.rank() == source;
+            // SAFETY: the caller's promise, and `staged` is our own.
+            let read = |part: &Part, copy: &mut [u8]| unsafe { device::read(part.data, copy) };
+            // SAFETY: as above.
+            let write = |part: &Part, copy: &mut [u8]| unsafe { device::write(copy, part.data) };
+            if is_source {
+                each_part(parts, &mut staged, read).map_err(|why| self.refuse(why))?;
+            }
             self.broadcast_bytes(&mut staged, source)?;
-            let mut rest = &staged[..];
-            for part in parts.filter(|_| self.rank() != source) {
-                let piece;
-                (piece, rest) = rest.split_at(part.bytes());
-                // SAFETY: the caller's promise, and `staged` is our own.
-                unsafe { part.data.copy_from_nonoverlapping(piece.as_ptr(), piece.len()) };
+            if !is_source {
+                each_part(parts, &mut staged, write).map_err(|why| self.refuse(why))?;
             }
         }
         (*progress, self.state.holds_state) = (most, true);
@@ -102,4 +99,16 @@ impl Group {
             [from_last] => Ok((self.size() - from_last as usize, most)),
         }
     }
+}
+
+/// Pairs each part that is not empty with its place in a copy of them all.
+fn each_part(
+    parts: &[Part],
+    mut all: &mut [u8],
+    copy: impl Fn(&Part, &mut [u8]) -> Result<(), String>,
+) -> Result<(), String> {
+    parts.iter().enumerate().filter(|(_, part)| part.count > 0).try_for_each(|(index, part)| {
+        let place = all.split_off_mut(..part.bytes()).expect("there is room for all");
+        copy(part, place).map_err(|why| format!("cannot copy part {index} of the state: {why}"))
+    })
 }

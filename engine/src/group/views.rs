@@ -8,6 +8,7 @@ use ringfold_transport::fork::Generation;
 
 use super::shelf::Shelf;
 use super::{Change, Group, Seat, State};
+use crate::device::Binding;
 use crate::execute::Pace;
 use crate::lane::{Circle, Era, Lane, Runner, Terms};
 use crate::membership::{
@@ -51,8 +52,8 @@ impl Group {
     fn new(settings: &Settings, tenure: Option<Tenure>, entered: Entered) -> Self {
         let alarm = tenure.as_ref().map_or_else(Arc::default, |it| Arc::clone(&it.agent.alarm));
         let (host_ranks, shelf) = (entered.host_ranks.clone(), Arc::<Shelf>::default());
-        let (circle, lane) =
-            settle(entered, settings, tenure.as_ref(), (alarm, Arc::default(), &shelf));
+        let lasting = (alarm, Arc::default(), Arc::new(Binding::new(settings.cuda)), &shelf);
+        let (circle, lane) = settle(entered, settings, tenure.as_ref(), lasting);
         let state = State {
             seat: Seat::new(&circle, shelf),
             circle,
@@ -159,8 +160,9 @@ impl State {
     }
 
     fn adopt(&mut self, entered: Entered) {
-        let runner = Arc::clone(&self.circle.era.terms.runner);
-        let lasting = (Arc::clone(&self.lane.alarm), runner, &self.seat.shelf);
+        let Terms { runner, gpu, .. } = &self.circle.era.terms;
+        let (runner, gpu) = (Arc::clone(runner), Arc::clone(gpu));
+        let lasting = (Arc::clone(&self.lane.alarm), runner, gpu, &self.seat.shelf);
         (self.host_ranks, self.broken) = (entered.host_ranks.clone(), None);
         (self.circle, self.lane) = settle(entered, &self.settings, self.tenure.as_ref(), lasting);
         self.offspring.clear();
@@ -172,12 +174,13 @@ fn settle(
     Entered { view, ledger, links, .. }: Entered,
     settings: &Settings,
     tenure: Option<&Tenure>,
-    (alarm, runner, shelf): (Arc<Alarm>, Arc<Runner>, &Arc<Shelf>),
+    (alarm, runner, gpu, shelf): (Arc<Alarm>, Arc<Runner>, Arc<Binding>, &Arc<Shelf>),
 ) -> (Arc<Circle>, Arc<Lane>) {
     let (channel, pace) = links.unzip();
     let era = Era::new(Terms {
         intercom: tenure.map(|tenure| tenure.agent.intercom(view.epoch)).unwrap_or_default(),
         runner,
+        gpu,
         pace: pace.unwrap_or(Pace::Crowded),
         forced: settings.forced,
         timeout: settings.timeout,

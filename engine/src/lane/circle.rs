@@ -187,6 +187,7 @@ impl Circle {
             tasks: Default::default(),
             desk: Default::default(),
             moved: Default::default(),
+            station: Default::default(),
         });
         let group = Arc::clone(&self.view);
         intercom.post(Plea::Enrol(Charter {

@@ -74,7 +74,10 @@ impl Post {
             // SAFETY: promised to `Caller::call`. The task ends only when the call is done or cancelled.
             Wish::Call(work) => unsafe { driver.begin(lane, self.work.insert(work)) }?,
             Wish::Pause(until) if !has_called => return Ok(Pulse::Blocked(Wait::Stir(until))),
-            Wish::Pause(_) => {}
+            Wish::Pause(_) | Wish::Spin => {}
+            Wish::Inspect(look) => {
+                driver.links.as_mut().map(|links| look(&mut links.executor.channel));
+            }
             Wish::Fail(cause) => driver.give_up(lane, cause),
             Wish::End(outcome) => return Ok(self.end(outcome, lane)),
         }

@@ -66,7 +66,7 @@ impl Driver {
         if let Some(error) = &self.broken {
             return Err(error.clone());
         }
-        lane.ledger.begin(self.number, &work.call.signature());
+        lane.ledger.begin(self.number, &work.signature());
         (self.timeout, self.since) = (work.timeout.unwrap_or(lane.timeout), None);
         if lane.alarm.is_raised(self.number) { Err(self.conclude(lane, None)) } else { Ok(()) }
     }
@@ -201,7 +201,7 @@ impl Driver {
                     return Ok(Pulse::Blocked(Wait::Peer(peer)));
                 }
                 let (epoch, sequence) = (lane.view.epoch as u32, self.number as u32);
-                let tag = Tag { epoch, sequence, call: work.call.signature() };
+                let tag = Tag { epoch, sequence, call: work.signature() };
                 // SAFETY: promised to `begin`.
                 self.operation.insert(unsafe { links.executor.start(work, tag) })
             }

@@ -2,21 +2,26 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use ringfold_transport::Channel;
 use ringfold_transport::shm::{Peer, Pool};
 
 use super::{Lane, Runner};
+use crate::device::Binding;
 use crate::execute::Pace;
 use crate::membership::{Cause, Intercom, LaneId, MemberId, Plea, Scope};
 use crate::plan::Forced;
 use crate::thread::lock;
 
+/// For how long the end of an epoch waits for a GPU to get past the calls that have failed.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
+
 /// What all lanes of an epoch have in common.
 pub(crate) struct Terms {
     pub(crate) intercom: Intercom,
     pub(crate) runner: Arc<Runner>,
+    pub(crate) gpu: Arc<Binding>,
     pub(crate) pace: Pace,
     pub(crate) forced: Forced,
     pub(crate) timeout: Duration,
@@ -82,6 +87,10 @@ impl Era {
         let empty = Harbour { ended: harbour.ended.clone(), ..Harbour::default() };
         let Harbour { lanes, .. } = std::mem::replace(&mut *harbour, empty);
         drop(harbour);
+        let deadline = Instant::now() + DRAIN_TIMEOUT;
+        for lane in lanes.values() {
+            lane.drain(deadline.saturating_duration_since(Instant::now()));
+        }
         let channels = lanes.into_values().filter_map(|lane| {
             let links = lock(&lane.crew).driver.links.take()?;
             (lane.id == LaneId::WORLD).then_some(links.executor.channel)

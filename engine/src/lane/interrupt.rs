@@ -25,8 +25,12 @@ pub(super) fn limit(sleep: Duration) -> Duration {
     if CHECK.get().is_some() { sleep.min(INTERVAL) } else { sleep }
 }
 
+pub(super) fn is_due() -> bool {
+    CHECK.get().is_some_and(|check| check())
+}
+
 pub(super) fn check(lane: &Lane) {
-    if CHECK.get().is_some_and(|check| check()) {
+    if is_due() {
         lane.alarm.abort();
     }
 }

@@ -21,8 +21,8 @@ mod task;
 use std::collections::VecDeque;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
-use std::time::Duration;
+use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError};
+use std::time::{Duration, Instant};
 
 pub(crate) use self::circle::Circle;
 use self::crew::Crew;
@@ -31,11 +31,12 @@ pub(crate) use self::era::{Era, Terms};
 pub use self::interrupt::interrupt_with;
 pub(crate) use self::runner::Runner;
 pub(crate) use self::task::{Caller, Task};
+use crate::device::{Gpu, Station};
 use crate::execute::{Pace, Work};
 use crate::membership::{Alarm, Cause, Fault, Intercom, LaneId, Ledger, MemberId, Plea, View};
 use crate::plan::Tree;
 use crate::thread::lock;
-use crate::{Error, Rank, Result};
+use crate::{Error, ErrorKind, Rank, Result};
 
 pub(crate) struct Lane {
     pub(crate) id: LaneId,
@@ -56,6 +57,8 @@ pub(crate) struct Lane {
     moved: Condvar,
     /// Whoever holds it drives the lane.
     crew: Mutex<Crew>,
+    /// From its first call on device memory.
+    pub(crate) station: OnceLock<Arc<Station>>,
 }
 
 #[derive(Default)]
@@ -131,6 +134,43 @@ impl Lane {
             }
             if !self.is_idle() {
                 self.runner.enlist(self);
+            }
+        }
+    }
+
+    /// Its station, which is made if need be. Only a thread of the program may call the driver.
+    pub(crate) fn equip(&self, gpu: &'static Gpu, circle: &Circle) -> Result<Arc<Station>> {
+        if let Some(station) = self.station.get() {
+            return Ok(Arc::clone(station));
+        }
+        let in_pair = self.id.pair().and_then(|_| self.rank_of(self.view.me()));
+        let station = Station::new(gpu, circle, in_pair).map_err(|why| {
+            self.declare(Cause::Failed(why.clone()));
+            Error::new(ErrorKind::System, why)
+        })?;
+        Ok(Arc::clone(self.station.get_or_init(|| station)))
+    }
+
+    /// After a failure, which has opened the gates: waits until its GPU has run through the calls, so
+    /// that nothing writes to their memory. Returns false if other work has held that up for so long.
+    pub(crate) fn drain(&self, timeout: Duration) -> bool {
+        let (since, is_drained) = (Instant::now(), || self.is_drained());
+        while !is_drained() && since.elapsed() < timeout && !interrupt::is_due() {
+            std::thread::sleep((since.elapsed() / 8).min(Duration::from_millis(10)));
+        }
+        is_drained()
+    }
+
+    pub(crate) fn is_drained(&self) -> bool {
+        self.station.get().is_none_or(|station| station.is_drained())
+    }
+
+    /// Completes the error of a call on device memory.
+    pub(crate) fn settle(&self, error: Error) -> Error {
+        match self.drain(self.timeout) {
+            true => error,
+            false => {
+                error.prefixed("the output may still be written, in the order of its stream; ")
             }
         }
     }

@@ -5,9 +5,11 @@
 
 use std::future::poll_fn;
 use std::pin::Pin;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, mpsc};
 use std::task::{Context, Poll, Waker};
 use std::time::Instant;
+
+use ringfold_transport::Channel;
 
 use crate::Result;
 use crate::execute::Work;
@@ -18,6 +20,10 @@ pub(super) enum Wish {
     Call(Work),
     /// To be resumed when the lane is stirred, or at this time.
     Pause(Option<Instant>),
+    /// To be resumed as soon as the thread has looked round.
+    Spin,
+    /// To be shown the channel.
+    Inspect(Box<dyn FnOnce(&mut Channel) + Send>),
     /// To break the lane, on every rank.
     Fail(Cause),
     End(Result<()>),
@@ -68,6 +74,21 @@ impl Caller {
     /// Returns when the lane is stirred, at this time, or for no reason.
     pub(crate) async fn pause(&self, until: Option<Instant>) {
         self.wish(Wish::Pause(until)).await;
+    }
+
+    /// Returns at once, unless the lane has failed.
+    pub(crate) async fn spin(&self) {
+        self.wish(Wish::Spin).await;
+    }
+
+    /// Asks something of the lane's channel, which it must have.
+    pub(crate) async fn inspect<T: Send + 'static>(
+        &self,
+        question: impl FnOnce(&mut Channel) -> T + Send + 'static,
+    ) -> T {
+        let (tell, answer) = mpsc::channel();
+        self.wish(Wish::Inspect(Box::new(move |channel| drop(tell.send(question(channel)))))).await;
+        answer.try_recv().expect("the lane has a channel")
     }
 
     /// Never returns.

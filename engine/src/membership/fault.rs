@@ -66,6 +66,10 @@ pub(crate) enum Cause {
     Closed,
     /// Another lane of the group had this fault.
     Elsewhere(Strand, Box<Fault>),
+    /// Its call does not fit that of another member, in this way.
+    Disputed(String),
+    /// For so long, its GPU had not got to a call.
+    Busy(Duration),
 }
 
 impl Cause {
@@ -150,6 +154,13 @@ impl Fault {
             Cause::Refused(reason) => (
                 ErrorKind::Mismatch,
                 format!("{who} passed invalid arguments in place of {ours}: {reason}"),
+            ),
+            Cause::Disputed(how) => (ErrorKind::Mismatch, format!("{who} {how}")),
+            Cause::Busy(time) => (
+                ErrorKind::Timeout,
+                format!(
+                    "the GPU of {who} did not get through the work before a call within {time:?} (RINGFOLD_TIMEOUT)"
+                ),
             ),
             Cause::Late(time, standing) => {
                 let last = standing

@@ -27,8 +27,8 @@ use std::ops::Range;
 
 pub use self::algorithm::Algorithm;
 pub use self::allreduce::user_tree::{Tree, TreeError};
-pub(crate) use self::choose::Chooser;
 pub use self::choose::Forced;
+pub(crate) use self::choose::{Choice, Chooser};
 pub(crate) use self::layout::SCRATCH_BYTES;
 pub use self::layout::{BlockLimit, Layout};
 pub(crate) use self::parts::{Division, Parts, Slice};
@@ -253,6 +253,25 @@ impl Plan {
     ) {
         let sources = sources.into_iter().collect();
         self.push(stage, blocks, Action::Reduce { sources, into, write_back: false });
+    }
+
+    /// Turns a plan among some of a group's ranks, which are these, into one of that group.
+    pub(crate) fn rename(&mut self, ranks: &[Rank]) {
+        let rename = |rank: &mut Rank| *rank = ranks[*rank];
+        for step in &mut self.steps {
+            match &mut step.action {
+                Action::Send { to, .. } => to.iter_mut().for_each(rename),
+                Action::Lend { to: peer, .. } | Action::Receive { from: peer, .. } => rename(peer),
+                Action::Copy => {}
+                Action::Reduce { sources, .. } => {
+                    for source in sources {
+                        if let Source::Message(peer, _) | Source::Peer(peer) = source {
+                            rename(peer);
+                        }
+                    }
+                }
+            }
+        }
     }
 
     /// The ranks that this one exchanges messages with, in order.

@@ -62,6 +62,24 @@ impl Division {
         if let Self::Only(_, length) = *self { length } else { self.part(size - 1).end }
     }
 
+    /// The division of a buffer that holds only these elements of each part.
+    pub(crate) fn narrowed(&self, within: &Range<usize>) -> Self {
+        let clip = |length: usize| length.min(within.end).saturating_sub(within.start);
+        match *self {
+            Self::Even(length) => Self::Even(clip(length)),
+            Self::Only(rank, length) => Self::Only(rank, clip(length)),
+            Self::Uneven(ref ends) => {
+                Self::new(&Vec::from_iter((0..ends.len()).map(|rank| clip(self.part(rank).len()))))
+            }
+        }
+    }
+
+    /// Where some elements of a part are, as far as it has them.
+    pub(crate) fn slice(&self, rank: Rank, within: &Range<usize>) -> Range<usize> {
+        let part = self.part(rank);
+        (part.start + within.start).min(part.end)..(part.start + within.end).min(part.end)
+    }
+
     fn longest(&self) -> usize {
         match *self {
             Self::Even(length) | Self::Only(_, length) => length,

@@ -100,6 +100,11 @@ impl Planner {
         }
     }
 
+    /// Whether reducing in each host, and then between the hosts, is the fixed order.
+    pub(crate) fn hosts_keep_order(topology: &Topology) -> bool {
+        topology.hosts().len() == 1 || subtrees(topology) == *topology
+    }
+
     /// Halving-doubling puts half of its blocks in one message, and a very full host has slots too
     /// small for that.
     pub fn fits(&self, algorithm: Algorithm) -> bool {

@@ -24,9 +24,10 @@ pub struct Operand {
 pub struct Reducer {
     /// Of an instruction set that the CPU has.
     kernels: &'static Kernels,
-    pub(super) dtype: DType,
-    ranks: u32,
-    factor: f64,
+    pub(crate) dtype: DType,
+    pub(crate) op: Op,
+    pub(crate) ranks: u32,
+    pub(crate) factor: f64,
 }
 
 impl Reducer {
@@ -48,7 +49,7 @@ impl Reducer {
         ranks: u32,
     ) -> Result<Self, Unsupported> {
         let kernels = set.table.get(dtype, op).ok_or(Unsupported { dtype, op })?;
-        Ok(Self { kernels, dtype, ranks, factor: 1.0 })
+        Ok(Self { kernels, dtype, op, ranks, factor: 1.0 })
     }
 
     /// Multiplies finished elements by `factor`, in place of any earlier one. `None` unless the

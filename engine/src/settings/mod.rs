@@ -2,6 +2,7 @@
 //! another launcher says.
 
 mod coordinator;
+mod cuda;
 mod etcd;
 mod launchers;
 mod network;
@@ -17,6 +18,7 @@ use ringfold_transport::tcp::STREAMS_MAX;
 use tracing::level_filters::LevelFilter;
 
 pub use self::coordinator::Coordinator;
+pub use self::cuda::Cuda;
 pub use self::etcd::Etcd;
 pub(crate) use self::etcd::{Credentials, EtcdMember};
 pub(crate) use self::launchers::{JobId, Mpirun, Site};
@@ -55,6 +57,7 @@ pub struct Settings {
     pub tcp_streams: usize,
     pub network: Network,
     pub rdma: Rdma,
+    pub cuda: Cuda,
     pub timeout: Duration,
     pub liveness: Duration,
     pub forced: Forced,
@@ -80,6 +83,7 @@ impl Default for Settings {
             tcp_streams: 1,
             network: Network::default(),
             rdma: Rdma::default(),
+            cuda: Cuda::default(),
             timeout: Duration::from_secs(30 * 60),
             liveness: Duration::from_secs(10),
             forced: Forced::default(),
@@ -123,7 +127,9 @@ const SETTINGS: &[(&str, Setter)] = &[
 ];
 
 fn every_setting() -> impl Iterator<Item = &'static (&'static str, Setter)> {
-    SETTINGS.iter().chain(network::SETTINGS).chain(rdma::SETTINGS).chain(etcd::SETTINGS)
+    [SETTINGS, network::SETTINGS, rdma::SETTINGS, cuda::SETTINGS, etcd::SETTINGS]
+        .into_iter()
+        .flatten()
 }
 
 impl Settings {

@@ -74,8 +74,17 @@ impl Group {
         let raise = |refusal: Refusal| refusal.raise(py);
         let wire = compression.map(narrow).transpose().map_err(raise)?;
         let timeout = arguments::timeout(timeout).map_err(raise)?;
-        let options =
-            SetOptions { average, prescale, postscale, passes, wire, uneven, chunk_bytes, timeout };
+        let options = SetOptions {
+            average,
+            prescale,
+            postscale,
+            passes,
+            wire,
+            uneven,
+            chunk_bytes,
+            timeout,
+            is_on_device: false,
+        };
         let tensors = tensors.try_iter()?.map(|entry| tensor(&entry?).map_err(raise));
         let (tensors, shapes): (Vec<_>, Vec<_>) = tensors.collect::<PyResult<_>>()?;
         let indices = tensors.iter().map(|tensor| tensor.name.clone()).zip(0..).collect();

@@ -61,6 +61,11 @@ impl Group {
         released(py, || self.core.changing(ringfold_engine::Group::update)).map(Change::from)
     }
 
+    /// Whether this rank has heard of a change that `update` would apply. No other rank takes part.
+    fn _is_change_due(&self, py: Python<'_>) -> PyResult<bool> {
+        self.with(py, |engine| Ok(engine.is_change_due()))
+    }
+
     /// Proposes a size, waits until it can be had, and applies it. Every rank calls it, with the same
     /// size. If that is refused, or the newcomers do not come, the group works on as before.
     fn resize(&self, py: Python<'_>, size: Object) -> PyResult<Change> {

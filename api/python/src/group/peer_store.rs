@@ -15,7 +15,7 @@ impl Group {
         self.with(py, move |engine| {
             data.load();
             // SAFETY: the array keeps its memory.
-            engine.publish(name, data.dtype, unsafe { &*data.bytes() })
+            unsafe { engine.publish(name, data.dtype, data.bytes()) }
         })
     }
 
@@ -40,7 +40,7 @@ impl Group {
         self.with(py, move |engine| {
             out.load();
             // SAFETY: the array keeps its memory, which can be written.
-            let version = engine.fetch(peer, name, out.dtype, unsafe { &mut *out.bytes() })?;
+            let version = unsafe { engine.fetch(peer, name, out.dtype, out.bytes()) }?;
             Ok(version.inspect(|_| out.store()))
         })
     }

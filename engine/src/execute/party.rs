@@ -1,0 +1,54 @@
+//! Calls among some of a lane's ranks, of which a call on device memory is made.
+
+use std::collections::HashMap;
+
+use super::plans::Plans;
+use super::{Among, Work};
+use crate::Rank;
+use crate::plan::{Chooser, Forced, Planner, Topology};
+
+/// Our host and our rail, once they have been needed.
+#[derive(Default)]
+pub(super) struct Parties([Option<Box<Party>>; 2]);
+
+struct Party {
+    ranks: Vec<Rank>,
+    place: Rank,
+    topology: Topology,
+    planner: Planner,
+    chooser: Chooser,
+    /// The index of each plan, by algorithm and root.
+    plans: HashMap<(usize, Rank), usize>,
+}
+
+impl Parties {
+    /// The index of the work's plan, which is built if need be.
+    #[cold]
+    pub(super) fn plan(&mut self, among: Among, work: &Work, plans: &mut Plans) -> usize {
+        let party = self.0[usize::from(among == Among::Rail)]
+            .get_or_insert_with(|| Party::new(among, &plans.topology, plans.rank));
+        let algorithm = work.choose(&party.chooser).algorithm;
+        let root = work.call.collective.root().unwrap_or(0);
+        *party.plans.entry((algorithm as usize, root)).or_insert_with(|| {
+            let mut plan = party.planner.plan(algorithm, party.place, root);
+            plan.rename(&party.ranks);
+            plans.push(plan, &party.topology, party.place)
+        })
+    }
+}
+
+impl Party {
+    fn new(among: Among, all: &Topology, rank: Rank) -> Box<Self> {
+        let (host, place) = all.place(rank);
+        let (ranks, place) = match among {
+            Among::Rail if place >= all.local_sizes().0 => (vec![rank], 0),
+            Among::Rail => (all.hosts().iter().map(|ranks| ranks[place]).collect(), host),
+            _ => (all.local_ranks(rank).to_vec(), place),
+        };
+        let topology = Topology::new(ranks.iter().map(|&rank| all.place(rank).0));
+        // The fixed order, so that bits depend neither on a window's size nor on GPUDirect.
+        let planner = Planner::new(&topology, true);
+        let chooser = Chooser::new(&planner, Forced { reproducible: true, ..Forced::default() });
+        Box::new(Self { ranks, place, topology, planner, chooser, plans: HashMap::new() })
+    }
+}
