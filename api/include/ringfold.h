@@ -142,7 +142,8 @@ typedef struct {
   // Multiplies the result of a floating-point reduction: after an average's division, and before
   // f16 and bf16 are rounded. 0 means 1.
   double scale;
-  // Reserved for a CUDA stream. It must be null.
+  // For buffers on a GPU: a `cudaStream_t`, or null for the default one. The call comes after the
+  // work on it, and later work there sees the result. A call that fails lets the stream go on.
   void *stream;
   // How long the call may wait for the other ranks. 0 means the group's timeout.
   uint64_t timeout_ms;
@@ -439,13 +440,23 @@ ringfold_status ringfold_path(ringfold_group *group,
 // forked child shares it with its parent.
 ringfold_status ringfold_alloc(ringfold_group *group, size_t bytes, void **buffer);
 
-// Frees a buffer from `ringfold_alloc`, which no call may be using. Null is ignored.
+// Allocates zeroed memory on this rank's GPU. A rank keeps to the first GPU that it uses; if this is
+// that use, it takes the one that the thread has selected, or else that of `RINGFOLD_GPU`.
+//
+// No other rank takes part, and the buffer outlives the group.
+ringfold_status ringfold_alloc_device(ringfold_group *group,
+                                      size_t bytes,
+                                      void **buffer);
+
+// Frees a buffer from `ringfold_alloc` or `ringfold_alloc_device`, which no call may be using. Null
+// is ignored. Like `cudaFree`, freeing device memory waits for all the work on its GPU.
 ringfold_status ringfold_free(void *buffer);
 
 // Starts a call, and returns at once. Its buffers are ringfold's until the request has ended;
 // `call` and its lists are not kept. If `request` is null, this returns when the call has ended.
 //
-// A group's collectives run in the order in which they were made, started or not.
+// A group's collectives run in the order in which they were made, started or not. The first one on
+// device memory of each epoch waits for the other ranks, to set up.
 ringfold_status ringfold_start(ringfold_group *group,
                                const ringfold_call *call,
                                ringfold_request **request);
@@ -512,6 +523,17 @@ ringfold_status ringfold_gradients_create(ringfold_group *group,
                                           size_t count,
                                           const ringfold_gradient_options *options,
                                           ringfold_gradients **set);
+
+// Like `ringfold_gradients_create`, for tensors on this rank's GPU. A mark does not wait: it comes
+// after the work on its tensor's stream. Once a wait has returned, every stream sees the result.
+ringfold_status ringfold_gradients_create_device(ringfold_group *group,
+                                                 const ringfold_tensor *tensors,
+                                                 size_t count,
+                                                 const ringfold_gradient_options *options,
+                                                 ringfold_gradients **set);
+
+// Gives a tensor on a GPU a `cudaStream_t` for its later marks, in place of the default one.
+ringfold_status ringfold_gradients_set_stream(ringfold_gradients *set, size_t index, void *stream);
 
 // Gives a tensor's place in the fused buffer, where a gradient can be computed with no copy. It
 // starts as zeroes, is aligned to 64 bytes, and stays the same until the set is freed.
