@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use ringfold::{Group, Op, Result, bf16, f16};
+use ringfold_transport::cuda::Device;
 
 use crate::names::{self, TRANSPORT_BYTES};
 use crate::report::{Row, Run};
@@ -24,6 +25,15 @@ const TRANSPORTS_MAX: usize = 8;
 ///
 /// Rank 0 shows its progress on standard error, if that is a terminal.
 pub fn measure(group: &mut Group, workload: &Workload) -> Result<Run> {
+    measure_with(group, workload, None)
+}
+
+/// On a device's memory, or with none, on the host's.
+pub(crate) fn measure_with(
+    group: &mut Group,
+    workload: &Workload,
+    device: Option<Device>,
+) -> Result<Run> {
     let sweep = match workload.dtype {
         Type::F16 => sweep::<f16>,
         Type::Bf16 => sweep::<bf16>,
@@ -39,8 +49,8 @@ pub fn measure(group: &mut Group, workload: &Workload) -> Result<Run> {
         Type::U64 => sweep::<u64>,
         Type::Bool => sweep::<bool>,
     };
-    let rows = sweep(group, workload)?;
-    Ok(Run { transport: transports(group)?, rows })
+    let rows = sweep(group, workload, device)?;
+    Ok(Run { transport: transports(group)?, rows, cuda: None })
 }
 
 /// What the group's links really use, whatever was asked for. No one rank need have them all.
@@ -50,11 +60,15 @@ pub(crate) fn transports(group: &mut Group) -> Result<String> {
     Ok(names::joined(names::share::<TRANSPORT_BYTES>(group, TRANSPORTS_MAX, ours)?.iter()))
 }
 
-fn sweep<T: Value>(group: &mut Group, workload: &Workload) -> Result<Vec<Row>> {
+fn sweep<T: Value>(
+    group: &mut Group,
+    workload: &Workload,
+    device: Option<Device>,
+) -> Result<Vec<Row>> {
     let counts = workload.counts::<T>();
     let title = transports(group)?;
     let progress = progress(group, title, counts.len());
-    let mut trial = Trial::<T>::new(group, workload, counts[counts.len() - 1])?;
+    let mut trial = Trial::<T>::new(group, workload, counts[counts.len() - 1], device)?;
     let rows = counts.into_iter().enumerate().map(|(done, count)| {
         progress.set_position(done as u64);
         progress.set_message(size::show(count * size_of::<T>()));

@@ -4,10 +4,11 @@ use std::fmt::{self, Display, Formatter};
 
 use serde::{Deserialize, Serialize};
 
+use crate::cuda::Figures;
 use crate::size;
 use crate::survey::Survey;
 use crate::trial::{BATCH_CALLS, SINGLY_FROM_BYTES};
-use crate::workload::{Buffers, Operation, Reduction, Type, Workload};
+use crate::workload::{Buffers, Operation, Processor, Reduction, Type, Workload};
 
 /// With fewer samples, the 99th percentile is the slowest of them.
 const SAMPLES_FOR_P99: usize = 100;
@@ -21,6 +22,7 @@ pub struct Report {
     #[serde(rename = "type")]
     dtype: Option<Type>,
     reduction: Option<Reduction>,
+    device: Processor,
     buffers: Buffers,
     in_place: bool,
     ranks: usize,
@@ -34,6 +36,8 @@ pub struct Report {
 pub struct Run {
     pub(crate) transport: String,
     pub(crate) rows: Vec<Row>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) cuda: Option<Figures>,
 }
 
 #[derive(Default, Deserialize, Serialize)]
@@ -58,6 +62,7 @@ impl Report {
             operation: workload.operation,
             dtype: (workload.operation != Operation::Barrier).then_some(workload.dtype),
             reduction: workload.reduction(),
+            device: workload.device,
             buffers: workload.buffers,
             in_place: !workload.out_of_place,
             ranks,
@@ -66,9 +71,9 @@ impl Report {
         }
     }
 
-    /// Adds the survey of the group that made the run.
-    pub fn with(self, survey: Survey) -> Self {
-        Self { survey: Some(survey), ..self }
+    /// Adds the survey of the group that made the run, if it has one.
+    pub fn with(self, survey: Option<Survey>) -> Self {
+        Self { survey, ..self }
     }
 
     /// How many elements were wrong.
@@ -107,6 +112,12 @@ impl Report {
         if self.rows().any(|row| row.samples < SAMPLES_FOR_P99) {
             writeln!(f, "* The slowest of fewer than {SAMPLES_FOR_P99} samples.")?;
         }
+        for figures in self.runs.iter().filter_map(|run| run.cuda.as_ref()) {
+            write!(f, "\n{figures}")?;
+        }
+        if self.device == Processor::Cuda {
+            writeln!(f)?;
+        }
         if let Some(survey) = &self.survey {
             writeln!(f, "\n{survey}")?;
         }
@@ -122,7 +133,8 @@ impl Display for Report {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         write!(f, "{}\n\n{:20}", self.title, "")?;
         for run in &self.runs {
-            write!(f, "  {:-^42}", format!(" {} ", run.transport))?;
+            let path = run.cuda.as_ref().map_or(String::new(), |it| format!("{}, ", it.path));
+            write!(f, "  {:-^42}", format!(" {path}{} ", run.transport))?;
         }
         writeln!(f)?;
         let names = ["p50", "p99 ", "algbw", "busbw", "wrong"];
@@ -170,8 +182,11 @@ mod tests {
     #[test]
     fn wrong_elements_of_any_run_fail_the_report() {
         let defaults = Workload::augment_args(Command::new("bench")).get_matches_from(["bench"]);
-        let run =
-            |wrong| Run { transport: "shm".into(), rows: vec![Row { wrong, ..Row::default() }] };
+        let run = |wrong| Run {
+            transport: "shm".into(),
+            rows: vec![Row { wrong, ..Row::default() }],
+            cuda: None,
+        };
         let report =
             Report::new(&Workload::from_arg_matches(&defaults).unwrap(), 2, vec![run(0), run(3)]);
         assert_eq!(report.wrong(), 3);

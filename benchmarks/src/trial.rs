@@ -3,8 +3,10 @@
 use std::ops::Range;
 use std::time::Instant;
 
-use ringfold::{Group, Op, Result};
+use ringfold::{Call, Group, Op, Result};
+use ringfold_transport::cuda::Device;
 
+use crate::cuda::Mirror;
 use crate::memory::Buffer;
 use crate::pattern::Pattern;
 use crate::values::Value;
@@ -30,13 +32,20 @@ pub(crate) struct Trial<T: Value> {
     /// The input of an out-of-place call.
     source: Option<Buffer<T>>,
     data: Buffer<T>,
+    /// On a GPU, calls use these in place of those two.
+    mirrors: Option<(Option<Mirror<T>>, Mirror<T>)>,
     /// Calls so far. It shifts the patterns, so that an old result is a wrong one. It also rotates
     /// the root, since a fixed one could run ahead and show its throughput as latency.
     calls: usize,
 }
 
 impl<T: Value> Trial<T> {
-    pub(crate) fn new(group: &Group, workload: &Workload, count_max: usize) -> Result<Self> {
+    pub(crate) fn new(
+        group: &Group,
+        workload: &Workload,
+        count_max: usize,
+        device: Option<Device>,
+    ) -> Result<Self> {
         let ranks = group.size();
         let reduction = workload.reduction().unwrap_or(Reduction::Sum);
         let expected = match workload.operation {
@@ -46,6 +55,10 @@ impl<T: Value> Trial<T> {
         };
         let capacity = count_max.max(BATCH_CALLS * SINGLY_FROM_BYTES / size_of::<T>());
         let buffer = || Buffer::new(group, workload.buffers, capacity);
+        let mirrors = |device| -> Result<_> {
+            let mirror = || Mirror::new(device, capacity);
+            Ok((workload.out_of_place.then(mirror).transpose()?, mirror()?))
+        };
         Ok(Self {
             operation: workload.operation,
             op: reduction.into(),
@@ -53,6 +66,7 @@ impl<T: Value> Trial<T> {
             expected,
             source: workload.out_of_place.then(buffer).transpose()?,
             data: buffer()?,
+            mirrors: device.map(mirrors).transpose()?,
             calls: 0,
         })
     }
@@ -69,12 +83,18 @@ impl<T: Value> Trial<T> {
         let batch = (0..calls).map(|at| (first + at, at * stride..at * stride + count));
 
         batch.clone().for_each(|(call, part)| self.fill(group, call, part));
+        let used = 0..(calls - 1) * stride + count;
+        self.upload(used.clone())?;
         group.barrier()?;
         let start = Instant::now();
         batch.clone().try_for_each(|(call, part)| self.call(group, call, part))?;
+        self.mirrors.iter().try_for_each(|(_, data)| data.settle())?;
         let seconds = start.elapsed().as_secs_f64() / calls as f64;
         // Checking would take memory bandwidth, or the core, from a rank that is still timing.
         group.barrier()?;
+        if let Some((_, data)) = &mut self.mirrors {
+            data.elements()[used.clone()].copy_to_host(&mut self.data[used])?;
+        }
         let wrong = batch.map(|(call, part)| self.expected.count_wrong(call, &self.data[part]));
         Ok(Sample { seconds, wrong: wrong.sum() })
     }
@@ -92,7 +112,26 @@ impl<T: Value> Trial<T> {
         }
     }
 
+    fn upload(&mut self, part: Range<usize>) -> Result<()> {
+        let Some((source, data)) = &mut self.mirrors else { return Ok(()) };
+        let mut pairs = source.iter_mut().zip(&self.source).chain([(data, &self.data)]);
+        pairs.try_for_each(|(to, from)| {
+            to.elements()[part.clone()].copy_from_host(&from[part.clone()])
+        })
+    }
+
     fn call(&mut self, group: &mut Group, call: usize, part: Range<usize>) -> Result<()> {
+        if let Some((source, data)) = &mut self.mirrors {
+            let data = &mut data.elements()[part.clone()];
+            return match (self.operation, source) {
+                (Operation::Allreduce, None) => group.run(Call::allreduce(data, self.op)),
+                (Operation::Allreduce, Some(source)) => {
+                    group.run(Call::allreduce_into(&source.elements()[part], data, self.op))
+                }
+                (Operation::Broadcast, _) => group.run(Call::broadcast(data, call % group.size())),
+                (Operation::Barrier, _) => group.barrier(),
+            };
+        }
         let data = &mut self.data[part.clone()];
         match (self.operation, &self.source) {
             (Operation::Allreduce, None) => group.allreduce(data, self.op),

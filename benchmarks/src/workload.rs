@@ -27,13 +27,18 @@ pub struct Workload {
     #[arg(long, value_name = "SIZE", default_value = "8", value_parser = size::parse)]
     min_bytes: usize,
 
-    /// The largest size
+    /// The largest size; with --device cuda, 256M by default
     #[arg(long, value_name = "SIZE", default_value = "64M", value_parser = size::parse)]
+    #[arg(default_value_if("device", "cuda", "256M"))]
     pub(crate) max_bytes: usize,
 
     /// The sizes between those two are the powers of this
     #[arg(long, value_name = "N", default_value = "4", value_parser = value_parser!(u32).range(2..))]
     factor: u32,
+
+    /// Whose memory holds the buffers
+    #[arg(long, value_enum, default_value = "cpu")]
+    pub(crate) device: Processor,
 
     /// Where the buffers come from
     #[arg(long, value_enum, default_value = "private")]
@@ -96,12 +101,31 @@ pub(crate) enum Buffers {
     Allocated,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Processor {
+    /// The host's
+    Cpu,
+    /// That of each rank's GPU
+    Cuda,
+}
+
 impl Workload {
+    /// Whether it is for [`measure_on_gpu`](crate::measure_on_gpu).
+    pub fn is_on_gpu(&self) -> bool {
+        self.device == Processor::Cuda
+    }
+
     /// Says why `local_ranks` ranks on this host cannot run it, if so.
     pub fn validate(&self, local_ranks: usize) -> Result<(), String> {
         let reduces = self.operation == Operation::Allreduce;
         if !reduces && (self.reduction.is_some() || self.out_of_place) {
             return Err("--reduction and --out-of-place apply only to allreduce".into());
+        }
+        if self.is_on_gpu()
+            && (self.operation == Operation::Barrier || self.buffers != Buffers::Private)
+        {
+            return Err("--op barrier and --buffers do not apply to --device cuda".into());
         }
         let (dtype, allowed) = (self.dtype, self.dtype.reductions());
         if let Some(reduction) = self.reduction.filter(|reduction| !allowed.contains(reduction)) {
@@ -163,7 +187,10 @@ impl Display for Workload {
             let place = if self.out_of_place { "out of place" } else { "in place" };
             write!(f, ", {}, {place}", name(&reduction))?;
         }
-        write!(f, ", {} buffers", name(&self.buffers))
+        match self.device {
+            Processor::Cpu => write!(f, ", {} buffers", name(&self.buffers)),
+            Processor::Cuda => write!(f, ", CUDA buffers"),
+        }
     }
 }
 

@@ -3,6 +3,7 @@
 mod absent;
 mod collectives;
 mod faults;
+mod gpudirect;
 mod lanes;
 mod network;
 mod soft_roce;

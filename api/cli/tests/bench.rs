@@ -1,5 +1,8 @@
 //! `ringfold bench`, as a user runs it. Nothing here depends on how fast it is.
 
+#[path = "launcher/double.rs"]
+mod double;
+
 use std::process::{Command, Output};
 
 use serde_json::{Value, json};
@@ -162,6 +165,52 @@ fn each_link_is_named_for_its_own_transport() {
     assert!(report["summary"]["inter_host"].is_null());
 }
 
+/// Two GPUs, which are the double's.
+fn on_gpus(mut command: Command) -> Command {
+    command.args(["--device=cuda", "--min-bytes=4K", "--max-bytes=1M", "--factor=1048576"]);
+    command.env("LD_LIBRARY_PATH", double::folder());
+    command
+}
+
+#[test]
+fn on_gpus_each_path_is_set_beside_its_own_kind_of_copy() {
+    let report = report(&mut on_gpus(bench("--out-of-place")));
+    let paths =
+        [("ipc", "peer_to_peer", "bus_gb_per_s"), ("staging", "page_locked", "algorithm_gb_per_s")];
+    assert_eq!(report["runs"].as_array().unwrap().len(), paths.len());
+    for (at, (path, basis, bandwidth)) in paths.into_iter().enumerate() {
+        let (rows, cuda) = (&report["runs"][at]["rows"], &report["runs"][at]["cuda"]);
+        let comparison = &cuda["comparison"];
+        assert_eq!(column(rows, "wrong"), json!([0, 0]));
+        assert_eq!([&cuda["path"], &comparison["basis"]], [path, basis]);
+        assert_eq!([&cuda["gpus"], &cuda["bytes"]], [2, 1 << 20]);
+        let [ratio, copy, ours] =
+            [&comparison["ratio"], &comparison["copy_gb_per_s"], &rows[1][bandwidth]]
+                .map(|figure| figure.as_f64().unwrap());
+        assert!((ratio * copy / ours - 1.0).abs() < 1e-9 && comparison["goal"].is_null());
+        let extra_bytes = cuda["extra_device_bytes"].as_u64().unwrap();
+        assert!(extra_bytes <= 128 << 20 && (extra_bytes > 0) == (path == "ipc"), "{cuda}");
+    }
+}
+
+#[test]
+fn on_gpus_the_table_names_the_path_really_used() {
+    let table =
+        text(on_gpus(launched("--op broadcast --type bf16")).env("CUDA_DOUBLE_IPC", "wrong"));
+    assert!(table.starts_with("broadcast of bf16, CUDA buffers, 3 ranks\n"), "{table}");
+    assert!(
+        table.contains("- staging, shm -") && table.contains("By staging, on 2 GPUs:"),
+        "{table}"
+    );
+    assert!(table.ends_with("none was wrong.\n"), "{table}");
+
+    let Output { status, stderr, .. } =
+        on_gpus(bench("")).env("CUDA_VISIBLE_DEVICES", "").output().unwrap();
+    assert!(
+        status.code() == Some(1) && String::from_utf8_lossy(&stderr).contains("cannot find a GPU")
+    );
+}
+
 #[test]
 fn ranks_with_different_options_are_refused() {
     let script = r#"[ "$RINGFOLD_RANK" = 2 ] && set -- "$@" --type=i8; exec "$0" "$@""#;
@@ -196,6 +245,7 @@ fn bad_options_are_refused_with_a_reason() {
         ("--type f32 --reduction xor", "f32 has no xor"),
         ("--type bool --reduction sum", "bool has no sum"),
         ("--op broadcast --out-of-place", "only to allreduce"),
+        ("--device cuda --buffers allocated", "do not apply to --device cuda"),
         ("--min-bytes 1M --max-bytes 4K", "--min-bytes, 1 MiB, is above --max-bytes, 4 KiB"),
         ("--max-bytes 4000T", "lacks the memory for 2 × 4000 TiB"),
         ("--max-bytes lots", "such as 512, 4K or 64M"),

@@ -156,6 +156,13 @@ impl Device {
         }
     }
 
+    /// How much of its memory no process is using.
+    pub fn free_bytes(&self) -> Result<usize> {
+        let (_current, mut free, mut total) = (self.enter()?, 0, 0);
+        // SAFETY: it only writes its answers.
+        unsafe { call!(cuMemGetInfo_v2(&raw mut free, &raw mut total)) }.map(|()| free)
+    }
+
     /// Zero if the driver does not know it.
     fn attribute(&self, attribute: sys::CUdevice_attribute) -> c_int {
         let mut value = 0;

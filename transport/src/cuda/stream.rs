@@ -183,6 +183,15 @@ impl Queue {
         unsafe { call!(cuMemcpyDtoHAsync_v2(to.cast(), from, bytes, self.stream)) }
     }
 
+    /// Has the driver move bytes within device memory, which may be a peer's.
+    ///
+    /// # Safety
+    /// That of [`Self::wait_for`].
+    pub unsafe fn transfer(&self, to: Address, from: Address, bytes: usize) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { call!(cuMemcpyDtoDAsync_v2(to, from, bytes, self.stream)) }
+    }
+
     /// Has a copy engine move bytes from page-locked memory.
     ///
     /// # Safety

@@ -14,7 +14,7 @@ const LIBRARY_NAME: &str = "libcuda.so.1";
 /// Every GPU that this process may use, by ordinal.
 ///
 /// This starts the driver, which holds on to the GPUs and does not work in a forked child. So
-/// call it in a process that exists for nothing else.
+/// it is only for a process that is sure to use CUDA, or exists for nothing else.
 pub fn visible_gpus() -> Result<Vec<Address>, String> {
     let driver = Driver::open(libc::RTLD_NODELETE)?;
     let mut count = 0;

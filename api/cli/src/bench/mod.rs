@@ -10,7 +10,7 @@ use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
 
 use ringfold::Group;
-use ringfold_benchmarks::{Report, Workload, measure, survey};
+use ringfold_benchmarks::{Report, Workload, measure, measure_on_gpu, survey};
 use ringfold_engine::settings::Settings;
 use serde::Serialize;
 
@@ -66,7 +66,8 @@ fn in_a_job(settings: &Settings) -> bool {
 
 fn lead(Arguments { workload, ranks, .. }: &Arguments) -> Result<(), Failed> {
     workload.validate(ranks.count()).map_err(refuse)?;
-    let report = Report::new(workload, ranks.count(), ranks.start(&["bench"])?);
+    let runs = if workload.is_on_gpu() { ranks.start_on_gpus() } else { ranks.start(&["bench"]) };
+    let report = Report::new(workload, ranks.count(), runs?);
     print(&report, report.wrong(), ranks.json)
 }
 
@@ -81,11 +82,16 @@ fn join(Arguments { workload, ranks, .. }: &Arguments, settings: &Settings) -> R
     workload.validate(group.local_size()).map_err(refuse)?;
     // No rank may take its buffers while another is still asking how much memory is free.
     group.barrier().map_err(&broken)?;
-    let run = measure(&mut group, workload).map_err(&broken)?;
+    let run = match workload.is_on_gpu() {
+        true => measure_on_gpu(&mut group, workload, settings.cuda.gpu),
+        false => measure(&mut group, workload),
+    };
+    let run = run.map_err(&broken)?;
     if ranks.hand_over(&group, &run)? {
         return Ok(());
     }
-    let survey = survey(&mut group, &options, workload, &run).map_err(&broken)?;
+    let survey = (!workload.is_on_gpu()).then(|| survey(&mut group, &options, workload, &run));
+    let survey = survey.transpose().map_err(&broken)?;
     let report = Report::new(workload, group.size(), vec![run]).with(survey);
     if group.rank() == 0 { print(&report, report.wrong(), ranks.json) } else { Ok(()) }
 }

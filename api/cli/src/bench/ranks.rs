@@ -11,11 +11,12 @@ use rustix::fs::{MemfdFlags, memfd_create};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Failed, TRANSPORT_VARIABLE, TRANSPORTS, explain, fail, refuse, transports};
-use crate::launch::Job;
+use super::{Failed, TRANSPORT_VARIABLE, TRANSPORTS, explain, fail, refuse, set, transports};
+use crate::launch::{Gpus, Job};
 use crate::run::parse_ranks;
 
 const RANKS_DEFAULT: usize = 2;
+const IPC_VARIABLE: &str = "RINGFOLD_CUDA_IPC";
 
 #[derive(clap::Args)]
 pub(super) struct Ranks {
@@ -47,7 +48,22 @@ impl Ranks {
         &self,
         command: &[&str],
     ) -> Result<Vec<Run>, Failed> {
-        transports(&self.transport).iter().map(|it| job(command, self.count(), it)).collect()
+        let start =
+            |it: &String| job(command, self.count(), Gpus::None, &[(TRANSPORT_VARIABLE, it)]);
+        transports(&self.transport).iter().map(start).collect()
+    }
+
+    /// The same for `bench --device cuda`. Unless the user has chosen, it sets staging beside the
+    /// best path.
+    pub(super) fn start_on_gpus<Run: DeserializeOwned>(&self) -> Result<Vec<Run>, Failed> {
+        let start = |env: &[(&str, &str)]| job(&["bench"], self.count(), Gpus::Auto, env);
+        if !self.transport.is_empty() || set(TRANSPORT_VARIABLE).is_some() {
+            let transports = transports(&self.transport);
+            return transports.iter().map(|it| start(&[(TRANSPORT_VARIABLE, it)])).collect();
+        }
+        let is_open = self.count() > 1 && set(IPC_VARIABLE).is_none();
+        let staged = is_open.then_some(&[(IPC_VARIABLE, "0")][..]);
+        [&[][..]].into_iter().chain(staged).map(start).collect()
     }
 
     /// Those with which a rank joins its job.
@@ -82,7 +98,8 @@ impl Ranks {
 fn job<Run: DeserializeOwned>(
     command: &[&str],
     ranks: usize,
-    transport: &str,
+    gpus: Gpus,
+    env: &[(&str, &str)],
 ) -> Result<Run, Failed> {
     let cannot = |error: io::Error| fail(format!("cannot start the ranks: {error}"));
     // A file with no name of its own, so that nothing is left behind however we end.
@@ -91,7 +108,8 @@ fn job<Run: DeserializeOwned>(
     let words = command.iter().map(Into::into).chain([report_to.into()]);
     let job = Job {
         args: words.chain(env::args_os().skip(1 + command.len())).collect(),
-        env: vec![(TRANSPORT_VARIABLE.into(), transport.into())],
+        env: env.iter().map(|&(name, value)| (name.into(), value.into())).collect(),
+        gpus,
         label: false,
         ..Job::new(env::current_exe().map_err(cannot)?, ranks)
     };
