@@ -20,7 +20,7 @@ pub(super) const STREAMS: usize = 3;
 /// What the GPU does in one turn. Turns are queued in order, and that order could run on one stream.
 pub(super) struct Shift {
     pub(super) turn: usize,
-    pub(super) stream: usize,
+    pub(super) phase: usize,
     /// How many turns the host must have done.
     pub(super) after: usize,
     pub(super) job: Job,
@@ -77,13 +77,13 @@ impl Program {
         let mut done = vec![Vec::<usize>::new(); phases + 1];
         for tick in 0..rounds + phases - 1 {
             for phase in (0..phases).filter(|&phase| tick.wrapping_sub(phase) < rounds) {
-                let (round, stream) = (tick - phase, phase % STREAMS);
+                let round = tick - phase;
                 let filled = phase.checked_sub(1).map(|before| done[before][round]);
                 let emptied = round.checked_sub(depth).and_then(|old| done[phase + 1].get(old));
                 let after = filled.max(emptied.copied()).unwrap_or(0);
                 let (job, call) = turn(phase, round);
-                let awaits = job.is_some().then_some(stream);
-                shifts.extend(job.map(|job| Shift { turn: turns.len(), stream, after, job }));
+                let awaits = job.is_some().then_some(phase % STREAMS);
+                shifts.extend(job.map(|job| Shift { turn: turns.len(), phase, after, job }));
                 turns.push(Turn { awaits, call });
                 done[phase].push(turns.len());
             }

@@ -182,7 +182,8 @@ impl Station {
         let caller = device.queue(stream)?;
         caller.record(event)?;
         let mut queues: [Option<Queue>; STREAMS] = Default::default();
-        for &Shift { turn, stream, after, ref job } in shifts {
+        for &Shift { turn, phase, after, ref job } in shifts {
+            let stream = phase % STREAMS;
             let queue = match &mut queues[stream] {
                 Some(queue) => queue,
                 vacant => {

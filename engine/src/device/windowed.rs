@@ -181,7 +181,7 @@ impl<'a> Grid<'a> {
         .filter_map(|(phase, is_needed)| is_needed.then_some(phase))
         .collect();
         let rounds = self.length.div_ceil(self.stride);
-        Program::pipeline((rounds, phases.len(), self.depth), |index, round| {
+        let mut program = Program::pipeline((rounds, phases.len(), self.depth), |index, round| {
             let (phase, is_owner) = (phases[index], self.place < self.rows);
             let job = match phase {
                 Phase::Pack => self.pack(round),
@@ -199,7 +199,14 @@ impl<'a> Grid<'a> {
                 _ => steps.barrier(Among::Host),
             };
             (job, Some(call))
-        })
+        });
+        // Between hosts a call on the rail follows the pooling, and tells nothing of our neighbours.
+        // The barrier of the last packing does: they have pooled the round that had this slot.
+        let mut packed = 0;
+        for shift in program.shifts.iter_mut().filter(|shift| phases[shift.phase] == Phase::Pack) {
+            shift.after = shift.after.max(std::mem::replace(&mut packed, shift.turn + 1));
+        }
+        program
     }
 
     fn pack(&self, round: usize) -> Option<Job> {
