@@ -90,7 +90,7 @@ impl<T: Element> DeviceSlice<T> {
 
     /// Copies as many elements from the host, after the work on the default stream, and waits.
     pub fn copy_from_host(&mut self, from: &[T]) -> Result<()> {
-        self.check_length(from.len())?;
+        self.check(from.len())?;
         // SAFETY: no element has padding, and we have borrowed that many.
         unsafe {
             let bytes = std::slice::from_raw_parts(from.as_ptr().cast(), size_of_val(from));
@@ -100,16 +100,22 @@ impl<T: Element> DeviceSlice<T> {
 
     /// Copies as many elements to the host, after the work on the default stream, and waits.
     pub fn copy_to_host(&self, into: &mut [T]) -> Result<()> {
-        self.check_length(into.len())?;
+        self.check(into.len())?;
         // SAFETY: we have borrowed that many.
         unsafe { device::read(self.as_ptr().cast(), Bytes::of(into).0) }.map_err(cannot_copy)
     }
 
-    fn check_length(&self, on_host: usize) -> Result<()> {
-        let message =
-            || format!("there are {} elements on the GPU, but {on_host} on the host", self.len());
-        let error = || Error::new(ErrorKind::InvalidArgument, message());
-        (self.len() == on_host).then_some(()).ok_or_else(error)
+    fn check(&self, on_host: usize) -> Result<()> {
+        let complaint = match self.len() {
+            count if count != on_host => {
+                format!("there are {count} elements on the GPU, but {on_host} on the host")
+            }
+            1.. if device::locate(self.as_ptr().cast()).is_none() => {
+                "this is not device memory of this process".into()
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::new(ErrorKind::InvalidArgument, complaint))
     }
 
     /// Panics as a slice does.

@@ -21,7 +21,7 @@ pub(crate) mod sealed {
 #[inline]
 #[allow(unsafe_code)]
 pub(crate) unsafe fn make_valid(data: *mut u8, count: usize, dtype: DType) {
-    if dtype == DType::Bool && ringfold_engine::device::locate(data).is_none() {
+    if dtype == DType::Bool && !ringfold_engine::device::is_device_only(data) {
         // SAFETY: the caller's promise.
         let bytes = unsafe { std::slice::from_raw_parts_mut(data, count) };
         bytes.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));

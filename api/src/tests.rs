@@ -84,7 +84,8 @@ fn bytes_that_are_no_bool_are_made_valid() {
     };
     pair("bools", first, |group| {
         let mut bytes = [0, 6];
-        group.engine.publish("flags", DType::Bool, &bytes).unwrap();
+        // SAFETY: the bytes are ours.
+        unsafe { group.engine.publish("flags", DType::Bool, &bytes[..]) }.unwrap();
         let input = Span { data: bytes.as_mut_ptr(), count: 2 };
         let send = Errand::new(Collective::Send(0), DType::Bool, input, Span::NONE);
         // SAFETY: the bytes are ours.

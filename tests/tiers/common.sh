@@ -15,6 +15,11 @@ need_root() {
     ((EUID == 0)) || die "this tier needs root"
 }
 
+# Tiers run side by side, and apt does not wait for itself.
+apt-get() {
+    flock "$cache/apt.lock" apt-get "$@"
+}
+
 # Installs those of these Debian packages that are missing.
 need_packages() {
     local missing=() package

@@ -25,12 +25,15 @@ pub(crate) fn find_gpu(
 
 fn examine(errand: &Errand, rank: Rank, binding: &Binding) -> Result<Option<&'static Gpu>, String> {
     let width = errand.dtype.bytes(Form::Element);
-    let spans: Vec<_> = buffers(errand, rank).filter(|(_, span)| span.count > 0).collect();
-    let on_device = |(name, span): &(Name, Span)| Some((*name, cuda::locate(span.data)?));
-    let gpu = match (spans.iter().find_map(on_device), spans.first(), errand.stream) {
+    let spans = || buffers(errand, rank).filter(|(_, span)| span.count > 0);
+    // Managed memory serves the host as well, unless the call has a stream.
+    let counts = |home: &Residence| !home.is_managed || errand.stream.is_some();
+    let on_device =
+        |(name, span): (Name, Span)| Some((name, cuda::locate(span.data).filter(counts)?));
+    let gpu = match (spans().find_map(on_device), spans().next(), errand.stream) {
         (Some((first, home)), ..) => {
             let gpu = binding.get(binding.ordinal().or(Some(home.ordinal)))?;
-            for &(name, span) in &spans {
+            for (name, span) in spans() {
                 if cuda::locate(span.data).is_none() {
                     return Err(format!(
                         "{name} is in host memory, but {first} is on GPU {}",
@@ -46,12 +49,10 @@ fn examine(errand: &Errand, rank: Rank, binding: &Binding) -> Result<Option<&'st
         }
         (None, Some(_), None) => return Ok(None),
         // Only this rank's parts are empty, and it must still go the way of the others.
-        (None, None, stream) => {
-            match buffers(errand, rank).find_map(|(_, span)| cuda::locate(span.data)) {
-                None if stream.is_none() => return Ok(None),
-                home => binding.get(binding.ordinal().or(home.map(|home| home.ordinal)))?,
-            }
-        }
+        (None, None, stream) => match buffers(errand, rank).find_map(on_device) {
+            None if stream.is_none() => return Ok(None),
+            home => binding.get(binding.ordinal().or(home.map(|(_, home)| home.ordinal)))?,
+        },
     };
     gpu.device.check_stream(errand.stream.unwrap_or(Stream::DEFAULT)).map(|()| Some(gpu))
 }

@@ -1,5 +1,6 @@
 //! What a process keeps for each GPU, and which one a member uses.
 
+use std::sync::atomic::AtomicBool;
 use std::sync::{Mutex, OnceLock, mpsc};
 
 use ringfold_transport::cuda::{Device, Kernels};
@@ -58,12 +59,14 @@ impl Gpu {
 /// A member's GPU: the first that it uses. This lasts through all of its epochs and subgroups.
 pub(crate) struct Binding {
     pub(super) settings: Cuda,
+    /// A check of GPUDirect has ended in a failure of its lane, and so would the next.
+    pub(super) gpudirect_breaks: AtomicBool,
     gpu: OnceLock<&'static Gpu>,
 }
 
 impl Binding {
     pub(crate) fn new(settings: Cuda) -> Self {
-        Self { settings, gpu: OnceLock::new() }
+        Self { settings, gpudirect_breaks: AtomicBool::new(false), gpu: OnceLock::new() }
     }
 
     pub(super) fn ordinal(&self) -> Option<usize> {

@@ -19,12 +19,14 @@ mod setup;
 mod staged;
 mod station;
 mod stock;
+#[cfg(test)]
+mod tests;
 mod windowed;
 
 use std::collections::BTreeMap;
 
 use ringfold_transport::cuda::Address;
-pub use ringfold_transport::cuda::{Device, Memory, Stream, locate};
+pub use ringfold_transport::cuda::{Device, Memory, Stream, is_device_only, locate};
 use ringfold_transport::fork::ForkLock;
 
 pub(crate) use self::arguments::find_gpu;

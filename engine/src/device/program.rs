@@ -26,6 +26,12 @@ pub(super) struct Shift {
     pub(super) job: Job,
 }
 
+impl Shift {
+    pub(super) fn stream(&self) -> usize {
+        self.phase % STREAMS
+    }
+}
+
 pub(super) enum Job {
     /// By a kernel.
     Copy(Vec<Segment>),

@@ -4,6 +4,8 @@
 //! it has given the known answer.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use ringfold_transport::cuda::{Handle, Mapping, SOURCES_MAX};
 use zerocopy::{IntoBytes, transmute};
@@ -39,7 +41,8 @@ impl Station {
         let setup = Setup { station: self, caller, occasion };
         let (rank, shares_a_host) = (self.rank, self.topology.local_sizes().1 > 1);
         let mut route = setup.share_windows(shares_a_host).await.inspect_err(|why| {
-            tracing::warn!("rank {rank}: staging GPU data through host memory, since {why}");
+            let news = format!("rank {rank}: staging GPU data through host memory, since {why}");
+            if shares_a_host { tracing::warn!("{news}") } else { tracing::info!("{news}") }
         });
         if let (Ok((route, nonce)), 2..) = (&mut route, self.topology.hosts().len()) {
             let direct = Route { is_gpudirect: true, ..route.clone() };
@@ -62,11 +65,11 @@ impl Station {
 impl Setup<'_> {
     /// Also returns the ranks' common nonce.
     async fn share_windows(&self, shares_a_host: bool) -> Result<(Route, u32), String> {
-        let Station { topology, rank, settings, .. } = &**self.station;
+        let Station { topology, rank, binding, .. } = &**self.station;
         let locals = topology.local_ranks(*rank).to_vec();
         let is_alone = locals.len() == 1;
         let card = match () {
-            () if shares_a_host && !settings.ipc => Err("RINGFOLD_CUDA_IPC is off".into()),
+            () if shares_a_host && !binding.settings.ipc => Err("RINGFOLD_CUDA_IPC is off".into()),
             () if locals.len() > SOURCES_MAX => {
                 Err(format!("its host has over {SOURCES_MAX} ranks"))
             }
@@ -87,13 +90,9 @@ impl Setup<'_> {
     }
 
     async fn reach_nics(&self, route: &Route, nonce: u32) -> Result<(), String> {
-        let Station { topology, rank, settings, .. } = &**self.station;
+        let Station { topology, rank, binding, .. } = &**self.station;
         let ((host, place), hosts) = (topology.place(*rank), topology.hosts().len());
-        let region = match () {
-            () if !settings.gpudirect => Err("RINGFOLD_GPUDIRECT is off".into()),
-            () if hosts > SOURCES_MAX => Err(format!("there are over {SOURCES_MAX} hosts")),
-            () => self.station.ask(self.caller, Station::export).await,
-        };
+        let region = self.station.ask(self.caller, Station::export).await;
         let (region, steps) = (self.agree(region).await?, Steps::of(&self.occasion));
         let is_owner = place < topology.local_sizes().0;
         let (hello, mut heard) = (vec![0; hosts], vec![0; hosts]);
@@ -112,7 +111,10 @@ impl Setup<'_> {
             peers.into_iter().try_for_each(&mut reach)
         });
         self.agree(reached.await).await?;
-        self.check(route, nonce, "GPUDirect").await
+        let unfinished = SetOnDrop(&binding.gpudirect_breaks);
+        let outcome = self.check(route, nonce, "GPUDirect").await;
+        std::mem::forget(unfinished);
+        outcome
     }
 
     /// Sums known values, which kernels take from the ring and put back.
@@ -172,6 +174,14 @@ impl Setup<'_> {
     }
 }
 
+struct SetOnDrop<'a>(&'a AtomicBool);
+
+impl Drop for SetOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.store(true, Relaxed);
+    }
+}
+
 fn handle(&[words @ .., _, _]: &Card) -> Handle {
     transmute!(words)
 }
@@ -179,6 +189,9 @@ fn handle(&[words @ .., _, _]: &Card) -> Handle {
 /// What the feeder does. What it makes goes straight to the holdings, which no task ever drops.
 impl Station {
     fn draw_card(&self, is_alone: bool) -> Result<Card, String> {
+        if self.topology.local_sizes().1 == 1 {
+            self.may_use_gpudirect()?;
+        }
         let window = self.gpu.take_window()?;
         let handle = if is_alone { Ok([0; 64]) } else { window.memory.share() };
         let mut card = [window.memory.bytes() as u64; 10];
@@ -204,8 +217,20 @@ impl Station {
         handles.iter().map(|handle| handle.as_ref().map_or(Ok(ours), open)).collect()
     }
 
+    fn may_use_gpudirect(&self) -> Result<(), String> {
+        if !self.binding.settings.gpudirect {
+            Err("RINGFOLD_GPUDIRECT is off".into())
+        } else if self.topology.hosts().len() > SOURCES_MAX {
+            Err(format!("there are over {SOURCES_MAX} hosts"))
+        } else if self.binding.gpudirect_breaks.load(Relaxed) {
+            Err("an earlier check of GPUDirect broke off".into())
+        } else {
+            self.gpu.device.gpudirect().map(drop)
+        }
+    }
+
     fn export(&self) -> Result<Arc<ringfold_transport::DeviceRegion>, String> {
-        self.gpu.device.gpudirect()?;
+        self.may_use_gpudirect()?;
         let mut window = lock(&self.holdings).window.take().expect("it drew a card");
         let region = window.region.clone().map_or_else(|| window.memory.export().map(Arc::new), Ok);
         window.region = region.clone().ok();

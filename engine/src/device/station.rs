@@ -11,12 +11,11 @@ use super::board::{Board, Passage};
 use super::program::{Job, Program, STREAMS, Script, Shift};
 use super::stock::{Holdings, Kit};
 use super::windowed::{self, Route};
-use super::{Gpu, staged};
+use super::{Binding, Gpu, staged};
 use crate::execute::{Pace, Work};
 use crate::lane::{Caller, Circle, Lane};
 use crate::membership::Cause;
 use crate::plan::Topology;
-use crate::settings::Cuda;
 use crate::thread::lock;
 use crate::{Rank, Request, Result};
 
@@ -35,7 +34,7 @@ pub(crate) struct Station {
     board: Arc<Board>,
     pub(super) topology: Topology,
     pub(super) rank: Rank,
-    pub(super) settings: Cuda,
+    pub(super) binding: Arc<Binding>,
     is_reproducible: bool,
     pace: Pace,
     timeout: Duration,
@@ -72,7 +71,7 @@ impl Station {
             board,
             topology,
             rank: in_pair.unwrap_or(circle.view.rank),
-            settings: terms.gpu.settings,
+            binding: Arc::clone(&terms.gpu),
             is_reproducible: terms.forced.reproducible,
             pace: terms.pace,
             timeout: terms.timeout,
@@ -116,12 +115,13 @@ impl Station {
         let Program { shifts, script } = self.program(&work);
         let passage = self.board.admit(script.turns.len());
         let (first, timeout) = (passage.count(0), work.timeout);
-        let script =
-            async move |caller: Caller| station.follow(&caller, script, passage, timeout).await;
+        let script = async move |caller: Caller| {
+            station.follow(&caller, script, passage, timeout, drop).await
+        };
         // The host goes first, since a long program fills the driver's queue.
         let request = Request::submit(lane, Some(self.gpu), script)?;
         // SAFETY: the caller's promise.
-        self.note(unsafe { self.enqueue(&shifts, first, stream) });
+        self.note(unsafe { self.enqueue_all(&shifts, first, stream) });
         Ok(request)
     }
 
@@ -138,6 +138,9 @@ impl Station {
         unsafe { self.perform(caller, program, entry, work.timeout) }.await;
     }
 
+    /// No stream of the program waits for this, so each shift is queued only once its gate is open.
+    /// Ranks get here at different moments, and a closed gate could block another lane's stream.
+    ///
     /// # Safety
     /// That of [`Self::run`].
     pub(super) async unsafe fn perform(
@@ -148,15 +151,23 @@ impl Station {
         timeout: Option<Duration>,
     ) {
         let passage = self.board.admit(script.turns.len());
-        let first = passage.count(0);
+        let (first, streams) = (passage.count(0), streams(&shifts));
         self.feed(move |station| {
-            let stream = station.kit.stream(station.gpu.device, 0)?;
-            let queue = station.gpu.device.queue(stream)?;
+            let queue = station.queue(0)?;
             entry.iter().try_for_each(|event| queue.follow(event))?;
-            // SAFETY: the caller's promise.
-            unsafe { station.enqueue(&shifts, first, stream) }
+            station.fork(&queue, streams)
         });
-        self.follow(caller, script, passage, timeout).await;
+        let mut shifts = shifts.into_iter().peekable();
+        let feed_due = |done: usize| {
+            let due = Vec::from_iter(std::iter::from_fn(|| shifts.next_if(|it| it.after <= done)));
+            if !due.is_empty() {
+                // SAFETY: the caller's promise.
+                self.feed(move |station| {
+                    due.iter().try_for_each(|it| unsafe { station.enqueue(it, first) })
+                });
+            }
+        };
+        self.follow(caller, script, passage, timeout, feed_due).await;
     }
 
     /// Whether no work of a lane that has failed can still touch its calls' memory.
@@ -176,37 +187,38 @@ impl Station {
             .unwrap_or_else(|| staged::program(work, ring, (self.rank, size)))
     }
 
-    /// The GPU's side of a program, whose numbers start at `first`.
-    unsafe fn enqueue(&self, shifts: &[Shift], first: u32, stream: Stream) -> cuda::Result<()> {
-        let (device, Kit { event, .. }) = (self.gpu.device, &*self.kit);
-        let caller = device.queue(stream)?;
-        caller.record(event)?;
-        let mut queues: [Option<Queue>; STREAMS] = Default::default();
-        for &Shift { turn, phase, after, ref job } in shifts {
-            let stream = phase % STREAMS;
-            let queue = match &mut queues[stream] {
-                Some(queue) => queue,
-                vacant => {
-                    let queue = vacant.insert(device.queue(self.kit.stream(device, stream)?)?);
-                    queue.follow(event).map(|()| queue)?
-                }
-            };
-            // SAFETY: the board, the ring and the windows last for good, and the caller answers for
-            // the rest.
-            unsafe {
-                queue.wait_for(
-                    self.board.gate(),
-                    first.wrapping_add(after as u32),
-                    self.flushes,
-                )?;
-                self.launch(queue, job)?;
-                queue.store(self.board.mark(stream), first.wrapping_add(turn as u32 + 1))?;
-            }
-        }
-        queues.iter().flatten().try_for_each(|queue| {
-            queue.record(event)?;
-            caller.follow(event)
+    /// The GPU's side of a program, whose numbers start at `first`, in the order of a stream.
+    unsafe fn enqueue_all(&self, shifts: &[Shift], first: u32, stream: Stream) -> cuda::Result<()> {
+        let (caller, streams) = (self.gpu.device.queue(stream)?, streams(shifts));
+        self.fork(&caller, streams)?;
+        // SAFETY: the caller's promise.
+        shifts.iter().try_for_each(|shift| unsafe { self.enqueue(shift, first) })?;
+        (0..STREAMS).filter(|&index| streams[index]).try_for_each(|index| {
+            self.queue(index)?.record(&self.kit.event)?;
+            caller.follow(&self.kit.event)
         })
+    }
+
+    /// Makes these of our streams wait for the work so far on another.
+    fn fork(&self, from: &Queue, streams: [bool; STREAMS]) -> cuda::Result<()> {
+        from.record(&self.kit.event)?;
+        let mut used = (0..STREAMS).filter(|&index| streams[index]);
+        used.try_for_each(|index| self.queue(index)?.follow(&self.kit.event))
+    }
+
+    fn queue(&self, stream: usize) -> cuda::Result<Queue> {
+        self.gpu.device.queue(self.kit.stream(self.gpu.device, stream)?)
+    }
+
+    unsafe fn enqueue(&self, shift: &Shift, first: u32) -> cuda::Result<()> {
+        let (queue, count) =
+            (self.queue(shift.stream())?, |turns| first.wrapping_add(turns as u32));
+        // SAFETY: the board, the ring and the windows last for good. The caller answers for the rest.
+        unsafe {
+            queue.wait_for(self.board.gate(), count(shift.after), self.flushes)?;
+            self.launch(&queue, &shift.job)?;
+            queue.store(self.board.mark(shift.stream()), count(shift.turn + 1))
+        }
     }
 
     unsafe fn launch(&self, queue: &Queue, job: &Job) -> cuda::Result<()> {
@@ -230,15 +242,17 @@ impl Station {
         }
     }
 
-    /// The host's side.
+    /// The host's side. `on_done` hears how many turns it has done.
     async fn follow(
         self: &Arc<Self>,
         caller: &Caller,
         script: Script,
         passage: Passage,
         timeout: Option<Duration>,
+        mut on_done: impl FnMut(usize),
     ) {
         let Script { pairwise, turns, last_call } = script;
+        on_done(0);
         let idle_rounds = match &pairwise {
             Some(pairwise) => pairwise.agree(caller).await,
             None => 0,
@@ -252,6 +266,7 @@ impl Station {
                 unsafe { caller.call(work) }.await;
             }
             passage.open(index);
+            on_done(index + 1);
         }
         if let Some(pairwise) = &pairwise {
             pairwise.idle(caller, idle_rounds).await;
@@ -318,6 +333,11 @@ impl Station {
             }
         }
     }
+}
+
+/// Which ones the shifts use.
+fn streams(shifts: &[Shift]) -> [bool; STREAMS] {
+    std::array::from_fn(|index| shifts.iter().any(|shift| shift.stream() == index))
 }
 
 impl Drop for Station {

@@ -19,6 +19,9 @@ use crate::thread::lock;
 /// A lane takes the largest that is free, and stages if none is. They add up to 126 MiB.
 const WINDOW_MEBIBYTES: [usize; 6] = [64, 32, 16, 8, 4, 2];
 
+/// So many abandoned calls are cleared away even while others are pending.
+const ABANDONED_MAX: usize = 64;
+
 /// One for each of a download, a transfer and an upload.
 pub(super) const SLOTS: usize = 3;
 pub(super) const SLOT_BYTES: usize = 4 << 20;
@@ -27,12 +30,15 @@ const BOARD_BYTES: usize = 64 << 10;
 /// For the data of the set-up's checks.
 pub(super) const SAMPLE_BYTES: usize = 256 << 10;
 
-/// A lane's page-locked memory.
-pub(super) struct Ring(pub(super) Arc<PageLocked>);
+/// Where a lane's page-locked memory starts, for the GPU and for the host.
+pub(super) struct Ring {
+    pub(super) device: Address,
+    pub(super) host: usize,
+}
 
 impl Ring {
     pub(super) fn sample(&self) -> Address {
-        self.0.address() + BOARD_BYTES as u64
+        self.device + BOARD_BYTES as u64
     }
 
     pub(super) fn slot(&self, round: usize) -> Address {
@@ -40,12 +46,13 @@ impl Ring {
     }
 
     pub(super) fn on_host(&self, address: Address) -> *mut u8 {
-        self.0.on_host(address)
+        (self.host + (address - self.device) as usize) as *mut u8
     }
 }
 
 /// What every lane needs.
 pub(super) struct Kit {
+    memory: Arc<PageLocked>,
     pub(super) ring: Ring,
     /// Made as they are needed, since streams that share a queue of the hardware hold each other up.
     streams: [OnceLock<OwnedStream>; STREAMS],
@@ -55,8 +62,11 @@ pub(super) struct Kit {
 impl Kit {
     fn new(device: Device) -> cuda::Result<Self> {
         let memory = PageLocked::new(device, BOARD_BYTES + SAMPLE_BYTES + SLOTS * SLOT_BYTES)?;
+        let ring =
+            Ring { device: memory.address(), host: memory.on_host(memory.address()) as usize };
         Ok(Self {
-            ring: Ring(Arc::new(memory)),
+            memory: Arc::new(memory),
+            ring,
             streams: Default::default(),
             event: Event::new(device)?,
         })
@@ -103,12 +113,20 @@ pub(super) struct Stock {
     abandoned: Vec<(Request, Box<dyn Send>)>,
 }
 
+impl Stock {
+    /// Whether no stream waits for a peer. Freeing or unmapping memory would wait for that peer too.
+    fn is_quiet(&mut self) -> bool {
+        self.boards.retain(|board| board.strong_count() > 0);
+        self.boards.iter().filter_map(Weak::upgrade).all(|board| board.is_open())
+    }
+}
+
 impl Gpu {
     pub(super) fn take_kit(&self) -> cuda::Result<(Arc<Kit>, Arc<Board>)> {
         self.restock();
         let kit = lock(&self.stock).kits.pop();
         let kit = kit.map_or_else(|| Kit::new(self.device).map(Arc::new), Ok)?;
-        let board = Board::new(Arc::clone(&kit.ring.0));
+        let board = Board::new(Arc::clone(&kit.memory));
         lock(&self.stock).boards.push(Arc::downgrade(&board));
         Ok((kit, board))
     }
@@ -143,7 +161,14 @@ impl Gpu {
 
     /// On a thread of the program, since what is dropped may free device memory.
     pub(super) fn sweep(&self) {
-        let mut abandoned = std::mem::take(&mut lock(&self.stock).abandoned);
+        let mut stock = lock(&self.stock);
+        if stock.abandoned.is_empty()
+            || (stock.abandoned.len() < ABANDONED_MAX && !stock.is_quiet())
+        {
+            return;
+        }
+        let mut abandoned = std::mem::take(&mut stock.abandoned);
+        drop(stock);
         abandoned.retain(|(request, _)| request.test().is_none());
         lock(&self.stock).abandoned.append(&mut abandoned);
     }
@@ -160,13 +185,10 @@ impl Gpu {
         for (kit, Holdings { window, mut mappings }) in idle {
             stock.windows.extend(window);
             stock.stale.append(&mut mappings);
-            let is_whole = kit.as_ref().is_some_and(|kit| kit.ring.0.is_whole());
+            let is_whole = kit.as_ref().is_some_and(|kit| kit.memory.is_whole());
             if is_whole { &mut stock.kits } else { &mut torn }.extend(kit);
         }
-        // Closing a mapping waits for every stream, so none may be waiting for a peer.
-        stock.boards.retain(|board| board.strong_count() > 0);
-        let is_quiet = stock.boards.iter().filter_map(Weak::upgrade).all(|board| board.is_open());
-        let stale = if is_quiet { std::mem::take(&mut stock.stale) } else { Vec::new() };
+        let stale = if stock.is_quiet() { std::mem::take(&mut stock.stale) } else { Vec::new() };
         drop(stock);
         drop((stale, torn));
     }

@@ -39,7 +39,7 @@ pub(crate) struct Role {
 }
 
 /// Who takes part in a call. Its root and its parts count only those ranks.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Among {
     All,
     /// The ranks of our host.

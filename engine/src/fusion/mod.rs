@@ -122,7 +122,10 @@ impl GradientSet {
         let data = self.core.place(index, data);
         let mut tally = self.tally()?;
         tally.catch_up(self.core.seat.recoveries());
-        let mut pass = tally.open_pass(index, data, catalogue)?;
+        let mut pass = match tally.open_pass(index, data, catalogue) {
+            Ok(pass) => pass,
+            Err(error) => return self.settle(tally, Err(error)),
+        };
         let has_values = pass.has_values;
         pass.has_values |= !matches!(mark, Mark::Skip);
         let change = catalogue.change(index, data.0, mark, has_values, &pass);
@@ -132,7 +135,10 @@ impl GradientSet {
             unsafe { storage.apply(index, tensor, data.0, change) };
             tally = lock(&self.core.tally);
         }
-        let is_awaited = tally.close_pass(index, &pass)?;
+        let is_awaited = match tally.close_pass(index, &pass) {
+            Ok(is_awaited) => is_awaited,
+            Err(error) => return self.settle(tally, Err(error)),
+        };
         if pass.is_last && tally.standing == Standing::Between {
             return self.core.begin(tally, true);
         }
@@ -144,15 +150,23 @@ impl GradientSet {
 
     /// Whether the set may be reading or writing this tensor.
     pub fn is_in_flight(&self, index: usize) -> bool {
-        index < self.tensors().len()
-            && self.generation.is_current()
-            && lock(&self.core.tally).is_in_flight(index)
+        if index >= self.tensors().len() || !self.generation.is_current() {
+            return false;
+        }
+        let tally = lock(&self.core.tally);
+        let is_in_flight = tally.is_in_flight(index);
+        let has_failed = matches!(tally.standing, Standing::Over(Err(_)));
+        let failed = tally.lane.clone().filter(|_| has_failed);
+        drop(tally);
+        is_in_flight || failed.is_some_and(|lane| !lane.is_drained())
     }
 
     /// Whether [`Self::wait_one`] would return at once.
     pub fn test_one(&self, index: usize) -> Result<bool> {
         self.check_index(index)?;
-        self.tally()?.probe(index, &self.core.catalogue)
+        let tally = self.tally()?;
+        let outcome = tally.probe(index, &self.core.catalogue);
+        self.settle(tally, outcome)
     }
 
     /// Waits for a tensor that has been marked. That may take the marks of others.
@@ -208,7 +222,9 @@ impl GradientSet {
         self.tensors().iter().zip(places).try_for_each(check)?;
         let mut tally = self.tally()?;
         tally.catch_up(self.core.seat.recoveries());
-        tally.open_all(&self.core.catalogue)?;
+        if let Err(error) = tally.open_all(&self.core.catalogue) {
+            return self.settle(tally, Err(error));
+        }
         let step = tally.step;
         let _ = self.core.begin(tally, false);
         let is_known =
@@ -257,8 +273,12 @@ impl GradientSet {
     }
 
     /// The error of a step is returned only once no GPU writes to its tensors.
-    fn settle(&self, tally: MutexGuard<'_, Tally>, outcome: Result<()>) -> Result<()> {
-        let lane = tally.lane.clone().filter(|_| tally.standing != Standing::Running);
+    fn settle<T>(&self, tally: MutexGuard<'_, Tally>, outcome: Result<T>) -> Result<T> {
+        let lane = tally
+            .lane
+            .as_ref()
+            .filter(|_| outcome.is_err() && tally.standing != Standing::Running)
+            .cloned();
         drop(tally);
         outcome.map_err(|error| lane.iter().fold(error, |error, lane| lane.settle(error)))
     }

@@ -53,7 +53,7 @@ impl Storage {
         let outcome = match &self.device {
             _ if *count == 0 || data.is_null() => Ok(()),
             Some(device) => device.gpu.check(data, *count, dtype.bytes(Form::Element)),
-            None if cuda::locate(data).is_none() => Ok(()),
+            None if !cuda::is_device_only(data) => Ok(()),
             None => Err("is on a GPU, but the set is in host memory".into()),
         };
         outcome.map_err(|why| Error::invalid(format!("{what} of the tensor {name:?} {why}")))

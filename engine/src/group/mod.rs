@@ -239,7 +239,7 @@ impl Group {
 
 #[cold]
 fn is_on_device(input: *const u8, output: *const u8) -> bool {
-    cuda::locate(output).is_some() || (input != output && cuda::locate(input).is_some())
+    cuda::is_device_only(output) || (input != output && cuda::is_device_only(input))
 }
 
 #[inline]

@@ -169,9 +169,7 @@ impl Lane {
     pub(crate) fn settle(&self, error: Error) -> Error {
         match self.drain(self.timeout) {
             true => error,
-            false => {
-                error.prefixed("the output may still be written, in the order of its stream; ")
-            }
+            false => error.prefixed("the GPU is behind, and may still write to the output; "),
         }
     }
 

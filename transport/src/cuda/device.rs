@@ -35,6 +35,8 @@ pub struct Residence {
     pub ordinal: usize,
     /// The end of its allocation.
     pub end: usize,
+    /// Whether the host can reach it too.
+    pub is_managed: bool,
     /// Null for memory that belongs to no context in particular.
     context: sys::CUcontext,
 }
@@ -45,32 +47,46 @@ pub fn locate(pointer: *const u8) -> Option<Residence> {
     if super::is_loaded() { ask_driver(pointer) } else { None }
 }
 
+/// Whether the host would fault on it.
+#[inline]
+pub fn is_device_only(pointer: *const u8) -> bool {
+    locate(pointer).is_some_and(|home| !home.is_managed)
+}
+
 #[cold]
 fn ask_driver(pointer: *const u8) -> Option<Residence> {
     let (mut kind, mut ordinal, mut context) = (0u32, 0 as c_int, null_mut::<sys::CUctx_st>());
-    let (mut start, mut bytes) = (0u64, 0usize);
+    let (mut start, mut bytes, mut is_managed) = (0u64, 0usize, 0u32);
     let mut questions = [
         CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
         CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
         CU_POINTER_ATTRIBUTE_CONTEXT,
         CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
         CU_POINTER_ATTRIBUTE_RANGE_SIZE,
+        CU_POINTER_ATTRIBUTE_IS_MANAGED,
     ];
-    let mut answers: [*mut c_void; 5] = [
+    let mut answers: [*mut c_void; 6] = [
         (&raw mut kind).cast(),
         (&raw mut ordinal).cast(),
         (&raw mut context).cast(),
         (&raw mut start).cast(),
         (&raw mut bytes).cast(),
+        (&raw mut is_managed).cast(),
     ];
     // SAFETY: each answer has the documented type. If nobody has called `cuInit`, this just fails.
     let result = unsafe {
-        sys::cuPointerGetAttributes(5, questions.as_mut_ptr(), answers.as_mut_ptr(), pointer as u64)
+        super::presence::ask_about_pointers()?(
+            6,
+            questions.as_mut_ptr(),
+            answers.as_mut_ptr(),
+            pointer as u64,
+        )
     };
     let is_device = kind == sys::CUmemorytype::CU_MEMORYTYPE_DEVICE as u32;
-    (result == sys::CUresult::CUDA_SUCCESS && is_device).then(|| Residence {
+    (result == 0 && is_device).then(|| Residence {
         ordinal: ordinal as usize,
         end: start as usize + bytes,
+        is_managed: is_managed != 0,
         context,
     })
 }
@@ -122,7 +138,8 @@ impl Device {
         let mut device = 0;
         // SAFETY: the driver is loaded, and only writes its answer.
         let ask = |device| unsafe { call!(cuCtxGetDevice(device)) };
-        (super::is_loaded() && ask(&raw mut device).is_ok()).then_some(device as usize)
+        (super::is_loaded() && start_driver().is_ok() && ask(&raw mut device).is_ok())
+            .then_some(device as usize)
     }
 
     /// Its number in this process.

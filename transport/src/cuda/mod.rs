@@ -15,7 +15,7 @@ use std::ffi::CStr;
 
 use cudarc::driver::sys;
 
-pub use self::device::{Device, Residence, locate};
+pub use self::device::{Device, Residence, is_device_only, locate};
 pub use self::kernels::{Kernels, Reduction, SOURCES_MAX, Segment};
 pub use self::memory::{Handle, Mapping, Memory, PageLocked};
 pub use self::presence::is_loaded;

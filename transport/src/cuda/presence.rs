@@ -5,9 +5,12 @@
 //! nothing is new.
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
-use std::ptr::null_mut;
+use std::ptr::{NonNull, null_mut};
+use std::sync::OnceLock;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use cudarc::driver::sys::CUpointer_attribute;
 
 /// The public start of `struct link_map`.
 #[repr(C)]
@@ -37,9 +40,19 @@ pub fn is_loaded() -> bool {
     !unsafe { &(*last).next }.load(Relaxed).is_null() && (std::ptr::eq(last, &FOUND) || look())
 }
 
+/// `cuPointerGetAttributes` of the very library that the program has loaded. A search by name could
+/// find the toolkit's stub, to which every pointer is the host's.
+pub(super) fn ask_about_pointers() -> Option<Ask> {
+    *ASK.get()?
+}
+
+type Ask = unsafe extern "C" fn(u32, *mut CUpointer_attribute, *mut *mut c_void, u64) -> u32;
+
+static ASK: OnceLock<Option<Ask>> = OnceLock::new();
+
 #[derive(Default)]
 struct Survey {
-    has_driver: bool,
+    driver: Option<CString>,
     last: CString,
 }
 
@@ -50,7 +63,9 @@ fn look() -> bool {
         let (path, survey) =
             unsafe { (CStr::from_ptr((*info).dlpi_name), &mut *to.cast::<Survey>()) };
         let file = path.to_bytes().rsplit(|&byte| byte == b'/').next();
-        survey.has_driver |= file.is_some_and(|file| file.starts_with(b"libcuda.so"));
+        if file.is_some_and(|file| file.starts_with(b"libcuda.so")) {
+            survey.driver.get_or_insert_with(|| path.into());
+        }
         survey.last = path.into();
         0
     }
@@ -61,16 +76,19 @@ fn look() -> bool {
         survey
     };
     let (before, mut last) = (survey(), null_mut::<Library>());
-    // SAFETY: this loads nothing. The handle is never closed, so the entry stays valid.
-    unsafe {
-        let handle = libc::dlopen(before.last.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
-        if !handle.is_null() {
-            libc::dlinfo(handle, libc::RTLD_DI_LINKMAP, (&raw mut last).cast());
-        }
-    }
-    // Again, since that library may have been reloaded behind the driver meanwhile.
-    // SAFETY: cudarc panics unless this has succeeded. It only takes a reference to the driver.
-    let is_found = survey().has_driver && unsafe { cudarc::driver::sys::is_culib_present() };
+    // SAFETY: these load nothing. No handle is ever closed, so what they find stays valid.
+    let is_found = unsafe {
+        let hold = |path: CString| {
+            NonNull::new(libc::dlopen(path.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD))
+        };
+        hold(before.last)
+            .map(|it| libc::dlinfo(it.as_ptr(), libc::RTLD_DI_LINKMAP, (&raw mut last).cast()));
+        // Again, since that library may have been reloaded behind the driver meanwhile.
+        let driver = survey().driver.and_then(hold);
+        let ask = driver.map(|it| libc::dlsym(it.as_ptr(), c"cuPointerGetAttributes".as_ptr()));
+        ask.map(|ask| ASK.get_or_init(|| std::mem::transmute::<*mut c_void, Option<Ask>>(ask)))
+            .is_some()
+    };
     if is_found {
         LAST.store((&raw const FOUND).cast_mut(), Release);
     } else if !last.is_null() {

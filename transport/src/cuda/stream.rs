@@ -19,7 +19,7 @@ impl Stream {
     /// From a `CUstream` or a `cudaStream_t`.
     ///
     /// # Safety
-    /// It is a stream whenever this value is passed to a call.
+    /// It is a stream whenever this value is used: by a call, or by the mark of a tensor that has it.
     pub unsafe fn from_raw(stream: *mut c_void) -> Self {
         Self(stream.expose_provenance())
     }
