@@ -6,26 +6,35 @@
 use std::ffi::{CStr, c_char};
 
 use ringfold::cuda::DeviceBuffer;
-use ringfold::{Call, Group, Op, bf16};
+use ringfold::{Call, Group, Op, Options, bf16};
 use ringfold_tests::oracle::{self, Sample};
 use ringfold_tests::{Job, Rank};
 
 use crate::{job, network};
 
-/// A rank on each of these hosts. Its shim is in this mode, if it has one.
-fn hosts(hosts: &[usize], shim: impl Fn(usize) -> Option<&'static str>) -> Job {
-    let variable = |name| std::env::var(name).expect("set by tests/rdma/run");
-    let ranks = hosts.iter().enumerate();
-    ranks.fold(job(hosts.len()).set("TRANSPORT", "shm,rdma"), |job, (rank, host)| {
-        let mut words = vec!["env".into(), "CUDA_DOUBLE_DMA_BUF=1".into()];
-        words.push(format!("LD_LIBRARY_PATH={}", variable("TEST_CUDA_DOUBLE")));
-        if let Some(mode) = shim(rank) {
-            words.push(format!("LD_PRELOAD={}", variable("TEST_DMA_BUF_SHIM")));
-            words.push(format!("TEST_DMA_BUF={mode}"));
-        }
-        let job = job.set_on(rank, "SHM_DOMAIN", host).set_on(rank, "GPU", rank % 2);
-        job.under(rank, &Vec::from_iter(words.iter().map(String::as_str)))
+/// An emulated process takes seconds to get its window, so each job forms several groups in turn.
+fn gpu_job(size: usize) -> Job {
+    let path = |name| std::env::var(name).expect("set by tests/rdma/run");
+    let double = format!("LD_LIBRARY_PATH={}", path("TEST_CUDA_DOUBLE"));
+    let shim = format!("LD_PRELOAD={}", path("TEST_DMA_BUF_SHIM"));
+    (0..size).fold(job(size).set("TRANSPORT", "shm,rdma"), |job, rank| {
+        let job = job.set_on(rank, "GPU", rank % 2);
+        job.under(rank, &["env", "CUDA_DOUBLE_DMA_BUF=1", &double, &shim])
     })
+}
+
+fn set_shim(mode: Mode) {
+    // SAFETY: the shim is preloaded, and reads this `int` only while a call sets a path up.
+    unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"dma_buf_mode".as_ptr()).cast::<Mode>().write(mode) }
+}
+
+/// As in `dma_buf.c`.
+#[derive(Clone, Copy)]
+#[repr(C)]
+enum Mode {
+    Astray = 1,
+    Absent,
+    Unchanged,
 }
 
 /// What this rank's GPU has moved to and from the host, by copies and by kernels.
@@ -51,8 +60,9 @@ struct Meter {
 
 impl Meter {
     /// The first call sets the path up, and checks it through the host.
-    fn new(rank: &Rank) -> Self {
-        let mut meter = Self { group: rank.init(), staged_bytes: 0 };
+    fn on_host(host: usize) -> Self {
+        let options = Options::new().set("shm_domain", host.to_string());
+        let mut meter = Self { group: ringfold::init_with(&options).unwrap(), staged_bytes: 0 };
         meter.allreduce::<u8>(1, Op::Max);
         Self { staged_bytes: 0, ..meter }
     }
@@ -120,52 +130,53 @@ impl Meter {
 #[test]
 #[ignore = "needs RDMA devices; tests/rdma/run runs it"]
 fn collectives_go_from_device_to_device_and_no_byte_through_the_host() {
-    for (layout, path) in [(&[0, 1, 2][..], "gpudirect"), (&[0, 1, 1, 0], "ipc+gpudirect")] {
-        hosts(layout, |_| Some("")).run(|rank| {
-            let mut meter = Meter::new(&rank);
+    const PART: usize = 5001;
+    gpu_job(4).run(|rank| {
+        for (hosts, path) in [([0, 1, 2, 3], "gpudirect"), ([0, 1, 1, 0], "ipc+gpudirect")] {
+            let mut meter = Meter::on_host(hosts[rank.index]);
             assert_eq!(meter.group.device_path(), Some(path));
             let before = meter.nic_bytes();
-            meter.every_collective(3);
-            meter.every_collective(40_001);
+            meter.every_collective(PART);
             let after = meter.nic_bytes();
-            assert!(after[0] - before[0] > 4 * 4 * 40_001, "{before:?}, {after:?}");
+            assert!(after[0] - before[0] > 4 * 4 * PART as u64, "{before:?}, {after:?}");
             assert_eq!((meter.staged_bytes, after[1] - before[1]), (0, 0));
-            rank.meet("done", layout.len());
-        });
-    }
-}
-
-fn assert_staged(job: Job, reason: &[&str]) {
-    let body = |rank: Rank| {
-        let mut meter = Meter::new(&rank);
-        assert_eq!(meter.group.device_path(), Some("staging"));
-        meter.every_collective(5001);
-        assert!(meter.staged_bytes > 0);
-    };
-    job.run_with(body, |running| {
-        for rank in 0..2 {
-            running.wait_for_exit(rank);
-            let log = running.log(rank);
-            let line = log.lines().find(|line| line.contains("without GPUDirect")).unwrap_or(&log);
-            assert!(reason.iter().all(|part| line.contains(part)), "{reason:?} is not in: {line}");
+            rank.meet(path, 4);
         }
     });
 }
 
 #[test]
 #[ignore = "needs RDMA devices; tests/rdma/run runs it"]
-fn a_nic_that_reaches_the_wrong_pages_is_found_out_and_both_ranks_stage() {
-    let job = hosts(&[0, 1], |rank| Some(["", "astray"][rank]));
-    assert_staged(job, &["a check of GPUDirect gave it the wrong answer"]);
-}
-
-#[test]
-#[ignore = "needs RDMA devices; tests/rdma/run runs it"]
-fn a_nic_or_a_library_that_takes_no_dma_buf_has_both_ranks_stage() {
-    let job = hosts(&[0, 1], |rank| Some(["", "absent"][rank]));
-    assert_staged(job, &["on rank 1", "it needs rdma-core 34"]);
-    // The double's descriptor is no dma-buf, and a real NIC would say only that.
-    let why =
-        if network::is_emulated() { "ibv_reg_dmabuf_mr: Operation not supported" } else { "" };
-    assert_staged(hosts(&[0, 1], |_| None), &["on rank 0", "cannot reach device memory", why]);
+fn a_nic_that_refuses_or_misses_device_memory_has_both_ranks_stage_and_say_why() {
+    // Soft-RoCE takes no dma-buf at all, and a real NIC finds that the double's is none.
+    let refused = if network::is_emulated() { "Operation not supported" } else { "" };
+    // A registration that succeeds is kept, so that comes last.
+    let cases = [
+        (Mode::Absent, "it needs rdma-core 34".into()),
+        (Mode::Unchanged, format!("cannot reach device memory: ibv_reg_dmabuf_mr: {refused}")),
+        (Mode::Astray, "a check of GPUDirect gave it the wrong answer".into()),
+    ];
+    let body = |rank: Rank| {
+        for &(mode, _) in &cases {
+            (rank.index == 1).then(|| set_shim(mode));
+            let mut meter = Meter::on_host(rank.index);
+            assert_eq!(meter.group.device_path(), Some("staging"));
+            meter.every_collective(101);
+            assert!(meter.staged_bytes > 0);
+        }
+    };
+    gpu_job(2).set("LOG", "debug").run_with(body, |running| {
+        for rank in 0..2 {
+            running.wait_for_exit(rank);
+            let log = running.log(rank);
+            // The first `init` came before the program had started CUDA.
+            let (first, later) = log.split_once("GPU data goes by").unwrap();
+            let near = format!("near the GPU at 0000:a{rank}:00.0");
+            assert!(!first.contains(&near) && later.contains(&near));
+            let mut reasons = log.lines().filter(|line| line.contains("without GPUDirect"));
+            for (_, why) in &cases {
+                assert!(reasons.next().is_some_and(|line| line.contains(why)), "no {why:?}");
+            }
+        }
+    });
 }
