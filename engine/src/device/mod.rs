@@ -15,6 +15,7 @@ mod board;
 mod gpu;
 mod pairwise;
 mod program;
+mod queueing;
 mod setup;
 mod staged;
 mod station;
@@ -60,10 +61,11 @@ pub unsafe fn read(from: *const u8, into: &mut [u8]) -> Result<(), String> {
     // SAFETY: the caller's promise.
     unsafe {
         match locate(from).filter(|_| !into.is_empty()) {
-            Some(home) => Gpu::open(home.ordinal)?.device.read(from, into),
-            None => Ok(into.as_mut_ptr().copy_from_nonoverlapping(from, into.len())),
+            Some(home) => Gpu::open(home.ordinal)?.device.read(from, into)?,
+            None => into.as_mut_ptr().copy_from_nonoverlapping(from, into.len()),
         }
     }
+    Ok(())
 }
 
 /// Copies to any memory. A GPU's is written after the work on its default stream.
@@ -74,8 +76,9 @@ pub unsafe fn write(from: &[u8], into: *mut u8) -> Result<(), String> {
     // SAFETY: the caller's promise.
     unsafe {
         match locate(into).filter(|_| !from.is_empty()) {
-            Some(home) => Gpu::open(home.ordinal)?.device.write(from, into),
-            None => Ok(into.copy_from_nonoverlapping(from.as_ptr(), from.len())),
+            Some(home) => Gpu::open(home.ordinal)?.device.write(from, into)?,
+            None => into.copy_from_nonoverlapping(from.as_ptr(), from.len()),
         }
     }
+    Ok(())
 }

@@ -5,10 +5,11 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Arc, Mutex, OnceLock, mpsc};
 use std::time::{Duration, Instant};
 
-use ringfold_transport::cuda::{self, Event, Queue, Stream};
+use ringfold_transport::cuda::{self, Event, Stream};
 
 use super::board::{Board, Passage};
-use super::program::{Job, Program, STREAMS, Script, Shift};
+use super::program::{Program, Script};
+use super::queueing::streams;
 use super::stock::{Holdings, Kit};
 use super::windowed::{self, Route};
 use super::{Binding, Gpu, staged};
@@ -25,13 +26,11 @@ const SPIN: Duration = Duration::from_micros(200);
 const NAP_MAX: Duration = Duration::from_millis(2);
 /// So often it asks whether the context has died, which no mark would tell.
 const CHECK_UP: Duration = Duration::from_millis(100);
-/// More copies than this take longer to start than one kernel takes to do them.
-const ENGINE_COPIES_MAX: usize = 8;
 
 pub(crate) struct Station {
     pub(crate) gpu: &'static Gpu,
     pub(super) kit: Arc<Kit>,
-    board: Arc<Board>,
+    pub(super) board: Arc<Board>,
     pub(super) topology: Topology,
     pub(super) rank: Rank,
     pub(super) binding: Arc<Binding>,
@@ -42,7 +41,7 @@ pub(crate) struct Station {
     pub(super) route: OnceLock<Option<Route>>,
     pub(super) holdings: Mutex<Holdings>,
     /// Whether a stream must flush what a NIC has written.
-    flushes: bool,
+    pub(super) flushes: bool,
     /// Our jobs that the feeder has not finished.
     jobs: AtomicUsize,
     /// Why some stream will never write its mark.
@@ -161,8 +160,8 @@ impl Station {
         let feed_due = |done: usize| {
             let due = Vec::from_iter(std::iter::from_fn(|| shifts.next_if(|it| it.after <= done)));
             if !due.is_empty() {
-                // SAFETY: the caller's promise.
                 self.feed(move |station| {
+                    // SAFETY: the caller's promise.
                     due.iter().try_for_each(|it| unsafe { station.enqueue(it, first) })
                 });
             }
@@ -185,61 +184,6 @@ impl Station {
         route
             .and_then(|route| windowed::program(work, (ring, route), site, self.is_reproducible))
             .unwrap_or_else(|| staged::program(work, ring, (self.rank, size)))
-    }
-
-    /// The GPU's side of a program, whose numbers start at `first`, in the order of a stream.
-    unsafe fn enqueue_all(&self, shifts: &[Shift], first: u32, stream: Stream) -> cuda::Result<()> {
-        let (caller, streams) = (self.gpu.device.queue(stream)?, streams(shifts));
-        self.fork(&caller, streams)?;
-        // SAFETY: the caller's promise.
-        shifts.iter().try_for_each(|shift| unsafe { self.enqueue(shift, first) })?;
-        (0..STREAMS).filter(|&index| streams[index]).try_for_each(|index| {
-            self.queue(index)?.record(&self.kit.event)?;
-            caller.follow(&self.kit.event)
-        })
-    }
-
-    /// Makes these of our streams wait for the work so far on another.
-    fn fork(&self, from: &Queue, streams: [bool; STREAMS]) -> cuda::Result<()> {
-        from.record(&self.kit.event)?;
-        let mut used = (0..STREAMS).filter(|&index| streams[index]);
-        used.try_for_each(|index| self.queue(index)?.follow(&self.kit.event))
-    }
-
-    fn queue(&self, stream: usize) -> cuda::Result<Queue> {
-        self.gpu.device.queue(self.kit.stream(self.gpu.device, stream)?)
-    }
-
-    unsafe fn enqueue(&self, shift: &Shift, first: u32) -> cuda::Result<()> {
-        let (queue, count) =
-            (self.queue(shift.stream())?, |turns| first.wrapping_add(turns as u32));
-        // SAFETY: the board, the ring and the windows last for good. The caller answers for the rest.
-        unsafe {
-            queue.wait_for(self.board.gate(), count(shift.after), self.flushes)?;
-            self.launch(&queue, &shift.job)?;
-            queue.store(self.board.mark(shift.stream()), count(shift.turn + 1))
-        }
-    }
-
-    unsafe fn launch(&self, queue: &Queue, job: &Job) -> cuda::Result<()> {
-        let host = |address| self.kit.ring.on_host(address);
-        // SAFETY: the caller's promise.
-        unsafe {
-            match job {
-                Job::Download(all) if all.len() <= ENGINE_COPIES_MAX => all
-                    .iter()
-                    .try_for_each(|it| queue.download(host(it.to), it.from, it.bytes as usize)),
-                Job::Upload(all) if all.len() <= ENGINE_COPIES_MAX => all
-                    .iter()
-                    .try_for_each(|it| queue.upload(it.to, host(it.from), it.bytes as usize)),
-                Job::Copy(all) | Job::Download(all) | Job::Upload(all) => {
-                    self.gpu.kernels.copy(queue, all)
-                }
-                Job::Reduce(all) => {
-                    all.iter().try_for_each(|kernel| kernel.launch(self.gpu, queue))
-                }
-            }
-        }
     }
 
     /// The host's side. `on_done` hears how many turns it has done.
@@ -285,7 +229,10 @@ impl Station {
         question: impl FnOnce(&Self) -> T + Send + 'static,
     ) -> T {
         let (tell, answer) = mpsc::channel();
-        self.feed(move |station| Ok(drop(tell.send(question(station)))));
+        self.feed(move |station| {
+            let _ = tell.send(question(station));
+            Ok(())
+        });
         self.until(caller, None, move || answer.try_recv().ok()).await
     }
 
@@ -333,11 +280,6 @@ impl Station {
             }
         }
     }
-}
-
-/// Which ones the shifts use.
-fn streams(shifts: &[Shift]) -> [bool; STREAMS] {
-    std::array::from_fn(|index| shifts.iter().any(|shift| shift.stream() == index))
 }
 
 impl Drop for Station {

@@ -60,7 +60,7 @@ impl Request {
 
     /// The result, if there is one yet. It never waits.
     pub fn test(&self) -> Option<Result<()>> {
-        self.outcome().filter(|outcome| !(self.may_linger(outcome) && !self.lane.is_drained()))
+        self.outcome().filter(|outcome| !self.may_linger(outcome) || self.lane.is_drained())
     }
 
     /// Drives the call, and those before it, on this thread.

@@ -76,7 +76,7 @@ impl Post {
             Wish::Pause(until) if !has_called => return Ok(Pulse::Blocked(Wait::Stir(until))),
             Wish::Pause(_) | Wish::Spin => {}
             Wish::Inspect(look) => {
-                driver.links.as_mut().map(|links| look(&mut links.executor.channel));
+                look(&mut driver.links.as_mut().expect("it has peers").executor.channel);
             }
             Wish::Fail(cause) => driver.give_up(lane, cause),
             Wish::End(outcome) => return Ok(self.end(outcome, lane)),

@@ -1,37 +1,12 @@
-//! Collectives through *windows*: device memory of ours that the ranks of a host have mapped.
-//!
-//! A round is a grid of equal *cells*, with a column for each host, and as many *rows* as the smallest
-//! host has ranks. The `i`th rank of each host owns row `i`. Every rank packs its input into its
-//! window; an owner pools its row from the windows of its host, completes it with the other owners on
-//! its rail, and leaves it in its window; every rank gathers the cells that it needs.
-//!
-//! So a rank only ever reads from a peer, and only its own row leaves its GPU.
-
-use std::ops::Range;
+//! What the GPU and the host do in each phase of a round.
 
 use ringfold_transport::cuda::{Address, Segment};
 
-use super::pairwise::Pairwise;
-use super::program::{Copies, Job, Kernel, Program, Steps};
-use super::staged::round_bytes;
-use super::stock::{Ring, SLOT_BYTES, SLOTS};
+use super::grid::{Area, Grid};
+use crate::device::program::{Copies, Job, Kernel, Program, Steps};
 use crate::execute::{Among, Work};
-use crate::plan::{Planner, Topology};
 use crate::reduce::{DType, Form, Op};
-use crate::{Call, Collective, Errand, Rank, Span};
-
-/// A cell holds a multiple of so many elements, so that all of them are aligned for vectors.
-const GRAIN: usize = 16;
-
-/// What the set-up has found.
-#[derive(Clone)]
-pub(super) struct Route {
-    /// Those of our host, by place.
-    pub(super) windows: Vec<Address>,
-    /// The smallest window of any rank.
-    pub(super) bytes: usize,
-    pub(super) is_gpudirect: bool,
-}
+use crate::{Call, Collective, Errand, Span};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Phase {
@@ -43,132 +18,8 @@ enum Phase {
     Gather,
 }
 
-/// The parts of a window's slot.
-#[derive(Clone, Copy)]
-enum Area {
-    /// A finished row.
-    Outbox,
-    /// A whole grid.
-    Inbox,
-    /// With GPUDirect: a row of partials, the column that arrives for it, and a row of elements.
-    Outgoing,
-    Incoming,
-    Shared,
-}
-
-struct Grid<'a> {
-    work: &'a Work,
-    ring: &'a Ring,
-    route: &'a Route,
-    topology: &'a Topology,
-    rank: Rank,
-    /// Our column, and our place in that host.
-    host: usize,
-    place: usize,
-    hosts: usize,
-    rows: usize,
-    is_gpudirect: bool,
-    depth: usize,
-    /// By area, and then for the whole slot: its start, in bytes for each element of a cell.
-    starts: [usize; 6],
-    /// The elements of a full cell.
-    stride: usize,
-    /// Those that a cell carries over all rounds.
-    length: usize,
-}
-
-/// `None` if this call must be staged. All ranks decide alike.
-pub(super) fn program(
-    work: &Work,
-    (ring, route): (&Ring, &Route),
-    (topology, rank): (&Topology, Rank),
-    is_reproducible: bool,
-) -> Option<Program> {
-    let ((fewest, most), hosts) = (topology.local_sizes(), topology.hosts().len());
-    let is_gpudirect = route.is_gpudirect && work.narrow.is_none();
-    let is_unfit = (work.call.is_pairwise() && hosts > 1)
-        || (work.parts.is_some() && fewest != most)
-        || (most == 1 && !is_gpudirect)
-        || (is_reproducible && work.reducer.is_some() && !Planner::hosts_keep_order(topology));
-    let mut program = match is_unfit {
-        true => None,
-        false if work.call.is_pairwise() => Some(in_pairs(work, route, rank)),
-        false => Grid::new(work, (ring, route), (topology, rank), is_gpudirect).map(Grid::program),
-    }?;
-    // A rank that fails lets its streams run on, over what its peers may be reading. One that gets
-    // here had not failed when the last of them was done.
-    program.script.last_call = Some(Steps::of(work).barrier(Among::All));
-    Some(program)
-}
-
-/// In one host. A slot has a cell for each rank, which that rank fetches.
-fn in_pairs(work: &Work, route: &Route, rank: Rank) -> Program {
-    const DEPTH: usize = 2;
-    let (parts, steps) = (work.parts.as_ref().expect("a pairwise call"), Steps::of(work));
-    let (size, width) = (route.windows.len(), work.call.dtype.bytes(Form::Element));
-    let stride = route.bytes / DEPTH / size / width / GRAIN * GRAIN;
-    let rounds = parts.longest().div_ceil(stride);
-    let mut program = Program::pipeline((rounds, 2, DEPTH), |phase, round| {
-        let (within, mut copies) = (round * stride..(round + 1) * stride, Copies::new(work));
-        let cell = |from: Rank, to: Rank| {
-            route.windows[from] + ((round % DEPTH * size + to) * stride * width) as u64
-        };
-        for peer in (0..size).map(|distance| (rank + distance) % size) {
-            match phase {
-                0 => copies.read(parts.input.slice(peer, &within), cell(rank, peer)),
-                _ => copies.write(parts.output.slice(peer, &within), cell(peer, rank)),
-            }
-        }
-        (copies.into(Job::Copy), Some(steps.barrier(Among::Host)))
-    });
-    let idle_round = move || vec![steps.barrier(Among::Host), steps.barrier(Among::Host)];
-    program.script.pairwise = Pairwise::new(work, (rank, size), rounds, idle_round);
-    program
-}
-
-impl<'a> Grid<'a> {
-    fn new(
-        work: &'a Work,
-        (ring, route): (&'a Ring, &'a Route),
-        (topology, rank): (&'a Topology, Rank),
-        is_gpudirect: bool,
-    ) -> Option<Self> {
-        let ((host, place), hosts) = (topology.place(rank), topology.hosts().len());
-        let (rows, depth) = (topology.local_sizes().0, if hosts == 1 { 2 } else { SLOTS });
-        let [narrow, wide] =
-            [Form::Element, Form::Partial].map(|form| hosts * work.call.dtype.bytes(form));
-        let [outgoing, shared] = [wide, narrow].map(|it| if is_gpudirect { it } else { 0 });
-        let mut starts = [0, narrow, rows * narrow, outgoing, outgoing, shared];
-        (1..starts.len()).for_each(|area| starts[area] += starts[area - 1]);
-        let mut stride = route.bytes / depth / starts[5];
-        if hosts > 1 && !is_gpudirect {
-            stride = stride.min(SLOT_BYTES / wide);
-        }
-        if hosts > 1 {
-            stride = stride.min(round_bytes(work.call.bytes() / rows + 1) / narrow);
-        }
-        let stride = Some(stride / GRAIN * GRAIN).filter(|&stride| stride > 0)?;
-        let even = work.call.count.div_ceil(rows * hosts);
-        let length = work.parts.as_ref().map_or(even, |parts| parts.longest());
-        Some(Self {
-            work,
-            ring,
-            route,
-            topology,
-            rank,
-            host,
-            place,
-            hosts,
-            rows,
-            is_gpudirect,
-            depth,
-            starts,
-            stride,
-            length,
-        })
-    }
-
-    fn program(self) -> Program {
+impl Grid<'_> {
+    pub(super) fn program(self) -> Program {
         let (collective, steps) = (self.work.call.collective, Steps::of(self.work));
         let phases: Vec<_> = [
             (Phase::Pack, collective != Collective::AllGather),
@@ -345,51 +196,6 @@ impl<'a> Grid<'a> {
             None => Area::Shared,
         };
         self.area(self.place, area, round, 0)
-    }
-
-    /// Where a cell of an area is, in the window at this place.
-    fn area(&self, place: usize, area: Area, round: usize, cell: usize) -> Address {
-        let is_wide = matches!(area, Area::Outgoing | Area::Incoming);
-        let width = self.work.call.dtype.bytes(if is_wide { Form::Partial } else { Form::Element });
-        let start = round % self.depth * self.starts[5] + self.starts[area as usize];
-        self.route.windows[place] + (start * self.stride + cell * self.cell(round) * width) as u64
-    }
-
-    /// What a cell holds of the whole array. The rest of it is padding.
-    fn elements(&self, round: usize, row: usize, column: usize) -> Range<usize> {
-        let Some(parts) = &self.work.parts else {
-            let first = round * self.stride * self.rows * self.hosts;
-            let edge = |cell: usize| (first + cell * self.cell(round)).min(self.work.call.count);
-            return edge(row * self.hosts + column)..edge(row * self.hosts + column + 1);
-        };
-        let whole = if self.scatters() { &parts.input } else { &parts.output };
-        whole.slice(self.topology.hosts()[column][row], &self.within(round))
-    }
-
-    /// The elements in each cell of a round.
-    fn cell(&self, round: usize) -> usize {
-        (self.length - round * self.stride).next_multiple_of(GRAIN).min(self.stride)
-    }
-
-    fn within(&self, round: usize) -> Range<usize> {
-        round * self.stride..(round + 1) * self.stride
-    }
-
-    fn cells(&self) -> impl Iterator<Item = (usize, usize)> {
-        (0..self.rows).flat_map(|row| (0..self.hosts).map(move |column| (row, column)))
-    }
-
-    fn bytes(&self, count: usize) -> u64 {
-        (count * self.work.call.dtype.bytes(Form::Element)) as u64
-    }
-
-    /// That of a broadcast.
-    fn root(&self) -> Option<Rank> {
-        self.work.call.collective.root().filter(|_| self.work.reducer.is_none())
-    }
-
-    fn scatters(&self) -> bool {
-        matches!(self.work.call.collective, Collective::ReduceScatter(_))
     }
 
     fn reduce(
