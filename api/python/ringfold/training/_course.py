@@ -1,0 +1,231 @@
+"""All that happens between two steps: losses, changes of size, epochs and the end."""
+
+from __future__ import annotations
+
+import sys
+import time
+import warnings
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from .._errors import CoordinatorLostError, ResizeFailedError
+from ._feed import OwnData, Share, deal
+from ._poll import Ballot, Poll
+from ._sampler import Sampler
+
+if TYPE_CHECKING:
+    from ._trainer import Trainer
+
+UNLIMITED = sys.maxsize
+
+
+@dataclass(frozen=True)
+class Limits:
+    epochs: int
+    samples: int
+    steps: int
+
+
+class Course:
+    """One run of `Trainer.batches`. After a loss, any of its calls can be made again."""
+
+    def __init__(self, trainer: Trainer, data: Sampler | OwnData, limits: Limits) -> None:
+        self._trainer, self._data, self._limits = trainer, data, limits
+        self._group, self._method = trainer.group, trainer._method
+        self._is_stale = True
+        self._has_begun = False
+        self._checked = time.monotonic()
+
+    def next_share(self) -> Share | None:
+        """Returns when this worker has a step to make, or with None if it will have no more."""
+        trainer, method = self._trainer, self._method
+        while True:
+            if trainer._is_broken:
+                self._group.recover()
+                trainer._is_broken, self._is_stale = False, True
+            if self._group.is_detached:
+                return None
+            if self._is_stale:
+                self._synchronise()
+                continue
+            ballots = self._vote()
+            if ballots and self._is_epoch_spent(ballots):
+                self._end_epoch()
+                continue
+            if ballots and any(ballot.is_over for ballot in ballots):
+                method._settle()
+                self._group.barrier()
+                return None
+            if ballots and self._change(ballots):
+                continue
+            if not method._is_in_step and self._is_idle():
+                continue
+            if not trainer._is_epoch_open:
+                trainer._run_hooks("before_epoch")
+                trainer._is_epoch_open = True
+            if not method._is_in_step and not self._is_trainer():
+                self._serve()
+                continue
+            trainer._run_hooks("before_step")
+            return self._deal(ballots or [])
+
+    def count(self, own_samples: int, samples: int) -> None:
+        self._samples_done += own_samples
+        self._position += self._stride
+        self._trainer.step += 1
+        self._trainer.samples += samples
+
+    def _synchronise(self) -> None:
+        trainer = self._trainer
+        terms = {"the method": self._method._describe(), "the data": "the worker's own"}
+        if isinstance(self._data, Sampler):
+            terms["the data"] = self._data._describe()
+        terms["the list of policies"] = str([type(it).__name__ for it in trainer._policies])
+        terms["the number of passes"] = str(trainer._passes)
+        progress = trainer._synchroniser.run(trainer.step, terms, trainer._save_progress())
+        if progress is None:
+            return
+        trainer._load_progress(progress)
+        self._poll = Poll(self._group)
+        self._position = self._samples_before = trainer.samples
+        self._samples_done = 0
+        self._method._begin_view()
+        # From here on, a worker may count on what the others have published.
+        self._group.barrier()
+        self._is_stale = False
+        if not self._has_begun:
+            self._has_begun = True
+            trainer._run_hooks("before_train")
+
+    def _vote(self) -> list[Ballot] | None:
+        """All workers' ballots if they have met, and so will all act on these."""
+        if self._method._is_in_step:
+            return self._poll.wait(self._ballot())
+        ask = self._poll.wait if self._is_idle() else self._poll.test
+        ballots = ask(self._ballot())
+        if ballots:
+            self._add_up(ballots)
+        if not ballots or not self._calls_meeting(ballots):
+            if isinstance(self._data, Sampler) and self._is_epoch_spent([]):
+                self._end_epoch()
+            return None
+        self._method._pause()
+        ballots = self._poll.wait(self._ballot())
+        self._add_up(ballots)
+        self._trainer.step = max(ballot.step for ballot in ballots)
+        while isinstance(self._data, Sampler) and self._is_epoch_spent([]):
+            self._end_epoch()
+        return ballots
+
+    def _ballot(self) -> Ballot:
+        trainer, is_over = self._trainer, self._is_over()
+        return Ballot(
+            step=trainer.step,
+            samples_done=self._samples_done,
+            samples_ahead=0 if is_over else sum(count for _, count in self._peek()),
+            is_over=is_over,
+            is_change_due=self._is_change_due(),
+            size_wanted=trainer._size_wanted,
+            waits_for_size=trainer._waits_for_size,
+        )
+
+    def _is_change_due(self) -> bool:
+        if hasattr(self._group, "_is_change_due"):
+            return bool(self._group._is_change_due())
+        return time.monotonic() - self._checked > 2
+
+    def _calls_meeting(self, ballots: list[Ballot]) -> bool:
+        if isinstance(self._data, OwnData) and not any(it.samples_ahead for it in ballots):
+            return True
+        return any(it.is_over or it.is_change_due or it.size_wanted for it in ballots)
+
+    def _add_up(self, ballots: list[Ballot]) -> None:
+        since = self._samples_done - ballots[self._group.rank].samples_done
+        done = sum(ballot.samples_done for ballot in ballots) + since
+        self._trainer.samples = self._samples_before + done
+
+    def _is_over(self) -> bool:
+        trainer, limits = self._trainer, self._limits
+        return (
+            trainer._is_stopping
+            or trainer.epoch >= limits.epochs
+            or trainer.samples >= limits.samples
+            or trainer.step >= limits.steps
+        )
+
+    def _is_epoch_spent(self, ballots: list[Ballot]) -> bool:
+        trainer = self._trainer
+        if isinstance(self._data, Sampler):
+            due = min(trainer.samples // len(self._data), self._limits.epochs)
+            return trainer.epoch < due
+        return not any(ballot.samples_ahead or ballot.is_over for ballot in ballots)
+
+    def _end_epoch(self) -> None:
+        trainer = self._trainer
+        if trainer._is_epoch_open:
+            trainer._run_hooks("after_epoch")
+        elif isinstance(self._data, OwnData):
+            # No worker has had a batch, as with iterators that are spent, and none ever will.
+            trainer.stop()
+            return
+        trainer.epoch += 1
+        trainer._is_epoch_open = False
+
+    def _change(self, ballots: list[Ballot]) -> bool:
+        """Says whether the ballots have gone out of date."""
+        trainer, group = self._trainer, self._group
+        asking = next((ballot for ballot in ballots if ballot.size_wanted), None)
+        waits = asking and asking.waits_for_size and asking.size_wanted != group.size
+        is_settled = waits if asking else any(ballot.is_change_due for ballot in ballots)
+        if is_settled:
+            self._method._settle()
+        try:
+            if asking and waits:
+                self._is_stale = group.resize(asking.size_wanted).changed
+            elif is_settled:
+                self._checked = time.monotonic()
+                self._is_stale = group.update().changed
+            elif asking and group.rank == 0:
+                group.propose(asking.size_wanted)
+        except (ResizeFailedError, CoordinatorLostError) as error:
+            warnings.warn(f"training goes on at its size: {error}", RuntimeWarning, stacklevel=4)
+        trainer._size_wanted, trainer._waits_for_size = 0, False
+        if is_settled and not self._is_stale:
+            self._method._resume()
+        return self._is_stale
+
+    def _is_trainer(self) -> bool:
+        return self._group.rank < self._method._count_trainers()
+
+    def _is_idle(self) -> bool:
+        """Whether a worker that is not in step can only wait for the others."""
+        if not self._is_trainer():
+            return False
+        is_dry = isinstance(self._data, OwnData) and not self._peek()
+        return is_dry or self._is_over() or self._trainer._waits_for_size
+
+    def _serve(self) -> None:
+        if self._method._serve():
+            self._trainer._run_hooks("before_step")
+            self._trainer.step += 1
+            self._trainer._run_hooks("after_step")
+
+    def _peek(self) -> list[tuple[object, int]]:
+        if isinstance(self._data, OwnData) and self._is_trainer():
+            return self._data.peek(self._trainer.epoch, self._trainer.step)
+        return []
+
+    def _deal(self, ballots: list[Ballot]) -> Share:
+        trainer, trainers = self._trainer, self._method._count_trainers()
+        if isinstance(self._data, OwnData):
+            share = Share(self._peek(), [ballot.samples_ahead for ballot in ballots[:trainers]])
+            self._data.step_tried = trainer.step
+        else:
+            most = self._limits.samples - trainer.samples if self._method._is_in_step else UNLIMITED
+            rank, passes = self._group.rank, trainer._passes
+            share = deal(self._data, self._position, most, rank, trainers, passes)
+            if not share.batches and not self._method._is_in_step:
+                # The epoch's last few samples do not go round, and there is nobody to wait for.
+                share = deal(self._data, self._position, most, 0, trainers, passes)
+        self._stride = sum(share.counts)
+        return share
