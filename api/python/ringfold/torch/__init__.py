@@ -2,7 +2,8 @@
 
     torch.distributed.init_process_group("ringfold")
 
-Only `allreduce_hook` needs this module to be imported.
+Only `allreduce_hook` needs this module to be imported, and `Trainer`, which is for elastic training
+and does without `torch.distributed`.
 """
 
 # Every `import torch` runs this file, so the rest is loaded when it is first used.
@@ -13,13 +14,18 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from ._ddp import allreduce_hook
+    from ._trainer import Trainer
 
-__all__ = ["allreduce_hook"]
+__all__ = ["Trainer", "allreduce_hook"]
 
 
 def __getattr__(name: str) -> object:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name == "Trainer":
+        from ._trainer import Trainer
+
+        return Trainer
     from . import _ddp
 
     return getattr(_ddp, name)

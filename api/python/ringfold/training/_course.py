@@ -5,8 +5,9 @@ from __future__ import annotations
 import sys
 import time
 import warnings
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, NamedTuple
 
 from .._errors import CoordinatorLostError, ResizeFailedError
 from ._feed import OwnData, Share, deal
@@ -19,8 +20,7 @@ if TYPE_CHECKING:
 UNLIMITED = sys.maxsize
 
 
-@dataclass(frozen=True)
-class Limits:
+class Limits(NamedTuple):
     epochs: int
     samples: int
     steps: int
@@ -35,6 +35,7 @@ class Course:
         self._is_stale = True
         self._has_begun = False
         self._checked = time.monotonic()
+        self._samples_at_epoch = -1
 
     def next_share(self) -> Share | None:
         """Returns when this worker has a step to make, or with None if it will have no more."""
@@ -95,6 +96,10 @@ class Course:
         self._is_stale = False
         if not self._has_begun:
             self._has_begun = True
+            if isinstance(self._data, Sampler) and not trainer._is_epoch_open:
+                trainer.epoch = trainer.samples // len(self._data)
+            if min(self._limits) == UNLIMITED:
+                self._limits = self._limits._replace(epochs=trainer.epoch + 1)
             trainer._run_hooks("before_train")
 
     def _vote(self) -> list[Ballot] | None:
@@ -162,36 +167,34 @@ class Course:
 
     def _end_epoch(self) -> None:
         trainer = self._trainer
-        if trainer._is_epoch_open:
-            trainer._run_hooks("after_epoch")
-        elif isinstance(self._data, OwnData):
+        if isinstance(self._data, OwnData) and trainer.samples == self._samples_at_epoch:
             # No worker has had a batch, as with iterators that are spent, and none ever will.
             trainer.stop()
             return
+        if trainer._is_epoch_open:
+            trainer._run_hooks("after_epoch")
+        self._samples_at_epoch = trainer.samples
         trainer.epoch += 1
         trainer._is_epoch_open = False
 
     def _change(self, ballots: list[Ballot]) -> bool:
-        """Says whether the ballots have gone out of date."""
-        trainer, group = self._trainer, self._group
-        asking = next((ballot for ballot in ballots if ballot.size_wanted), None)
-        waits = asking and asking.waits_for_size and asking.size_wanted != group.size
-        is_settled = waits if asking else any(ballot.is_change_due for ballot in ballots)
-        if is_settled:
-            self._method._settle()
-        try:
-            if asking and waits:
-                self._is_stale = group.resize(asking.size_wanted).changed
-            elif is_settled:
-                self._checked = time.monotonic()
-                self._is_stale = group.update().changed
-            elif asking and group.rank == 0:
-                group.propose(asking.size_wanted)
-        except (ResizeFailedError, CoordinatorLostError) as error:
-            warnings.warn(f"training goes on at its size: {error}", RuntimeWarning, stacklevel=4)
+        """Says whether the membership has changed."""
+        trainer, group, method = self._trainer, self._group, self._method
+        wish = max(ballots, key=lambda ballot: (ballot.size_wanted > 0, ballot.step))
+        waits = wish.waits_for_size and wish.size_wanted != group.size
+        if wish.size_wanted and not waits and group.rank == 0:
+            with _carrying_on():
+                group.propose(wish.size_wanted)
+        if waits or any(ballot.is_change_due for ballot in ballots):
+            self._checked = time.monotonic()
+            # A change takes effect at once, and nobody knows beforehand who will have to go.
+            method._settle()
+            with _carrying_on():
+                change = group.resize(wish.size_wanted) if waits else group.update()
+                self._is_stale = change.changed
+            if not self._is_stale:
+                method._resume()
         trainer._size_wanted, trainer._waits_for_size = 0, False
-        if is_settled and not self._is_stale:
-            self._method._resume()
         return self._is_stale
 
     def _is_trainer(self) -> bool:
@@ -229,3 +232,11 @@ class Course:
                 share = deal(self._data, self._position, most, 0, trainers, passes)
         self._stride = sum(share.counts)
         return share
+
+
+@contextmanager
+def _carrying_on() -> Iterator[None]:
+    try:
+        yield
+    except (ResizeFailedError, CoordinatorLostError) as error:
+        warnings.warn(f"training goes on at its present size: {error}", stacklevel=1)

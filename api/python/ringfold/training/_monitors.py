@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
+from typing import NamedTuple
 
 from .._errors import InvalidArgumentError
 from .._native import Group
@@ -12,6 +13,15 @@ from ._checks import whole
 from ._method import Method
 from ._pack import Pack, widened
 from ._policy import Policy
+
+
+class Gradients(NamedTuple):
+    group: Group
+    local: Pack
+    """On a server, zeroes."""
+    mean: Pack
+    trainers: int
+    batch_size: int
 
 
 class Monitor(Policy, ABC):
@@ -26,7 +36,7 @@ class Monitor(Policy, ABC):
         return self.state.get("value")
 
     @abstractmethod
-    def _measure(self, group: Group, local: Pack, mean: Pack, batch_size: int) -> dict[str, float]:
+    def _measure(self, gradients: Gradients) -> dict[str, float]:
         """The state after this step."""
 
 
@@ -43,9 +53,11 @@ class GradientNoiseScale(Monitor):
             raise InvalidArgumentError(f"decay is {decay!r}, but must be from 0 and below 1")
         self._decay = decay
 
-    def _measure(self, group: Group, local: Pack, mean: Pack, batch_size: int) -> dict[str, float]:
-        small, big = batch_size, batch_size * group.size
-        small_norm = group.allreduce(sum(map(_squared_norm, local.arrays)), op="avg")
+    def _measure(self, gradients: Gradients) -> dict[str, float]:
+        group, local, mean, trainers, small = gradients
+        big = small * trainers
+        # Each worker's own norm would do, but their mean is steadier, and the same for all.
+        small_norm = group.allreduce(sum(map(_squared_norm, local.arrays))) / trainers
         big_norm = sum(map(_squared_norm, mean.arrays))
         state = {
             "signal": (big * big_norm - small * small_norm) / (big - small),
@@ -62,31 +74,30 @@ class GradientVariance(Monitor):
     A measurement is made once in `every` steps, and costs two more allreduces of the gradients.
     """
 
-    def _measure(self, group: Group, local: Pack, mean: Pack, batch_size: int) -> dict[str, float]:
+    def _measure(self, gradients: Gradients) -> dict[str, float]:
         # This is mean(g²) - mean(g)², without the cancellation.
-        for ours, centre in zip(local.arrays, mean.arrays, strict=True):
-            ours -= centre
-            ours *= ours
-            group.allreduce(ours, op="avg")
-        return {"value": sum(math.sqrt(_squared_norm(view)) for view in local.views.values())}
+        group, local, mean, trainers, _ = gradients
+        variance = local.blank()
+        for square, ours, centre in zip(variance.arrays, local.arrays, mean.arrays, strict=True):
+            if group.rank < trainers:
+                square[...] = (ours - centre) ** 2
+            group.allreduce(square, scale=1 / trainers)
+        return {"value": sum(math.sqrt(_squared_norm(it)) for it in variance.views.values())}
 
 
 def measure(
-    monitors: list[Monitor], method: Method, divisor: int, batch_size: int
+    monitors: list[Monitor], method: Method, counts: list[int], divisor: int
 ) -> list[tuple[Monitor, dict[str, float]]]:
     """Each monitor's next state. The method's places hold a sum over samples, over `divisor`."""
     group, specs = method._group, widened(method._specs)
     local, mean = Pack(method._adapter, specs), Pack(method._adapter, specs)
-    results: list[tuple[Monitor, dict[str, float]]] = []
-    for monitor in monitors:
-        for name, view in local.views.items():
-            view[...] = method._places[name]
-        for ours, centre in zip(local.arrays, mean.arrays, strict=True):
-            ours *= divisor / batch_size
-            if not results:
-                group.allreduce(ours, out=centre, op="avg")
-        results.append((monitor, monitor._measure(group, local, mean, batch_size)))
-    return results
+    gradients = Gradients(group, local, mean, len(counts), counts[0])
+    for name, view in local.views.items():
+        view[...] = method._places[name]
+    for ours, centre in zip(local.arrays, mean.arrays, strict=True):
+        ours *= divisor / gradients.batch_size
+        group.allreduce(ours, out=centre, scale=1 / gradients.trainers)
+    return [(monitor, monitor._measure(gradients)) for monitor in monitors]
 
 
 def _squared_norm(array: Array) -> float:

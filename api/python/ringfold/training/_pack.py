@@ -33,11 +33,8 @@ class Pack:
             key: arrays[dtype][places[key]].reshape(shape) for key, (shape, dtype) in specs.items()
         }
 
-    @classmethod
-    def of(cls, adapter: Adapter, tensors: Mapping[Key, Tensor]) -> Pack:
-        pack = cls(adapter, specs_of(adapter, tensors))
-        pack.load(tensors)
-        return pack
+    def blank(self) -> Pack:
+        return Pack(self._adapter, self.specs)
 
     def load(self, tensors: Mapping[Key, Tensor]) -> None:
         for key, view in self.views.items():

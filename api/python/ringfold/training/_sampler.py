@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from numpy.random import default_rng
 
 from ._checks import whole
 
@@ -33,7 +34,7 @@ class Sampler:
         if self._seed is None:
             return np.arange(start, min(start + count, self._length))
         if epoch != self._epoch:
-            self._order = np.random.default_rng([self._seed, epoch]).permutation(self._length)
+            self._order = default_rng([self._seed, epoch]).permutation(self._length)
             self._epoch = epoch
         return self._order[start : start + count].copy()
 

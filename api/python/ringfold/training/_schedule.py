@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from .._errors import InvalidArgumentError
-from ._checks import whole
+from ._checks import job_size, whole
 from ._policy import Policy
 
 if TYPE_CHECKING:
@@ -18,8 +17,8 @@ if TYPE_CHECKING:
 class Schedule(Policy):
     """Resizes the job at given steps.
 
-    `sizes` maps a number of finished steps to the size from then on, as in `{100: 2, 200: 3}`. Or it
-    is text with `size:steps` laid end to end, as in "1:100,2:100,3:50". The last size stays.
+    `sizes` maps a number of finished steps to the size from then on, as in `{100: 2, 200: 3}`. Or
+    it is text with `size:steps` laid end to end, as in "1:100,2:100,3:50". The last size stays.
 
     Training goes on while newcomers start, unless `wait` asks for each size at exactly its step.
     """
@@ -33,14 +32,6 @@ class Schedule(Policy):
         return self._sizes.get(self._start_of(step))
 
     def before_train(self, trainer: Trainer) -> None:
-        least = int(os.environ.get("RINGFOLD_MIN_SIZE") or 1)
-        most = int(os.environ.get("RINGFOLD_MAX_SIZE") or 4096)
-        for step, size in self._sizes.items():
-            if not least <= size <= most:
-                raise InvalidArgumentError(
-                    f"the schedule asks for {size} workers at step {step}, "
-                    f"but this job may have {least} to {most}"
-                )
         self.after_step(trainer)
 
     def after_step(self, trainer: Trainer) -> None:
@@ -58,8 +49,8 @@ def _check(sizes: object) -> dict[int, int]:
     if not isinstance(sizes, Mapping):
         raise InvalidArgumentError(f"a schedule is a map from step to size, or text, not {sizes!r}")
     return {
-        whole("a step of the schedule", step, least=0): whole(
-            f"the schedule's size at step {step}", size, least=1
+        whole("a step of the schedule", step, least=0): job_size(
+            f"the schedule's size at step {step}", size
         )
         for step, size in sizes.items()
     }
@@ -73,6 +64,6 @@ def _parse(text: str) -> dict[int, int]:
             raise InvalidArgumentError(
                 f"part {number} of the schedule is {part!r}, but must be size:steps, both from 1"
             )
-        sizes[start] = int(match[1])
+        sizes[start] = job_size(f"the size in part {number} of the schedule", int(match[1]))
         start += int(match[2])
     return sizes

@@ -30,7 +30,7 @@ class SynchronousSGD(Method):
     def _attach(self, group: Group, adapter: Adapter) -> None:
         super()._attach(group, adapter)
         # It is marked last, and the first steps expect the reverse of this order.
-        tensors = [(_USES, (len(self._specs),), "int32")]
+        tensors: list[Any] = [(_USES, (len(self._specs),), "int32")]
         for name, (shape, dtype) in self._specs.items():
             tensors.append((name, shape, adapter.zeros(0, dtype).dtype))
         place: dict[str, Any] = {} if adapter.device is None else {"device": adapter.device}

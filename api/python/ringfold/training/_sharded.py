@@ -14,7 +14,7 @@ from .._native import Group, Request
 from ._adapter import Adapter, Array, Slot, Spec, Tensor
 from ._messages import all_gather_json, broadcast_tensors, describe
 from ._method import Method
-from ._pack import Pack, specs_of
+from ._pack import Key, Pack, specs_of
 
 
 class Shard:
@@ -37,6 +37,7 @@ class Shard:
 class _Undo(NamedTuple):
     """An owner's state from before an update that the others may never hear of."""
 
+    held: Set[str]
     weights: Pack
     slots: Pack
 
@@ -47,6 +48,7 @@ class Sharded(Method):
         # The parameters whose optimizer state is up to date here.
         self._held: Set[str] = set()
         self._undo: _Undo | None = None
+        self._spares: dict[str, Pack] = {}
 
     @abstractmethod
     def _owners(self) -> Sequence[int]: ...
@@ -66,6 +68,7 @@ class Sharded(Method):
         self._places = {
             name: view for shard in self._shards for name, view in shard.gradients.views.items()
         }
+        self._undo = None
         self._resume()
 
     def _resume(self) -> None:
@@ -73,11 +76,12 @@ class Sharded(Method):
         self._adapter.set_slots(specs_of(self._adapter, self._slots_of({"", *self._held})))
 
     def _before_update(self, used: Set[str]) -> dict[str, Array]:
+        # Some frameworks cannot help touching parameters that they were not asked to update.
+        weights = self._copy("weights", self._parameters)
+        slots = self._copy("slots", self._slots_of({"", *self._held}))
+        self._undo = _Undo(self._held, weights, slots)
         self._count_uses(used)
         self._push()
-        # Some frameworks cannot help touching parameters that they were not asked to update.
-        weights = Pack.of(self._adapter, self._parameters)
-        self._undo = _Undo(weights, Pack.of(self._adapter, self._slots_of({"", *self._held})))
         return self._own.used_gradients() if self._own else {}
 
     def _after_update(self) -> None:
@@ -91,8 +95,9 @@ class Sharded(Method):
 
     def _mend(self, step: int, own_step: int) -> None:
         # If any survivor has finished the step, then every owner has made its update, which stands.
-        undo, self._undo = self._undo, None
-        if undo and own_step == step:
+        # That survivor may yet be lost, so the undo is kept until the view begins.
+        if (undo := self._undo) and own_step == step:
+            self._held = undo.held
             undo.weights.store(self._parameters)
             self._adapter.set_slots(undo.slots.specs)
             undo.slots.store(self._adapter.slots())
@@ -111,9 +116,17 @@ class Sharded(Method):
             packs.append(broadcast_tensors(group, adapter, rank, wanted, ours))
         if found:
             adapter.set_slots({key: spec for pack in packs for key, spec in pack.specs.items()})
+            tensors = adapter.slots()
             for pack in packs:
-                pack.store(adapter.slots())
+                pack.store(tensors)
             self._held = found - {""}
+
+    def _copy(self, purpose: str, tensors: Mapping[Key, Tensor]) -> Pack:
+        specs, pack = specs_of(self._adapter, tensors), self._spares.get(purpose)
+        if not pack or pack.specs != specs:
+            pack = self._spares[purpose] = Pack(self._adapter, specs)
+        pack.load(tensors)
+        return pack
 
     def _count_uses(self, used: Set[str]) -> None:
         for shard in self._shards:

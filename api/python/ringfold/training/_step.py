@@ -19,7 +19,8 @@ class Step:
         self.own_samples = sum(self._counts)
         self.samples = sum(share.counts) if method._is_in_step else self.own_samples
         self._divisor = self.samples if method._sums_gradients else self.own_samples
-        is_even = len(share.counts) == method._group.size > 1 and len(set(share.counts)) == 1
+        is_even = len(share.counts) > 1 and len(set(share.counts)) == 1
+        self._shares = share.counts
         self._monitors = monitors if is_even else []
         self._findings: list[tuple[Monitor, dict[str, float]]] = []
         self._used: set[str] = set()
@@ -73,7 +74,7 @@ class Step:
             if name not in self._used:
                 place[...] = 0
         if self._monitors:
-            self._findings = measure(self._monitors, method, self._divisor, self.own_samples)
+            self._findings = measure(self._monitors, method, self._shares, self._divisor)
         for name in method._places:
             if name not in self._sent:
                 method._ready(name)

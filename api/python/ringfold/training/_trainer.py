@@ -9,7 +9,7 @@ from typing import Any
 from .._errors import InvalidArgumentError, PeerLostError
 from .._native import Group
 from ._adapter import Adapter, Array
-from ._checks import whole
+from ._checks import job_size, whole
 from ._course import UNLIMITED, Course, Limits
 from ._feed import OwnData, Share
 from ._method import Method
@@ -77,13 +77,11 @@ class Trainer:
         own, and is iterated once an epoch. `size` then gives the samples in a batch; without it,
         each counts as one. Workers may have different amounts.
 
-        It ends when the job's counters reach any of `epochs`, `samples` and `steps`, or after one
-        epoch if none is given; or when this worker is detached. Use `stop`, not `break`.
+        It ends when the job's counters reach any of `epochs`, `samples` and `steps`, or with the
+        present epoch if none is given; or when this worker is detached. Use `stop`, not `break`.
 
         A step in which this worker has no batch is made in here, with the adapter's `apply`.
         """
-        if epochs is None and samples is None and steps is None:
-            epochs = self.epoch + 1
         totals = {"epochs": epochs, "samples": samples, "steps": steps}
         limits = (UNLIMITED if n is None else whole(key, n, least=0) for key, n in totals.items())
         self._sampler = data if isinstance(data, Sampler) else None
@@ -106,7 +104,7 @@ class Trainer:
                 attempt.add(name, gradient)
 
     def before_update(self, gradients: Mapping[str, Array | None]) -> dict[str, Array]:
-        """Takes a batch's gradients, by parameter, and returns those that the framework is to apply.
+        """Takes a batch's gradients, by parameter, and returns those for the framework to apply.
 
         Any that `gradient_ready` has had are ignored, and those that are None or missing count as
         zeroes. The result is valid until the next batch. It leaves out the parameters that are not
@@ -133,11 +131,11 @@ class Trainer:
                 self._course.count(attempt.own_samples, attempt.samples)
 
     def resize(self, size: int, *, wait: bool = False) -> None:
-        """Asks for a size, from the end of this step. Any worker may; of several, the first wins.
+        """Asks for a size, from the end of this step. Any worker may.
 
         Training goes on until the newcomers are ready, unless it is to `wait` for them.
         """
-        self._size_wanted, self._waits_for_size = whole("size", size, least=1), wait
+        self._size_wanted, self._waits_for_size = job_size("size", size), wait
 
     def stop(self) -> None:
         """Ends training on all workers after this step. Any worker may."""
@@ -166,7 +164,7 @@ class Trainer:
             with self.guard():
                 return self._course.next_share()
 
-    def _make_step(self, share: Share) -> Iterator[Any]:
+    def _make_step(self, share: Share) -> Generator[Any, None, None]:
         step = self.step
         monitors = [monitor for monitor in self._monitors if step % monitor._every == 0]
         attempt = self._attempt = Step(self._method, share, monitors)
