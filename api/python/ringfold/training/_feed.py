@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
+from itertools import islice, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,10 +26,13 @@ def deal(
 ) -> Share:
     size = whole("batch_size", sampler.batch_size, least=1)
     samples = sampler.take(position, min(most, size * passes * trainers))
-    parts = np.array_split(samples, trainers)
-    ours = parts[rank] if rank < trainers else samples[:0]
-    batches = [ours[start : start + size] for start in range(0, len(ours), size)]
-    return Share([(batch, len(batch)) for batch in batches], [len(part) for part in parts])
+    # A short step has fewer batches, not tiny ones: batch normalisation fails on a single sample.
+    batches = np.array_split(samples, -(-len(samples) // size))
+    fewest, spare = divmod(len(batches), trainers)
+    starts = [trainer * fewest + min(trainer, spare) for trainer in range(trainers + 1)]
+    hands = [batches[start:end] for start, end in pairwise(starts)]
+    ours = hands[rank] if rank < trainers else []
+    return Share([(it, len(it)) for it in ours], [sum(map(len, hand)) for hand in hands])
 
 
 class OwnData:
