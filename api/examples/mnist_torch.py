@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import argparse
 import time
+from collections.abc import Callable
 from functools import partial
 from importlib.resources import files
 from pathlib import Path
@@ -25,7 +26,7 @@ from ringfold import training
 from ringfold.torch import Trainer
 
 SCHEDULE = {100: 2, 200: 3, 300: 4, 400: 2, 500: 3, 600: 1}
-METHODS = {
+METHODS: dict[str, Callable[[], training.Method]] = {
     "sgd": training.SynchronousSGD,
     "averaging": training.SynchronousAveraging,
     "pairs": training.PairAveraging,

@@ -68,8 +68,12 @@ def replay(ledger, resets=()):
 def test_training_through_a_schedule_equals_one_process(name, tmp_path):
     ledger = Ledger(tmp_path)
 
+    class Check(Policy):
+        def before_step(self, trainer):
+            assert trainer.group.size == [1, 1, 3, 3, 5, 5, 2, 2, 4, 1][min(trainer.step, 9)]
+
     def main(index):
-        policies = [Schedule("1:2,3:2,5:2,2:2,4:1,1:1", wait=True)]
+        policies = [Schedule("1:2,3:2,5:2,2:2,4:1,1:1", wait=True), Check()]
         group = ringfold.init()
         return train(
             group, EXACT[name](), ledger, seed=index, policies=policies, epochs=4, passes=2
@@ -77,10 +81,6 @@ def test_training_through_a_schedule_equals_one_process(name, tmp_path):
 
     results = run_elastic(1, main, spares=6)
     assert results[1:] == [None] * 6
-    sizes = [len(parts) for _, parts in ledger.steps()[:10]]
-    assert sizes == (
-        [1, 1, 1, 1, 3, 3, 1, 1, 2, 1] if name == "servers" else [1, 1, 3, 3, 5, 5, 2, 2, 4, 1]
-    )
     ledger.check_epochs(LENGTH, 4)
     oracle = replay(ledger)
     close(results[0].weights, oracle.weights)

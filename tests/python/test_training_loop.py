@@ -80,6 +80,20 @@ def test_one_worker_or_spent_data_ends_the_loop_on_all(group):
         assert trainer.samples == samples + 3
 
 
+@ranks(1)
+def test_a_loop_that_was_left_in_mid_step_does_not_disturb_the_next(group):
+    learner, oracle = Learner(), Oracle()
+    trainer = Trainer(group, learner)
+    left = trainer.batches(range(5))
+    next(left)
+    trainer.gradient_ready("bias", np.ones(3))
+    for batch in trainer.batches([range(4)]):
+        del left
+        trainer.update(gradient(learner.weights, batch))
+    oracle.learn(range(4))
+    close(learner.weights, oracle.weights)
+
+
 def test_a_sampler_gives_each_epoch_its_own_order_however_it_is_cut():
     sampler = Sampler(100, 8, seed=3)
     first, second = sampler.take(0, 1000).tolist(), sampler.take(100, 1000).tolist()

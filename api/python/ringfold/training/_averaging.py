@@ -23,14 +23,16 @@ class _Averaging(Method):
         self._theirs = Pack(adapter, widened(self._specs))
 
     def _settle(self) -> None:
-        self._approach_mean(1.0)
+        self._gather_mean()
+        self._theirs.store(self._parameters)
 
-    def _approach_mean(self, share: float) -> None:
-        if self._group.size > 1:
-            self._ours.load(self._parameters)
-            for ours, mean in zip(self._ours.arrays, self._theirs.arrays, strict=True):
-                self._group.allreduce(ours, out=mean, op="avg")
-            self._approach_theirs(share)
+    def _resume(self) -> None:
+        self._ours.store(self._parameters)
+
+    def _gather_mean(self) -> None:
+        self._ours.load(self._parameters)
+        for ours, mean in zip(self._ours.arrays, self._theirs.arrays, strict=True):
+            self._group.allreduce(ours, out=mean, op="avg")
 
     def _approach_theirs(self, share: float) -> None:
         for ours, theirs in zip(self._ours.arrays, self._theirs.arrays, strict=True):
@@ -55,7 +57,9 @@ class SynchronousAveraging(_Averaging):
         return f"SynchronousAveraging(alpha={self._alpha})"
 
     def _before_update(self, used: Set[str]) -> dict[str, Array]:
-        self._approach_mean(self._alpha)
+        if self._group.size > 1:
+            self._gather_mean()
+            self._approach_theirs(self._alpha)
         return self._local(used)
 
 

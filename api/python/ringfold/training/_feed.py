@@ -38,8 +38,8 @@ def deal(
 class OwnData:
     """It looks one step ahead, and keeps those batches until the job has made that step."""
 
-    def __init__(self, data: Iterable[Any], size: Callable[[Any], int], passes: int) -> None:
-        self._data, self._size, self._passes = data, size, passes
+    def __init__(self, data: Iterable[Any], size: Callable[[Any], int] | None, passes: int) -> None:
+        self._data, self._size, self._passes = data, size or (lambda _: 1), passes
         self._epoch = -1
         self._rest: Iterator[Any] = iter(())
         self._batches: list[tuple[Any, int]] = []

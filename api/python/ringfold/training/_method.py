@@ -63,7 +63,7 @@ class Method(ABC):
         """Makes the state of any one worker stand for all, since the others may leave."""
 
     def _resume(self) -> None:  # noqa: B027
-        """Nobody has come or gone after all."""
+        """Undoes `_settle`, since nobody has come or gone after all."""
 
     def _mend(self, step: int, own_step: int) -> None:  # noqa: B027
         """Does as `_settle`, in a new view. The most advanced survivor has made `step` steps."""

@@ -34,6 +34,10 @@ class Step:
     def is_last_pass(self) -> bool:
         return self._pass == len(self._counts) - 1
 
+    @property
+    def is_in_flight(self) -> bool:
+        return bool(self._sent) and not self.is_exchanged
+
     def begin_pass(self) -> None:
         self._pass += 1
         self._seen.clear()

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 from .._errors import InvalidArgumentError, PeerLostError
 from .._native import Group
@@ -58,6 +59,7 @@ class Trainer:
         self._method._attach(group, adapter)
         self._synchroniser = Synchroniser(group, adapter, self._method)
         self._sampler: Sampler | None = None
+        self._loop: Callable[[], Generator[Any, None, None] | None] = lambda: None
         self._attempt: Step | None = None
         self._size_wanted, self._waits_for_size = 0, False
         self._is_broken = self._is_epoch_open = self._is_stopping = False
@@ -85,10 +87,13 @@ class Trainer:
         totals = {"epochs": epochs, "samples": samples, "steps": steps}
         limits = (UNLIMITED if n is None else whole(key, n, least=0) for key, n in totals.items())
         self._sampler = data if isinstance(data, Sampler) else None
-        if isinstance(data, Sampler):
-            return self._run(Course(self, data, Limits(*limits)))
-        own = OwnData(data, size or (lambda _: 1), self._passes)
-        return self._run(Course(self, own, Limits(*limits)))
+        source = self._sampler or OwnData(cast(Iterable[Any], data), size, self._passes)
+        # An exception may have left the last loop suspended, and its end must not cut into ours.
+        if last := self._loop():
+            last.close()
+        loop = self._run(Course(self, source, Limits(*limits)))
+        self._loop = weakref.ref(loop)
+        return loop
 
     def update(self, gradients: Mapping[str, Array | None]) -> None:
         """Ends a batch: `before_update`, the adapter's `apply`, and `after_update`."""
@@ -155,6 +160,8 @@ class Trainer:
             while share := self._next_share():
                 yield from self._make_step(share)
         finally:
+            # Only a recovery ends an exchange that has been left half done.
+            self._is_broken |= bool(self._attempt and self._attempt.is_in_flight)
             self._attempt = None
         if course._has_begun:
             self._run_hooks("after_train")
