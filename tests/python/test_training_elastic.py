@@ -1,6 +1,7 @@
 """`ringfold.training` through resizes and crashes."""
 
 import itertools
+import os
 import subprocess
 from functools import partial
 from pathlib import Path
@@ -171,36 +172,45 @@ class Doomed:
         return member
 
 
-@pytest.mark.parametrize("name", EXACT)
-def test_crashes_at_any_call_leave_each_sample_counted_once(name, tmp_path_factory):
-    random = np.random.default_rng(8)
-    for _ in range(12):
-        # The second worker mostly dies while the survivors of the first are getting their state.
-        first = int(random.integers(0, 50))
-        lives = dict(
-            zip(random.permutation(4)[:2], [first, first + random.integers(25)], strict=True)
-        )
-        ledger = Ledger(tmp_path_factory.mktemp("crash"))
+def crash_twice(method, epochs, folders, jobs):
+    """Yields the ledger and the results of so many jobs, in which two workers die at random."""
+    random = np.random.default_rng(int(os.environ.get("CHAOS_SEED", 8)))
+    for _ in range(int(os.environ.get("CHAOS_FAULTS", 2 * jobs)) // 2):
+        # The second mostly dies while the survivors of the first are getting their state.
+        calls = np.cumsum(random.integers([50, 25]))
+        lives = dict(zip(random.permutation(4)[:2], calls, strict=True))
+        ledger = Ledger(folders.mktemp("crash"))
+        print(lives)
 
         def main(index, lives=lives, ledger=ledger):
             group = Doomed(ringfold.init(), lives.get(index, 10**9))
-            return train(group, EXACT[name](), ledger, seed=0, epochs=6)
+            return train(group, method(), ledger, seed=0, epochs=epochs)
 
-        results = run_elastic(4, main, spares=1)
-        assert results.count(KILLED) == 2, lives
-        learner = survivors(results)[0]
-        ledger.check_epochs(LENGTH, 6)
+        yield ledger, run_elastic(4, main, spares=1)
+
+
+@pytest.mark.parametrize("name", EXACT)
+def test_crashes_at_any_call_leave_each_sample_counted_once(name, tmp_path_factory):
+    # Enough for every worker to make 75 calls.
+    epochs = 15 if name == "sgd" else 3
+    for ledger, results in crash_twice(EXACT[name], epochs, tmp_path_factory, jobs=8):
+        assert results.count(KILLED) == 2
+        weight = survivors(results)[0].weights["weight"]
+        ledger.check_epochs(LENGTH, epochs)
         # All that a crash may cost is some of the sharded velocities.
         views = [view for view, _ in ledger.steps()]
         changes = [step for step in range(1, len(views)) if views[step] != views[step - 1]]
-        risks = [] if name == "sgd" else list(itertools.product(learner.weights, changes))
+        risks = [] if name == "sgd" else list(itertools.product(Oracle().weights, changes))
         losses = (it for n in range(len(risks) + 1) for it in itertools.combinations(risks, n))
-        assert any(
-            np.allclose(
-                learner.weights["weight"], replay(ledger, it).weights["weight"], 1e-9, 1e-12
-            )
-            for it in losses
-        ), lives
+        outcomes = (replay(ledger, it).weights["weight"] for it in losses)
+        assert any(np.allclose(weight, it, 1e-9, 1e-12) for it in outcomes)
+
+
+@pytest.mark.parametrize("name", OTHERS)
+def test_the_other_methods_end_on_one_model_after_crashes_at_any_call(name, tmp_path_factory):
+    for _, results in crash_twice(OTHERS[name], 12, tmp_path_factory, jobs=3):
+        assert len(survivors(results)) >= 2
+        assert np.isfinite(survivors(results)[0].weights["weight"]).all()
 
 
 @pytest.mark.parametrize("finishers", [(), (1,), (1, 3)])
@@ -268,6 +278,28 @@ def test_a_worker_tries_its_own_batch_again_after_a_loss_in_a_call_of_its_own():
     assert result in [("abbc", 3, 4), ("aabc", 3, 3)]
 
 
+def test_an_epoch_that_only_some_have_ended_is_not_begun_again():
+    def main(index):
+        group, seen = ringfold.init(), []
+
+        class Lagging(Policy):
+            def after_epoch(self, trainer):
+                if group.size == 3:
+                    group.barrier()
+                    if index == 2:
+                        group.receive(np.empty(1), 0), group.receive(np.empty(1), 1), die()
+                    group.send(np.empty(1), 2, wait=False)
+                    if index == 0:
+                        group.receive(np.empty(1), 2)
+
+        trainer = Trainer(group, Learner(), policies=[Lagging()])
+        for batch in trainer.batches("ab", epochs=2):
+            seen.append(batch)
+        return "".join(seen)
+
+    assert run_elastic(3, main) == ["abab", "abab", KILLED]
+
+
 def test_a_newcomer_with_another_model_is_told_why_and_the_job_goes_on(tmp_path):
     ledger = Ledger(tmp_path)
 
@@ -317,3 +349,24 @@ def test_under_the_launcher_training_goes_on_while_a_newcomer_starts():
     """
     ends = [it.partition("] ")[2] for it in script(source, "-n", "1").stdout.splitlines()]
     assert len(ends) == 2 and ends[0] == ends[1] and ends[0].startswith("ended True")
+
+
+def test_a_size_that_cannot_be_had_is_a_warning_and_changes_no_weights():
+    source = f"""
+        import sys
+        sys.path.insert(0, {str(Path(__file__).parent)!r})
+        import ringfold
+        from learner import Learner
+        from ringfold.training import Schedule, SynchronousAveraging, Trainer
+
+        group, learner, policies = ringfold.init(), Learner(), [Schedule({{1: 3}}, wait=True)]
+        trainer = Trainer(group, learner, method=SynchronousAveraging(), policies=policies)
+        for _ in trainer.batches(range(2)):
+            if trainer.step == 1:
+                print("kept", learner.weights["gain"] == group.rank)
+            trainer.update({{}})
+            learner.weights["gain"][...] = group.rank
+    """
+    outcome = script(source, "-n", "2", "--slots", "2")
+    assert outcome.stdout.count("kept True") == 2
+    assert outcome.stderr.count("training goes on at its present size: ") >= 2

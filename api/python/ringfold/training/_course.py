@@ -83,7 +83,8 @@ class Course:
             terms["the data"] = self._data._describe()
         terms["the list of policies"] = str([type(it).__name__ for it in trainer._policies])
         terms["the number of passes"] = str(trainer._passes)
-        progress = trainer._synchroniser.run(trainer.step, terms, trainer._save_progress())
+        ours = trainer._save_progress()
+        progress = trainer._synchroniser.run(trainer.step, trainer.epoch, terms, ours)
         if progress is None:
             return
         trainer._load_progress(progress)

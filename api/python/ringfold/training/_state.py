@@ -24,7 +24,7 @@ class Synchroniser:
         # 1 once this worker knows that some worker has held it.
         self._has_begun = 0
 
-    def run(self, step: int, terms: dict[str, str], progress: Any) -> Any:
+    def run(self, step: int, epoch: int, terms: dict[str, str], progress: Any) -> Any:
         """Returns the source's `progress`, or None if this worker has been detached."""
         group, adapter = self._group, self._adapter
         # This tells founders from newcomers. It may admit more of those, so it must come first.
@@ -33,12 +33,12 @@ class Synchroniser:
             return None
         terms = terms | self._describe_model()
         digest = hashlib.sha256(json.dumps(terms).encode()).hexdigest()
-        claims = all_gather_json(group, [self._holds_state, step, digest])
-        source = max(range(group.size), key=lambda rank: claims[rank][:2])
-        is_held, most, _ = claims[source]
+        claims = all_gather_json(group, [self._holds_state, step, epoch, digest])
+        source = max(range(group.size), key=lambda rank: claims[rank][:3])
+        is_held, most, *_ = claims[source]
         if self._has_begun and not is_held:
             raise StateLostError("every worker that held the model is gone")
-        if any(claim[2] != digest for claim in claims):
+        if any(claim[3] != digest for claim in claims):
             self._refuse(terms, source, is_held)
         self._method._mend(most, step)
 
