@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-import time
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -34,7 +33,6 @@ class Course:
         self._group, self._method = trainer.group, trainer._method
         self._is_stale = True
         self._has_begun = False
-        self._checked = time.monotonic()
         self._samples_at_epoch = -1
 
     def next_share(self) -> Share | None:
@@ -130,15 +128,10 @@ class Course:
             samples_done=self._samples_done,
             samples_ahead=0 if is_over else sum(count for _, count in self._peek()),
             is_over=is_over,
-            is_change_due=self._is_change_due(),
+            is_change_due=self._group._is_change_due(),
             size_wanted=trainer._size_wanted,
             waits_for_size=trainer._waits_for_size,
         )
-
-    def _is_change_due(self) -> bool:
-        if hasattr(self._group, "_is_change_due"):
-            return bool(self._group._is_change_due())
-        return time.monotonic() - self._checked > 2
 
     def _calls_meeting(self, ballots: list[Ballot]) -> bool:
         if isinstance(self._data, OwnData) and not any(it.samples_ahead for it in ballots):
@@ -187,7 +180,6 @@ class Course:
             with _carrying_on():
                 group.propose(wish.size_wanted)
         if waits or any(ballot.is_change_due for ballot in ballots):
-            self._checked = time.monotonic()
             # A change takes effect at once, and nobody knows beforehand who will have to go.
             method._settle()
             with _carrying_on():
