@@ -45,7 +45,7 @@ def digits() -> tuple[torch.Tensor, torch.Tensor]:
 def main() -> None:
     parser = argparse.ArgumentParser(description="Trains on MNIST digits, at a changing size.")
     parser.add_argument("--method", choices=METHODS, default="sgd")
-    parser.add_argument("--epochs", type=int, default=14)
+    parser.add_argument("--epochs", type=int, default=18)
     parser.add_argument("--fixed", action="store_true", help="follow no schedule of sizes")
     parser.add_argument("--log", type=Path, help="append each batch: step, view, rank, samples")
     options = parser.parse_args()
@@ -56,7 +56,7 @@ def main() -> None:
     images, labels = images[~is_held_out], labels[~is_held_out]
     torch.manual_seed(0)
     model = nn.Sequential(nn.Linear(784, 64), nn.ReLU(), nn.Linear(64, 10))
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.5)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.2, momentum=0.5)
 
     # A newcomer is admitted once it has called `init`, so all that is slow comes before.
     group = ringfold.init()

@@ -143,6 +143,27 @@ def test_the_other_methods_learn_through_resizes_and_a_crash(name, tmp_path):
         assert np.linalg.norm(slopes[0]) < 0.5 * np.linalg.norm(slopes[1])
 
 
+def test_a_newcomer_gets_the_batch_size_that_a_policy_has_set(tmp_path):
+    ledger = Ledger(tmp_path)
+
+    def main(_):
+        sampler = Sampler(LENGTH, 3)
+
+        class Growth(Policy):
+            def after_step(self, trainer):
+                if trainer.step == 1:
+                    sampler.batch_size = 10
+                    trainer.resize(2, wait=True)
+
+        trainer = Trainer(ringfold.init(), Learner(), policies=[Growth()])
+        for batch in trainer.batches(sampler):
+            ledger.write(trainer, batch)
+
+    run_elastic(1, main, spares=1)
+    assert list(map(len, ledger.batches())) == [3, 20, 20, 10]
+    ledger.check_epochs(LENGTH, 1)
+
+
 def test_the_weights_of_a_worker_that_leaves_go_into_the_mean():
     def main(index):
         group, learner = ringfold.init(), Learner()
@@ -164,6 +185,7 @@ class Doomed:
         self._group, self._calls = group, calls
 
     def __getattr__(self, name):
+        assert "object" not in name, "those calls unpickle"
         member = getattr(self._group, name)
         if callable(member) and not name.startswith("_"):
             self._calls -= 1

@@ -68,6 +68,6 @@ def test_under_the_launcher_it_outlives_rank_0_and_then_another(alone, tmp_path)
     """
     outcome = script(source, "-n", "1", "--min", "1", "--max", "4", "--bind", "none")
     assert accuracy(outcome.stdout) >= alone - 2
-    ledger.check_epochs(4000, 14)
+    ledger.check_epochs(4000, 18)
     sizes = [len(parts) for _, parts in ledger.steps()]
     assert sizes[50:700:100] == [1, 2, 3, 3, 2, 3, 1] and sizes[310:400:30] == [4, 3, 2]
