@@ -11,7 +11,7 @@ from mindspore import nn
 
 from .._native import Group
 from ..training._graph import run_matched
-from ._bridge import Call, flatten, restore
+from ._call import Call, flatten, restore
 
 if TYPE_CHECKING:
     from .._native import _Op
