@@ -4,16 +4,12 @@ import time
 
 import mindspore as ms
 import numpy as np
-import pytest
-from job import die, fork, meeting, raises, ranks, run, same, total, values
+from job import die, raises, ranks, run, same, total, values
 from mindspore import nn, ops
+from networks import in_both_modes, with_newcomers
 
 import ringfold
 from ringfold.mindspore import AllReduce, Broadcast, Rank, Resize, Size, recoverable
-
-in_both_modes = pytest.mark.parametrize(
-    "mode", [ms.PYNATIVE_MODE, ms.GRAPH_MODE], ids=["pynative", "graph"]
-)
 
 
 def tensor(rank, shape, dtype=np.float32):
@@ -137,12 +133,9 @@ def test_a_graph_raises_by_itself_outside_a_recoverable_block(group):
 
 @in_both_modes
 def test_one_graph_grows_and_shrinks_the_group(mode):
-    settings = meeting() | {"min_size": 1, "max_size": 3}
-
-    def main(index):
+    def body(index, init):
         ms.set_context(mode=mode)
-        place = {"join": True} if index == 2 else {"rank": index, "size": 2}
-        group = ringfold.init(**place, **settings)
+        group = init()
         resize, census, data = Resize(group), Census(group), ms.Tensor([2.0**index * 3])
         if index < 2:
             assert [it.item() for it in census(data)] == [4.5, index, 2]
@@ -153,4 +146,4 @@ def test_one_graph_grows_and_shrinks_the_group(mode):
         if index == 0:
             assert [it.item() for it in census(data)] == [3, 0, 1]
 
-    assert fork(3, main) == [0] * 3
+    with_newcomers(2, 1, body)

@@ -44,13 +44,16 @@ class Callback(train.Callback):
         self._cleanup.enter_context(closing(self._batches))
 
     def on_train_step_begin(self, run_context: train.RunContext) -> None:
-        if next(self._batches, None) is None:
+        self._is_over = next(self._batches, None) is None
+        if self._is_over:
             # The model makes this step whatever it is told, so the step must do nothing.
             self._cleanup.enter_context(failures.mute())
             run_context.request_stop()
 
     def on_train_step_end(self, run_context: train.RunContext) -> None:
         self._trainer._end_batch()
+        if self._is_over:
+            self._cleanup.close()
 
     def on_train_end(self, run_context: train.RunContext) -> None:
         if run_context.get_stop_requested():

@@ -68,8 +68,8 @@ class _Optimizer(nn.Optimizer):
     def __init__(self, trainer: Trainer, optimizer: nn.Optimizer) -> None:
         # `Model` insists on the class, but the state is all in the real optimizer.
         nn.Cell.__init__(self, auto_prefix=False)
-        self.optimizer, self.parameters = optimizer, optimizer.parameters
-        self._take = Call(trainer._take, len(self.parameters), [np.zeros(1, bool)])
+        self.optimizer = optimizer
+        self._take = Call(trainer._take, len(optimizer.parameters), [np.zeros(1, bool)])
         self._end_batch = trainer._end_batch
 
     def __getattr__(self, name: str) -> Any:

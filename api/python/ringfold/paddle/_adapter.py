@@ -92,14 +92,16 @@ class PaddleAdapter(Adapter):
     def clear_gradients(self) -> None:
         """To None, so that a parameter that the next batch does not reach can be told."""
         for parameter in self._parameters.values():
-            parameter.clear_gradient(set_to_zero=False)
+            # Paddle ignores this argument if it is given by name.
+            parameter.clear_gradient(False)
 
     def apply(self, gradients: Mapping[str, Array]) -> None:
         self._create_slots(gradients)
         self.clear_gradients()
         for name, gradient in gradients.items():
             parameter = self._parameters[name]
-            parameter._set_grad_ivar(_tensor_like(parameter, gradient))
+            # Unlike `grad`, this also replaces a sparse gradient.
+            parameter.grad_ = _tensor_like(parameter, gradient)
         # The object's own `step` is the trainer's.
         type(self._optimizer).step(self._optimizer)
 

@@ -69,7 +69,9 @@ class Trainer(training.Trainer):
         gradient = self._adapter.parameters()[name].grad
         if gradient is None:
             return None
-        return 0 if gradient.is_selected_rows() else gradient.data_ptr(), gradient.inplace_version
+        if gradient.is_selected_rows():
+            return 0, len(gradient.rows())
+        return gradient.data_ptr(), gradient.inplace_version
 
     def _step(self) -> None:
         error, self._hook_error = self._hook_error, None
