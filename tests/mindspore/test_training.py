@@ -129,7 +129,11 @@ def test_one_graph_with_adam_and_a_falling_rate_matches_one_process_through_a_sc
 def test_a_crash_in_a_graph_with_a_collective_costs_only_the_step_in_flight(group):
     network, trainer = line_trainer(group, group.rank)
     differentiate = ms.value_and_grad(network, None, trainer.optimizer.parameters)
-    mean, optimizer, is_doomed = AllReduce(group, "it", op="avg"), trainer.optimizer, group.rank == 1
+    mean, optimizer, is_doomed = (
+        AllReduce(group, "it", op="avg"),
+        trainer.optimizer,
+        group.rank == 1,
+    )
 
     @ms.jit
     def step(inputs, targets):

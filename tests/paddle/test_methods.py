@@ -125,7 +125,10 @@ def tower(seed):
 def test_lazy_slots_and_the_rate_come_through_a_schedule_whole(method, servers):
     def build(seed):
         model, rate = tower(seed), optimizer.lr.ExponentialDecay(0.05, 0.9)
-        groups = [{"params": model[0].parameters(), "beta1": 0.5}, {"params": model[2].parameters()}]
+        groups = [
+            {"params": model[0].parameters(), "beta1": 0.5},
+            {"params": model[2].parameters()},
+        ]
         return model, optimizer.AdamW(rate, parameters=groups), rate
 
     def body(index, init):

@@ -1,6 +1,5 @@
 """Awkward models, and what is refused."""
 
-
 import numpy as np
 import paddle
 import pytest

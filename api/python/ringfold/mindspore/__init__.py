@@ -8,8 +8,8 @@
 The methods, the sampler and the policies are in `ringfold.training`.
 """
 
-from ._failures import recoverable
 from ._callback import Callback
+from ._failures import recoverable
 from ._operations import AllReduce, Broadcast, Rank, Resize, Size
 from ._trainer import Trainer
 

@@ -19,7 +19,9 @@ class MindSporeAdapter(Adapter):
         self._network, self._optimizer = network, optimizer
         names = {id(parameter): name for name, parameter in network.parameters_and_names()}
         for stray in (it for it in optimizer.parameters if id(it) not in names):
-            raise InvalidArgumentError(f'the optimizer has "{stray.name}", but the network does not')
+            raise InvalidArgumentError(
+                f'the optimizer has "{stray.name}", but the network does not'
+            )
         # In the order in which the optimizer takes their gradients.
         self._parameters = {names[id(it)]: it for it in optimizer.parameters}
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
-from typing import Any
 
 from mindspore import train
 
@@ -29,7 +28,9 @@ class Callback(train.Callback):
 
     def on_train_begin(self, run_context: train.RunContext) -> None:
         run = run_context.original_args()
-        if not any(cell is self._trainer.optimizer for _, cell in run.train_network.cells_and_names()):
+        if not any(
+            cell is self._trainer.optimizer for _, cell in run.train_network.cells_and_names()
+        ):
             raise InvalidArgumentError("the model's optimizer must be trainer.optimizer")
         if run.dataset_sink_mode:
             raise InvalidArgumentError("an elastic model needs dataset_sink_mode=False")

@@ -16,7 +16,9 @@ from ..training._adapter import Adapter, Array, Slot, Spec, Tensor
 class PaddleAdapter(Adapter):
     def __init__(self, model: paddle.nn.Layer, optimizer: paddle.optimizer.Optimizer) -> None:
         self._model, self._optimizer = model, optimizer
-        groups = [it if isinstance(it, dict) else {"params": [it]} for it in optimizer._param_groups]
+        groups = [
+            it if isinstance(it, dict) else {"params": [it]} for it in optimizer._param_groups
+        ]
         optimized = {id(it): it for group in groups for it in group["params"]}
         self._parameters = {
             name: parameter

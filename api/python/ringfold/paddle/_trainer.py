@@ -94,7 +94,9 @@ class Trainer(training.Trainer):
 
 def _check(optimizer: Any, method: training.Method | None) -> None:
     if not paddle.in_dynamic_mode():
-        raise InvalidArgumentError("a Trainer needs Paddle's dynamic mode; use paddle.jit.to_static")
+        raise InvalidArgumentError(
+            "a Trainer needs Paddle's dynamic mode; use paddle.jit.to_static"
+        )
     kind = type(optimizer)
     is_plain = isinstance(optimizer, paddle.optimizer.Optimizer) and kind.__name__ not in _UNFIT
     if not is_plain:
