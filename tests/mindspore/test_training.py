@@ -1,5 +1,7 @@
 """The trainer and the callback, against formulas in NumPy and against one process."""
 
+from functools import partial
+
 import mindspore as ms
 import numpy as np
 import pytest
@@ -84,14 +86,18 @@ def test_synchronous_averaging_in_a_graph_matches_its_formula(group):
     assert next(batches, None) is None
 
 
-@ranks(2)
-def test_pair_averaging_comes_near_the_least_loss(group):
+@pytest.mark.parametrize("method", [PairAveraging(), ParameterServer(asynchronous=True)])
+def test_workers_that_are_not_in_step_come_near_the_least_loss(method):
+    run(2, partial(descend, method))
+
+
+def descend(method, group):
     ms.set_context(mode=ms.GRAPH_MODE)
     network, everything = Line(group.rank), np.arange(48)
     descent = nn.SGD(network.trainable_params(), 0.02)
-    trainer = Trainer(group, network, descent, method=PairAveraging())
+    trainer = Trainer(group, network, descent, method=method)
     step = nn.TrainOneStepCell(network, trainer.optimizer)
-    for batch in trainer.batches(Sampler(48, 4), epochs=40):
+    for batch in trainer.batches(Sampler(48, 4), epochs=20):
         step(*data(batch))
 
     def loss(it):

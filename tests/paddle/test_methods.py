@@ -85,7 +85,7 @@ def test_workers_that_are_not_in_step_come_near_the_least_loss(method):
         descent = optimizer.SGD(0.02, model.parameters())
         trainer = Trainer(group, model, descent, method=method)
         assert loss(model, everything) > 2 * loss(best, everything)
-        for batch in trainer.batches(Sampler(len(INPUTS), 4), epochs=60):
+        for batch in trainer.batches(Sampler(len(INPUTS), 4), epochs=30):
             learn(model, descent, batch)
         assert loss(model, everything) < 1.1 * loss(best, everything)
 

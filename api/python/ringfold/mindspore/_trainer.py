@@ -6,7 +6,8 @@ can leave nothing half done, and no method needs a graph of its own.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Sequence
+from contextlib import closing
 from typing import Any
 
 import numpy as np
@@ -46,10 +47,11 @@ class Trainer(training.Trainer):
         self._shapes = {name: it.shape for name, it in adapter.parameters().items()}
         self.optimizer = _Optimizer(self, optimizer)
 
-    def _make_step(self, share: Any) -> Iterator[Any]:
-        for batch in super()._make_step(share):
-            with self.guard(), failures.hold():
-                yield batch
+    def _make_step(self, share: Any) -> Generator[Any, None, None]:
+        with closing(super()._make_step(share)) as batches:
+            for batch in batches:
+                with self.guard(), failures.hold():
+                    yield batch
 
     def _take(self, *gradients: Any) -> list[Any]:
         for (name, shape), gradient in zip(self._shapes.items(), gradients, strict=True):
@@ -57,7 +59,7 @@ class Trainer(training.Trainer):
         return [np.ones(1, bool)]
 
     def _end_batch(self) -> None:
-        """Makes the update for the gradients that have been handed over, unless it has been made."""
+        """Makes the update for the gradients that have been handed over, if it is still due."""
         with self.guard():
             failures.settle()
         if self._attempt and self._attempt.is_pass_open:

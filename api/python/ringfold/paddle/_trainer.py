@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable
+from contextlib import closing
 from functools import partial
 from typing import Any
 
@@ -45,11 +46,12 @@ class Trainer(training.Trainer):
                 parameter._register_backward_hook(partial(self._take, name))
         optimizer.step, optimizer.minimize = self._step, self._minimize
 
-    def _make_step(self, share: Any) -> Iterator[Any]:
-        for batch in super()._make_step(share):
-            self._adapter.clear_gradients()
-            self._taken.clear()
-            yield batch
+    def _make_step(self, share: Any) -> Generator[Any, None, None]:
+        with closing(super()._make_step(share)) as batches:
+            for batch in batches:
+                self._adapter.clear_gradients()
+                self._taken.clear()
+                yield batch
 
     def _take(self, name: str) -> None:
         if not self._attempt or not self._attempt.is_pass_open:
