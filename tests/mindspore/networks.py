@@ -1,13 +1,11 @@
-"""MindSpore networks, and jobs that train them."""
+"""MindSpore networks, their data, and comparisons of their weights."""
 
 import mindspore as ms
 import numpy as np
 import pytest
-from job import fork, meeting
 from learner import INPUTS, MOMENTUM, RATE, TARGETS, initial
 from mindspore import nn
 
-import ringfold
 from ringfold.mindspore import Trainer
 from ringfold.training import Sampler
 
@@ -56,13 +54,3 @@ def close(cell, expected):
     assert actual.keys() == expected.keys()
     for name, values in expected.items():
         np.testing.assert_allclose(actual[name], values, rtol=1e-4, atol=1e-5, err_msg=name)
-
-
-def with_newcomers(founders, newcomers, body):
-    settings = meeting() | {"min_size": 1, "max_size": founders + newcomers}
-
-    def main(index):
-        place = {"rank": index, "size": founders} if index < founders else {"join": True}
-        body(index, lambda: ringfold.init(**place, **settings))
-
-    assert fork(founders + newcomers, main) == [0] * (founders + newcomers)

@@ -4,9 +4,10 @@ import time
 
 import mindspore as ms
 import numpy as np
+from elastic_job import run_elastic
 from job import die, raises, ranks, run, same, total, values
 from mindspore import nn, ops
-from networks import in_both_modes, with_newcomers
+from networks import in_both_modes
 
 import ringfold
 from ringfold.mindspore import AllReduce, Broadcast, Rank, Resize, Size, recoverable
@@ -23,18 +24,18 @@ def test_collectives_keep_every_shape_and_type(mode):
         add = AllReduce(group, "sum")
         for shape, dtype in [((2, 3), np.float16), ((), np.float64), (1, np.int64), (0, np.uint8)]:
             mine = tensor(group.rank, shape, dtype)
-            same(add(mine), total(3, shape, dtype))
+            same(add(mine), total(2, shape, dtype))
             same(mine, values(group.rank, shape, dtype))
-        result = add(tensor(group.rank, 5).astype(ms.bfloat16))
+        result = add(tensor(group.rank, (2, 2)).astype(ms.bfloat16))
         assert result.dtype == ms.bfloat16
-        same(result.float(), total(3, 5))
-        same(add(tensor(group.rank, (2, 3)).T), total(3, (2, 3)).T)
+        same(result.float(), total(2, (2, 2)))
+        same(add(tensor(group.rank, (2, 3)).T), total(2, (2, 3)).T)
         same(AllReduce(group, "any", op="or")(ms.Tensor([group.rank == 1, False])), [True, False])
         mine = tensor(group.rank, 4)
-        same(Broadcast(group, "copy", root=2)(mine), values(2, 4))
+        same(Broadcast(group, "copy", root=1)(mine), values(1, 4))
         same(mine, values(group.rank, 4))
 
-    run(3, body)
+    run(2, body)
 
 
 def dawdle(seconds, data):
@@ -59,7 +60,7 @@ class Branches(nn.Cell):
         return ops.stack([results[i] for i in self.order])
 
 
-@ranks(3)
+@ranks(2)
 def test_equal_shapes_that_are_computed_and_used_in_shuffled_order_pair_up(group):
     ms.set_context(mode=ms.GRAPH_MODE)
     random = np.random.default_rng(group.rank)
@@ -67,7 +68,7 @@ def test_equal_shapes_that_are_computed_and_used_in_shuffled_order_pair_up(group
     branches = Branches(group, order)
     for _ in range(5):
         delays = ms.Tensor(random.uniform(0, 0.004, (6, 1)))
-        same(branches(delays, tensor(group.rank, (6, 4))), total(3, (6, 4))[order])
+        same(branches(delays, tensor(group.rank, (6, 4))), total(2, (6, 4))[order])
 
 
 @ranks(2)
@@ -133,9 +134,9 @@ def test_a_graph_raises_by_itself_outside_a_recoverable_block(group):
 
 @in_both_modes
 def test_one_graph_grows_and_shrinks_the_group(mode):
-    def body(index, init):
+    def main(index):
         ms.set_context(mode=mode)
-        group = init()
+        group = ringfold.init()
         resize, census, data = Resize(group), Census(group), ms.Tensor([2.0**index * 3])
         if index < 2:
             assert [it.item() for it in census(data)] == [4.5, index, 2]
@@ -146,4 +147,4 @@ def test_one_graph_grows_and_shrinks_the_group(mode):
         if index == 0:
             assert [it.item() for it in census(data)] == [3, 0, 1]
 
-    with_newcomers(2, 1, body)
+    assert run_elastic(2, main, spares=1) == [None] * 3

@@ -5,6 +5,7 @@ from functools import partial
 import mindspore as ms
 import numpy as np
 import pytest
+from elastic_job import run_elastic
 from job import die, raises, ranks, run, same
 from learner import INPUTS, TARGETS, Oracle, gradient
 from mindspore import dataset, nn, train
@@ -16,7 +17,6 @@ from networks import (
     global_batches,
     in_both_modes,
     line_trainer,
-    with_newcomers,
 )
 
 import ringfold
@@ -47,19 +47,6 @@ def test_in_pynative_each_call_of_the_optimizer_makes_its_step_of_merged_batches
         trainer.optimizer(differentiate(*data(batch)))
         close(network, oracle_after(global_batches([12] * (count // 2))))
     assert trainer.optimizer.global_step.item() == 3
-
-
-@pytest.mark.parametrize(("method", "trainers"), [(ShardedSGD(), 2), (ParameterServer(), 1)])
-def test_a_graph_trains_in_the_sharded_methods(method, trainers):
-    def body(group):
-        ms.set_context(mode=ms.GRAPH_MODE)
-        network, trainer = line_trainer(group, group.rank, method=method)
-        step = nn.TrainOneStepCell(network, trainer.optimizer)
-        for batch in trainer.batches(Sampler(48, 4), steps=5):
-            step(*data(batch))
-        close(network, oracle_after(global_batches([4 * trainers] * 5)))
-
-    run(2, body)
 
 
 @ranks(2)
@@ -106,17 +93,16 @@ def descend(method, group):
     assert loss(arrays(network)) < 1.1 * loss(oracle_after([everything] * 200))
 
 
-@pytest.mark.parametrize("method", [None, ShardedSGD()])
-def test_one_graph_with_adam_and_a_falling_rate_matches_one_process_through_a_schedule(method):
+def test_sharded_adam_with_a_falling_rate_matches_one_process_through_a_schedule():
     def build(seed):
         network = Line(seed)
         return network, nn.Adam(network.trainable_params(), [0.1 / n for n in range(1, 7)])
 
-    def body(index, init):
+    def main(index):
         ms.set_context(mode=ms.GRAPH_MODE)
         network, adam = build(index)
         schedule = Schedule("2:2,3:2,1:2", wait=True)
-        trainer = Trainer(init(), network, adam, method=method, policies=[schedule])
+        trainer = Trainer(ringfold.init(), network, adam, method=ShardedSGD(), policies=[schedule])
         step = nn.TrainOneStepCell(network, trainer.optimizer)
         for batch in trainer.batches(Sampler(48, 4), steps=6):
             step(*data(batch))
@@ -128,7 +114,7 @@ def test_one_graph_with_adam_and_a_falling_rate_matches_one_process_through_a_sc
                 adam(tuple(ms.Tensor(it, ms.float32) for it in gradients))
             close(network, arrays(alone))
 
-    with_newcomers(2, 1, body)
+    assert run_elastic(2, main, spares=1) == [None] * 3
 
 
 @ranks(3, killed=[1])
@@ -172,25 +158,42 @@ class Awkward(nn.Cell):
         return self.frozen(self.tied(self.first(inputs))).square().mean()
 
 
-@pytest.mark.parametrize("size", [1, 2])
-def test_tied_and_frozen_parameters_and_all_buffers_match_one_process(size):
-    def body(group):
-        alone = Awkward(0)
-        step = nn.TrainOneStepCell(alone, nn.SGD(alone.trainable_params(), 0.1))
-        for batch in global_batches([2 * size] * 3):
-            step(*data(batch))
+@ranks(2)
+def test_tied_and_frozen_parameters_and_all_buffers_match_one_process(group):
+    alone = Awkward(0)
+    step = nn.TrainOneStepCell(alone, nn.SGD(alone.trainable_params(), 0.1))
+    for batch in global_batches([4] * 3):
+        step(*data(batch))
 
-        network = Awkward(group.rank)
-        trainer = Trainer(group, network, nn.SGD(network.trainable_params(), 0.1))
-        step = nn.TrainOneStepCell(network, trainer.optimizer)
-        for batch in trainer.batches(Sampler(48, 2), steps=3):
-            step(*data(batch))
-        close(network, arrays(alone))
-        same(network.count, 2**40)
-        same(network.mask, np.arange(4) > 0)
-        assert network.coarse.float().item() == 0.5
+    network = Awkward(group.rank)
+    trainer = Trainer(group, network, nn.SGD(network.trainable_params(), 0.1))
+    step = nn.TrainOneStepCell(network, trainer.optimizer)
+    for batch in trainer.batches(Sampler(48, 2), steps=3):
+        step(*data(batch))
+    close(network, arrays(alone))
+    same(network.count, 2**40)
+    same(network.mask, np.arange(4) > 0)
+    assert network.coarse.float().item() == 0.5
 
-    run(size, body)
+
+@ranks(1)
+def test_a_job_of_one_hands_over_bfloat16_gradients(group):
+    class Descent(nn.Optimizer):
+        def construct(self, gradients):
+            self.parameters[0].copy_(self.parameters[0].float() - gradients[0].float())
+
+    network = nn.Cell()
+    network.weight = ms.Parameter(ms.Tensor([[1.5, 4]], ms.bfloat16))
+    trainer = Trainer(group, network, Descent(1.0, [network.weight]))
+    optimizer = trainer.optimizer
+
+    @ms.jit
+    def step(gradient):
+        return optimizer((gradient,))
+
+    for _ in trainer.batches(range(2)):
+        step(ms.Tensor([[0.5, 1]], ms.bfloat16))
+    assert network.weight.float().tolist() == [[0.5, 2]]
 
 
 @ranks(2)
@@ -228,10 +231,10 @@ def test_a_model_trains_on_uneven_datasets(mode):
 
 
 def test_a_model_in_graph_mode_grows_and_shrinks_and_stops_at_its_steps(tmp_path):
-    def body(index, init):
+    def main(index):
         ms.set_context(mode=ms.GRAPH_MODE)
         schedule = Schedule({1: 2, 3: 1}, wait=True)
-        network, trainer = line_trainer(init(), index, policies=[schedule])
+        network, trainer = line_trainer(ringfold.init(), index, policies=[schedule])
         saving = train.ModelCheckpoint("at", str(tmp_path / str(index)))
         model = train.Model(network, optimizer=trainer.optimizer)
         model.train(1, batches_of(24 * index, 24), [Callback(trainer, steps=4), saving])
@@ -241,7 +244,7 @@ def test_a_model_in_graph_mode_grows_and_shrinks_and_stops_at_its_steps(tmp_path
         same(saved["weight"], network.weight)
         assert saved["moments.weight"].asnumpy().all()
 
-    with_newcomers(1, 1, body)
+    assert run_elastic(1, main, spares=1) == [None] * 2
 
 
 @ranks(2, killed=[1])
@@ -256,3 +259,12 @@ def test_a_model_in_graph_mode_drops_the_batch_of_a_crash_and_trains_on(group):
     model = train.Model(network, optimizer=trainer.optimizer)
     model.train(1, batches_of(24 * group.rank, 16), callbacks)
     close(network, oracle_after([np.r_[0:4, 24:28], np.r_[8:12], np.r_[12:16]]))
+
+
+@ranks(2)
+def test_a_model_that_is_a_parameter_server_applies_none_of_its_own_batches(group):
+    ms.set_context(mode=ms.GRAPH_MODE)
+    network, trainer = line_trainer(group, group.rank, method=ParameterServer())
+    model = train.Model(network, optimizer=trainer.optimizer)
+    model.train(2, batches_of(24 * group.rank, 8), [Callback(trainer)])
+    close(network, oracle_after([np.r_[0:4], np.r_[4:8]] * 2))

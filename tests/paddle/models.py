@@ -1,12 +1,9 @@
-"""Paddle models, and jobs that train them."""
+"""Paddle models, their data, and comparisons of their weights."""
 
 import numpy as np
 import paddle
-from job import fork, meeting
 from learner import INPUTS, MOMENTUM, RATE, TARGETS, initial
 from paddle import nn
-
-import ringfold
 
 DATA = INPUTS, TARGETS
 paddle.set_default_dtype("float64")
@@ -52,13 +49,3 @@ def close(model, expected):
     for name, values in expected.items():
         # Paddle's kernels take their coefficients as float32.
         np.testing.assert_allclose(actual[name], values, rtol=1e-5, atol=1e-7, err_msg=name)
-
-
-def with_newcomers(founders, newcomers, body):
-    settings = meeting() | {"min_size": 1, "max_size": founders + newcomers}
-
-    def main(index):
-        place = {"rank": index, "size": founders} if index < founders else {"join": True}
-        body(index, lambda: ringfold.init(**place, **settings))
-
-    assert fork(founders + newcomers, main) == [0] * (founders + newcomers)

@@ -5,11 +5,13 @@ import copy
 import numpy as np
 import paddle
 import pytest
+from elastic_job import run_elastic
 from job import die, eventually, ranks, run
 from learner import INPUTS, Oracle, gradient
-from models import Line, arrays, close, learn, line, loss, with_newcomers
+from models import Line, arrays, close, learn, line, loss
 from paddle import nn, optimizer
 
+import ringfold
 from ringfold.paddle import Trainer
 from ringfold.training import (
     PairAveraging,
@@ -131,7 +133,7 @@ def test_lazy_slots_and_the_rate_come_through_a_schedule_whole(method, servers):
         ]
         return model, optimizer.AdamW(rate, parameters=groups), rate
 
-    def body(index, init):
+    def main(index):
         alone, adam, rate = build(0)
         for batch in global_batches(3 * max(1, size - servers) for size in [2, 2, 4, 4, 1, 1]):
             learn(alone, adam, batch)
@@ -139,14 +141,14 @@ def test_lazy_slots_and_the_rate_come_through_a_schedule_whole(method, servers):
 
         model, adam, rate = build(index)
         policies = [Decay(rate), Schedule("2:2,4:2,1:2", wait=True)]
-        trainer = Trainer(init(), model, adam, method=method, policies=policies)
+        trainer = Trainer(ringfold.init(), model, adam, method=method, policies=policies)
         for batch in trainer.batches(Sampler(len(INPUTS), 3), steps=6):
             learn(model, adam, batch)
         assert (trainer.step, trainer.group.is_detached) == (4 if index else 6, index > 0)
         if index == 0:
             close(model, arrays(alone.state_dict()))
 
-    with_newcomers(2, 2, body)
+    assert run_elastic(2, main, spares=2) == [None] * 4
 
 
 @ranks(2)
@@ -158,7 +160,8 @@ def test_every_optimizer_is_sharded_and_gathered_into_a_checkpoint_that_loads(gr
 
     def train(model, descent, start):
         trainer = Trainer(group, model, descent, method=ShardedSGD())
-        trainer.step, trainer.samples = start, 8 * start
+        if group.rank == 0:
+            trainer.step, trainer.samples = start, 8 * start
         for batch in trainer.batches(Sampler(len(INPUTS), 4), steps=start + 2):
             learn(model, descent, batch)
             assert all(len(slots) < 4 for slots in descent._accumulators.values()), descent

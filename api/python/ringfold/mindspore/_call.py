@@ -14,7 +14,7 @@ from ._failures import failures, wait_for_graphs
 
 
 class Call(nn.Cell):
-    """Runs `function` on flat arrays, which it must not change. Gives a tuple of flat tensors.
+    """Runs `function` on arrays, which it must not change. Its results, all flat, become tensors.
 
     Each of `outputs` is the index of an input that it resembles, or an array that it does.
     """
@@ -64,8 +64,8 @@ def _one_or_all(items: Sequence[Any]) -> Any:
 
 def flatten(tensor: Any) -> Any:
     """MindSpore takes neither scalars nor bfloat16 back from Python."""
-    flat = ops.stop_gradient(tensor).reshape(-1)
-    return flat.astype(ms.float32) if tensor.dtype == ms.bfloat16 else flat
+    wide = tensor.astype(ms.float32) if tensor.dtype == ms.bfloat16 else tensor
+    return ops.stop_gradient(wide).reshape(-1)
 
 
 def restore(flat: Any, like: Any) -> Any:

@@ -10,6 +10,7 @@ from collections.abc import Generator, Iterable, Sequence
 from contextlib import closing
 from typing import Any
 
+import mindspore as ms
 import numpy as np
 from mindspore import nn
 
@@ -55,7 +56,7 @@ class Trainer(training.Trainer):
 
     def _take(self, *gradients: Any) -> list[Any]:
         for (name, shape), gradient in zip(self._shapes.items(), gradients, strict=True):
-            self.gradient_ready(name, gradient.reshape(shape))
+            self.gradient_ready(name, np.reshape(gradient, shape))
         return [np.ones(1, bool)]
 
     def _end_batch(self) -> None:
@@ -73,6 +74,7 @@ class _Optimizer(nn.Optimizer):
         self.optimizer = optimizer
         self._take = Call(trainer._take, len(optimizer.parameters), [np.zeros(1, bool)])
         self._end_batch = trainer._end_batch
+        self._has_bfloat16 = any(it.dtype == ms.bfloat16 for it in optimizer.parameters)
 
     def __getattr__(self, name: str) -> Any:
         try:
@@ -81,7 +83,10 @@ class _Optimizer(nn.Optimizer):
             return getattr(super().__getattr__("optimizer"), name)
 
     def construct(self, gradients: Sequence[Any]) -> Any:
-        return self._take(*[flatten(gradient) for gradient in gradients])[0]
+        # This is slow to compile, and the other types arrive well enough without it.
+        if self._has_bfloat16:
+            gradients = [flatten(gradient) for gradient in gradients]
+        return self._take(*gradients)[0]
 
     def __call__(self, gradients: Sequence[Any]) -> Any:
         """A graph runs `construct` in place of this."""
