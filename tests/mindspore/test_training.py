@@ -1,12 +1,9 @@
 """The trainer and the callback, against formulas in NumPy and against one process."""
 
-from functools import partial
-
 import mindspore as ms
 import numpy as np
-import pytest
 from elastic_job import run_elastic
-from job import die, raises, ranks, run, same
+from job import FORK, PATIENCE, die, raises, ranks, run, same
 from learner import INPUTS, TARGETS, Oracle, gradient
 from mindspore import dataset, nn, train
 from networks import (
@@ -73,24 +70,37 @@ def test_synchronous_averaging_in_a_graph_matches_its_formula(group):
     assert next(batches, None) is None
 
 
-@pytest.mark.parametrize("method", [PairAveraging(), ParameterServer(asynchronous=True)])
-def test_workers_that_are_not_in_step_come_near_the_least_loss(method):
-    run(2, partial(descend, method))
+def test_pair_averaging_matches_its_formula_when_the_workers_take_turns():
+    turns, batches = FORK.Barrier(2), np.arange(24).reshape(3, 2, 4)
+
+    def body(group):
+        oracles = [Oracle(), Oracle()]
+        network, trainer = line_trainer(group, group.rank, method=PairAveraging())
+        learn = nn.TrainOneStepCell(network, trainer.optimizer)
+        for step in trainer.batches(range(3)):
+            for rank, batch in enumerate(batches[step]):
+                own, theirs = oracles[rank].weights, oracles[1 - rank].weights
+                oracles[rank].weights = {name: (own[name] + theirs[name]) / 2 for name in own}
+                oracles[rank].descend(gradient(own, batch))
+                if rank == group.rank:
+                    learn(*data(batch))
+                    close(network, oracles[rank].weights)
+                turns.wait(PATIENCE)
+
+    run(2, body)
 
 
-def descend(method, group):
-    ms.set_context(mode=ms.GRAPH_MODE)
-    network, everything = Line(group.rank), np.arange(48)
-    descent = nn.SGD(network.trainable_params(), 0.02)
-    trainer = Trainer(group, network, descent, method=method)
-    step = nn.TrainOneStepCell(network, trainer.optimizer)
-    for batch in trainer.batches(Sampler(48, 4), epochs=20):
-        step(*data(batch))
-
-    def loss(it):
-        return np.square(INPUTS @ it["weight"] + it["bias"] + it["gain"] - TARGETS)[:48].sum()
-
-    assert loss(arrays(network)) < 1.1 * loss(oracle_after([everything] * 200))
+@ranks(3)
+def test_asynchronous_servers_give_one_trainer_the_steps_of_one_process(group):
+    batches, oracle = np.arange(20).reshape(5, 4), Oracle()
+    for batch in batches:
+        oracle.learn(batch)
+    method = ParameterServer(servers=2, asynchronous=True)
+    network, trainer = line_trainer(group, group.rank, method=method)
+    learn = nn.TrainOneStepCell(network, trainer.optimizer)
+    for batch in trainer.batches(batches):
+        learn(*data(batch))
+    close(network, oracle.weights)
 
 
 def test_sharded_adam_with_a_falling_rate_matches_one_process_through_a_schedule():

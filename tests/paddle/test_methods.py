@@ -6,9 +6,9 @@ import numpy as np
 import paddle
 import pytest
 from elastic_job import run_elastic
-from job import die, eventually, ranks, run
+from job import FORK, PATIENCE, die, eventually, ranks, run
 from learner import INPUTS, Oracle, gradient
-from models import Line, arrays, close, learn, line, loss
+from models import Line, arrays, close, learn, line
 from paddle import nn, optimizer
 
 import ringfold
@@ -75,23 +75,37 @@ def test_synchronous_averaging_matches_its_formula(group):
         close(model, oracles[group.rank].weights)
 
 
-@pytest.mark.parametrize("method", [PairAveraging(), ParameterServer(asynchronous=True)])
-def test_workers_that_are_not_in_step_come_near_the_least_loss(method):
-    everything, oracle = np.arange(len(INPUTS)), Oracle()
-    for _ in range(200):
-        oracle.learn(everything)
+def test_pair_averaging_matches_its_formula_when_the_workers_take_turns():
+    turns, batches = FORK.Barrier(2), np.arange(24).reshape(3, 2, 4)
 
     def body(group):
-        model, best = Line(group.rank), Line(0)
-        best.set_state_dict({name: np.array(it) for name, it in oracle.weights.items()})
-        descent = optimizer.SGD(0.02, model.parameters())
-        trainer = Trainer(group, model, descent, method=method)
-        assert loss(model, everything) > 2 * loss(best, everything)
-        for batch in trainer.batches(Sampler(len(INPUTS), 4), epochs=30):
-            learn(model, descent, batch)
-        assert loss(model, everything) < 1.1 * loss(best, everything)
+        oracles = [Oracle(), Oracle()]
+        model, momentum = line(group.rank)
+        trainer = Trainer(group, model, momentum, method=PairAveraging())
+        for step in trainer.batches(range(3)):
+            for rank, batch in enumerate(batches[step]):
+                own, theirs = oracles[rank].weights, oracles[1 - rank].weights
+                oracles[rank].weights = {name: (own[name] + theirs[name]) / 2 for name in own}
+                oracles[rank].descend(gradient(own, batch))
+                if rank == group.rank:
+                    learn(model, momentum, batch)
+                    close(model, oracles[rank].weights)
+                turns.wait(PATIENCE)
 
-    run(3, body)
+    run(2, body)
+
+
+@ranks(3)
+def test_asynchronous_servers_give_one_trainer_the_steps_of_one_process(group):
+    batches, oracle = np.arange(20).reshape(5, 4), Oracle()
+    for batch in batches:
+        oracle.learn(batch)
+    method = ParameterServer(servers=2, asynchronous=True)
+    model, momentum = line(group.rank)
+    trainer = Trainer(group, model, momentum, method=method)
+    for batch in trainer.batches(batches):
+        learn(model, momentum, batch)
+    close(model, oracle.weights)
 
 
 @ranks(2)
