@@ -127,9 +127,12 @@ class PaddleAdapter(Adapter):
         """`set_state_dict` puts a checkpoint aside for the slots that do not exist yet."""
         loaded = self._optimizer._accumulators_holder
         if loaded:
-            parameters = self._parameters.items()
             self._create_slots(
-                [name for name, it in parameters if any(f"{it.name}_" in key for key in loaded)]
+                [
+                    name
+                    for name, parameter in self._parameters.items()
+                    if any(key.startswith(f"{parameter.name}_") for key in loaded)
+                ]
             )
             self._optimizer._accumulators_holder = {}
 
