@@ -8,7 +8,7 @@ use std::time::Instant;
 use ringfold_transport::control::{Address, Secret, Switchboard};
 use ringfold_transport::fork::{ForkLock, Generation};
 use ringfold_transport::rdma::{self, Host};
-use ringfold_transport::shm::Pool;
+use ringfold_transport::shm::{Pool, Sentry};
 use ringfold_transport::{Channel, Transport, Waker, Wire};
 
 use super::clerk::Desk;
@@ -47,6 +47,31 @@ pub(crate) struct Agent {
     pub(crate) pool: Option<Arc<Pool>>,
     paths: Paths,
     thread: Option<JoinHandle<()>>,
+    _guard: Guard,
+}
+
+/// A sentry, and its thread if there is shared memory.
+struct Guard {
+    sentry: Arc<Sentry>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Guard {
+    fn post(pool: Option<Arc<Pool>>) -> Result<Self> {
+        let sentry = Arc::<Sentry>::default();
+        let stand = |pool: Arc<Pool>| {
+            let sentry = Arc::clone(&sentry);
+            crate::thread::spawn("ringfold-sentry", move || sentry.stand(&pool))
+        };
+        Ok(Self { thread: pool.map(stand).transpose()?, sentry })
+    }
+}
+
+impl Drop for Guard {
+    fn drop(&mut self) {
+        self.sentry.dismiss();
+        let _ = self.thread.take().map(JoinHandle::join);
+    }
 }
 
 /// Rings remember their readers, and an abort handle keeps the rings. Dropping this, after the agent
@@ -89,8 +114,9 @@ impl Agent {
         let inbox = Arc::new(Inbox { requests, waker: switchboard.waker() });
         let caller = Waker::for_channel(WORLD, pool.as_ref()).map_err(cannot_listen)?;
         let alarm = Arc::new(Alarm::new(caller, switchboard.waker()));
+        let guard = Guard::post(pool.clone())?;
         let (colleagues, links) = (
-            Colleagues { alarm: Arc::clone(&alarm), desk },
+            Colleagues { alarm: Arc::clone(&alarm), desk, sentry: Arc::clone(&guard.sentry) },
             Wires::new(settings, rdma, paths.clone()),
         );
         let switch =
@@ -104,7 +130,7 @@ impl Agent {
             running.retain(|(_, inbox)| inbox.strong_count() > 0);
             running.push(entry);
         });
-        Ok((Self { inbox, alarm, pool, paths, thread: Some(thread) }, shares, tcp))
+        Ok((Self { inbox, alarm, pool, paths, thread: Some(thread), _guard: guard }, shares, tcp))
     }
 
     pub(crate) fn intercom(&self, epoch: u64) -> Intercom {

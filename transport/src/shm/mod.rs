@@ -21,6 +21,7 @@ mod pool;
 mod queue;
 mod ring;
 mod segment;
+mod sentry;
 mod sync;
 
 pub use berth::{Berth, Mooring};
@@ -30,3 +31,4 @@ pub(crate) use link::Local;
 pub use peer::{Invitation, Nonce, Peer};
 pub use pool::{CHANNELS_MAX, Pool};
 pub use ring::{Geometry, LOCAL_RANKS_MAX};
+pub use sentry::Sentry;

@@ -7,6 +7,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::atomic::{AtomicBool, AtomicU8};
 
+use rustix::net::{Shutdown, shutdown};
+
 use super::link::Envelope;
 use super::pool::PoolMapping;
 use super::queue::{Lane, Queue};
@@ -61,7 +63,8 @@ impl Invitation {
             claimed: (0..CHANNELS_MAX).map(|_| AtomicBool::new(false)).collect(),
             used: (0..CHANNELS_MAX).map(|_| AtomicBool::new(false)).collect(),
             gone: AtomicBool::new(false),
-            _tether: None,
+            dead: AtomicBool::new(false),
+            tether: None,
         })
     }
 }
@@ -77,19 +80,31 @@ pub struct Peer {
     /// The lanes that we have written to. The others need no emptying, and so cost no memory.
     used: Box<[AtomicBool]>,
     gone: AtomicBool,
-    _tether: Option<Arc<Fd>>,
+    dead: AtomicBool,
+    tether: Option<Arc<Fd>>,
 }
 
 impl Peer {
     /// Keeps a socket open for as long as we can reach the peer's memory, so that its closing
     /// tells the peer that we no longer can.
     pub fn tethered(self, tether: Option<Arc<Fd>>) -> Self {
-        Self { _tether: tether, ..self }
+        Self { tether, ..self }
     }
 
     /// Notes that the peer has exited or left, and so will touch our memory no more.
     pub fn mark_gone(&self) {
         self.gone.store(true, Release);
+    }
+
+    /// Ends its socket as its death soon will. What it had sent is still read first.
+    pub(super) fn pronounce_dead(&self) {
+        self.dead.store(true, Release);
+        self.tether.iter().for_each(|socket| _ = shutdown(socket, Shutdown::Read));
+    }
+
+    /// Whether the kernel has said so.
+    pub fn is_dead(&self) -> bool {
+        self.dead.load(Acquire)
     }
 
     /// Whether [`Peer::mark_gone`] was called.

@@ -3,7 +3,7 @@
 #![allow(unsafe_code)]
 
 use std::io;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use crossbeam_utils::CachePadded;
@@ -46,6 +46,8 @@ pub(crate) struct Desk {
 #[repr(C)]
 struct Header {
     nonce: AtomicU64,
+    /// The robust futex of its [`Sentry`](super::Sentry).
+    pulse: AtomicU32,
     desks: [Desk; CHANNELS_MAX],
 }
 
@@ -65,6 +67,10 @@ impl PoolMapping {
 
     pub(super) fn nonce(&self) -> Nonce {
         self.header().nonce.load(Relaxed)
+    }
+
+    pub(super) fn pulse(&self) -> &AtomicU32 {
+        &self.header().pulse
     }
 
     #[inline]

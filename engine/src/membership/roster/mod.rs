@@ -215,6 +215,7 @@ impl Roster {
                 let hearings = status.accuses.iter().map(|(_, charge)| match charge {
                     Charge::Gone => now + HEARING_GONE.min(self.liveness / 4),
                     Charge::Silent => now + self.liveness / 4,
+                    Charge::Dead => now,
                 });
                 session.hearing_ends = hearings.fold(session.hearing_ends, Instant::max);
                 session.statuses.insert(member, status);

@@ -67,6 +67,8 @@ pub(crate) enum Charge {
     Gone,
     /// It does not answer.
     Silent,
+    /// The kernel has said that its process is dead.
+    Dead,
 }
 
 /// Says that a view is broken, and names one member that is working out the next. Leased.

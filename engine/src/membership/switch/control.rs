@@ -5,6 +5,7 @@ use std::time::Instant;
 use ringfold_transport::control::{Closed, ConnectionId, Event};
 
 use super::{Role, Switch};
+use crate::membership::roster::Charge;
 use crate::membership::view::MemberId;
 use crate::membership::watch::Message;
 
@@ -111,6 +112,7 @@ impl Switch {
     }
 
     fn handle_hang_up(&mut self, id: ConnectionId, reason: &Closed) {
+        let mut is_dead = false;
         let member = match self.roles.remove(&id) {
             Some(Role::Control(member, epoch)) if epoch > self.epoch() => {
                 return self.early.push(Early { epoch, member, message: None });
@@ -118,12 +120,16 @@ impl Switch {
             Some(Role::Control(member, _)) => member,
             Some(Role::Local(member)) => {
                 let local = self.locals.remove(&member);
-                local.filter(|_| matches!(reason, Closed::ByPeer)).inspect(|it| it.1.mark_gone());
+                is_dead = local.as_ref().is_some_and(|(_, peer)| peer.is_dead());
+                local.filter(|_| is_dead || matches!(reason, Closed::ByPeer)).inspect(|it| it.1.mark_gone());
                 member
             }
             _ => return,
         };
         if self.duty.as_ref().is_some_and(|duty| duty.controls.get(&member) == Some(&id)) {
+            if is_dead {
+                self.desk.accuse(self.epoch(), member, Charge::Dead);
+            }
             self.watch(|watch| watch.handle_closed(member));
         }
     }

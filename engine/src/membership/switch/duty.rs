@@ -52,6 +52,9 @@ impl Switch {
             Ok(channel) => channel,
             Err(error) => return drop(reply.send(Err(error))),
         };
+        let next = local_ranks.iter().find(|&&rank| rank > view.rank).or(local_ranks.first());
+        let ward = next.and_then(|&rank| self.locals.get(&view.members[rank].id));
+        self.sentry.post(ward.map(|(_, peer)| Arc::clone(peer)));
         self.alarm.reset();
         self.wires.forget_before(view.epoch);
         let (now, neighbours) = (Instant::now(), view.neighbours());

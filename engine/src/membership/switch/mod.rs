@@ -17,7 +17,7 @@ use std::sync::mpsc::{Receiver, Sender};
 use std::time::{Duration, Instant};
 
 use ringfold_transport::control::{Address, ConnectionId, Event, Frame, Switchboard};
-use ringfold_transport::shm::{Invitation, Nonce, Peer, Pool};
+use ringfold_transport::shm::{Invitation, Nonce, Peer, Pool, Sentry};
 use ringfold_transport::{Channel, ChannelId};
 use serde::{Deserialize, Serialize};
 
@@ -104,10 +104,11 @@ enum Role {
     Retired(Instant),
 }
 
-/// What the thread shares with the calling thread and with the clerk.
+/// What the thread shares with the calling thread, the clerk and the sentry.
 pub(super) struct Colleagues {
     pub(super) alarm: Arc<Alarm>,
     pub(super) desk: Arc<Desk>,
+    pub(super) sentry: Arc<Sentry>,
 }
 
 pub(super) struct Switch {
@@ -115,6 +116,7 @@ pub(super) struct Switch {
     liveness: Duration,
     alarm: Arc<Alarm>,
     desk: Arc<Desk>,
+    sentry: Arc<Sentry>,
     switchboard: Switchboard,
     pool: Option<Arc<Pool>>,
     roles: BTreeMap<ConnectionId, Role>,
@@ -134,7 +136,7 @@ impl Switch {
     pub(super) fn new(
         me: MemberId,
         liveness: Duration,
-        Colleagues { alarm, desk }: Colleagues,
+        Colleagues { alarm, desk, sentry }: Colleagues,
         switchboard: Switchboard,
         pool: Option<Arc<Pool>>,
         wires: Wires,
@@ -145,6 +147,7 @@ impl Switch {
             liveness,
             alarm,
             desk,
+            sentry,
             switchboard,
             pool,
             roles,

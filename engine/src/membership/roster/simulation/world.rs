@@ -230,7 +230,7 @@ impl World {
             let charge = if said_goodbye {
                 continue;
             } else if other.program == Program::Ended && other.side == side {
-                Charge::Gone
+                if self.random.bool() { Charge::Gone } else { Charge::Dead }
             } else if self.tick - silent_since > LIVENESS {
                 Charge::Silent
             } else {
