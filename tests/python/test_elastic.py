@@ -1,7 +1,13 @@
 """Losses and changes of size."""
 
+import contextlib
+import os
+import signal
+import stat
+from pathlib import Path
+
 import numpy as np
-from job import die, raises, ranks, same, script, values
+from job import PATIENCE, die, raises, ranks, same, script, values
 
 import ringfold
 
@@ -22,6 +28,30 @@ def test_survivors_name_the_dead_and_go_on_from_the_most_advanced(group):
     assert (progress, change.changed) == (20, False)
     same(state[0], values(2, (3, 4)))
     same(state[1], values(2, 5, bool))
+
+
+@ranks(4, killed=[2], liveness="1h")
+def test_survivors_go_on_before_the_sockets_of_the_dead_have_closed(group):
+    holder = 0
+    if group.rank == 2:
+        # It stands for a kernel that is slow to free memory. No fork handler runs for it.
+        for fd in map(int, os.listdir("/proc/self/fd")):
+            with contextlib.suppress(OSError):
+                if stat.S_ISSOCK(os.fstat(fd).st_mode):
+                    os.set_inheritable(fd, True)
+        holder = os.posix_spawnp("sleep", ["sleep", str(PATIENCE)], os.environ)
+    holder = group.allreduce(holder)
+    with raises(ringfold.PeerLostError, "crashed or was killed", rank=2):
+        group.barrier()
+        if group.rank == 2:
+            die()
+        group.barrier()
+    group.recover()
+    sockets = [os.readlink(fd) for fd in Path(f"/proc/{holder}/fd").iterdir()]
+    assert group.allreduce(1) == 3
+    if group.rank == 0:
+        os.kill(holder, signal.SIGKILL)
+    assert sum(it.startswith("socket:") for it in sockets) >= 4
 
 
 def test_a_job_grows_and_shrinks_with_its_state():
