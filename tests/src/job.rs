@@ -33,7 +33,7 @@ pub struct Job {
     env: Vec<(Option<usize>, String, String)>,
     /// For each rank and then each newcomer, the command that its own is appended to.
     wrappers: Vec<Vec<String>>,
-    victims: Vec<usize>,
+    victims: Vec<(usize, Signal)>,
     has_coordinator: bool,
 }
 
@@ -80,6 +80,12 @@ impl Job {
         self
     }
 
+    /// Sets any other variable, for one rank or for all.
+    pub fn env(mut self, rank: Option<usize>, name: &str, value: impl ToString) -> Self {
+        self.env.push((rank, name.into(), value.to_string()));
+        self
+    }
+
     /// Starts a rank through a command that ends by executing its arguments, such as `unshare`.
     pub fn under(mut self, rank: usize, command: &[&str]) -> Self {
         self.wrappers[rank].extend(command.iter().map(|&word| word.into()));
@@ -87,8 +93,13 @@ impl Job {
     }
 
     /// This rank is to die of SIGKILL.
-    pub fn victim(mut self, rank: usize) -> Self {
-        self.victims.push(rank);
+    pub fn victim(self, rank: usize) -> Self {
+        self.doomed(rank, Signal::KILL)
+    }
+
+    /// This rank is to die of that signal.
+    pub fn doomed(mut self, rank: usize, signal: Signal) -> Self {
+        self.victims.push((rank, signal));
         self
     }
 
@@ -130,10 +141,9 @@ impl Job {
         supervise(&mut running);
         for rank in 0..self.wrappers.len() {
             let status = running.wait_for_exit(rank);
-            let as_expected = if self.victims.contains(&rank) {
-                status.signal() == Some(9)
-            } else {
-                status.success()
+            let as_expected = match self.victims.iter().find(|victim| victim.0 == rank) {
+                Some((_, signal)) => status.signal() == Some(signal.as_raw()),
+                None => status.success(),
             };
             assert!(as_expected, "rank {rank} of {self:?}: {status}");
             assert!(
