@@ -5,6 +5,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use ringfold::Element;
+use ringfold::cuda::{self, DeviceSlice};
 
 /// Calls the driver, and returns its status. Every argument is an integer or a pointer.
 macro_rules! status {
@@ -80,6 +81,12 @@ impl<T: Element + Default> Array<T> {
     pub(crate) fn read(&self) -> Vec<T> {
         read(self.data, self.count)
     }
+
+    /// For a call, which the test waits for before it drops the array.
+    pub(crate) fn lend(&self) -> &'static mut DeviceSlice<T> {
+        // SAFETY: it holds that many.
+        unsafe { DeviceSlice::from_raw_parts_mut(self.data, self.count) }
+    }
 }
 
 impl<T> Drop for Array<T> {
@@ -125,6 +132,11 @@ impl Stream {
         let mut stream = 0;
         cu!(cuStreamCreate(&raw mut stream, flags));
         Self(stream)
+    }
+
+    pub(crate) fn for_call(self) -> cuda::Stream {
+        // SAFETY: it is a stream for good.
+        unsafe { cuda::Stream::from_raw(self.0 as _) }
     }
 
     pub(crate) fn copy<T>(self, to: *mut T, from: *const T, count: usize) {

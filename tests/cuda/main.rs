@@ -4,16 +4,27 @@
 
 #![allow(unsafe_code)]
 
+mod bad_input;
+mod c;
+mod case;
+mod collectives;
 mod double;
+mod failures;
 mod gpu;
+mod gradients;
 mod kernels;
+mod routes;
+mod state;
+mod streams;
 mod values;
 
 use std::io::Write;
 use std::process::Command;
 use std::sync::LazyLock;
 
-use ringfold_tests::{Job, repository, stdout_of};
+use ringfold::cuda::{DeviceBuffer, DeviceSlice};
+use ringfold::{Call, Element, Group, Op};
+use ringfold_tests::{Job, Rank, oracle, repository, stdout_of};
 
 fn is_real() -> bool {
     std::env::var_os("TEST_REAL_GPU").is_some_and(|value| value == "1")
@@ -55,4 +66,44 @@ fn hosts(hosts: &[usize]) -> Job {
 
 fn ranks(size: usize) -> Job {
     hosts(&vec![0; size])
+}
+
+fn staging(size: usize) -> Job {
+    ranks(size).set("CUDA_IPC", 0)
+}
+
+/// Three ranks, by IPC, by staging, and on two hosts.
+fn on_each_route() -> [Job; 3] {
+    [ranks(3), staging(3), hosts(&[0, 1, 0])]
+}
+
+/// Joins the group with a GPU selected. Ranks share GPUs if there are too few.
+fn init(rank: &Rank) -> Group {
+    gpu::select(rank.index);
+    rank.init()
+}
+
+/// The oracle's input to a sum.
+fn summand(rank: usize, count: usize) -> Vec<u32> {
+    let mut values = vec![0; count];
+    oracle::fill(&mut values, rank, Op::Sum);
+    values
+}
+
+fn upload<T: Element>(group: &Group, values: &[T]) -> DeviceBuffer<T> {
+    let mut buffer = group.alloc_device(values.len()).unwrap();
+    gpu::write(buffer.as_mut_ptr(), values);
+    buffer
+}
+
+fn download<T: Element + Default>(slice: &DeviceSlice<T>) -> Vec<T> {
+    gpu::read(slice.as_ptr(), slice.len())
+}
+
+/// Runs an allreduce on device memory, and checks it if it succeeds.
+fn sum(group: &mut Group, count: usize) -> ringfold::Result<()> {
+    let mut buffer = upload(group, &summand(group.rank(), count));
+    group.run(Call::allreduce(&mut buffer, Op::Sum))?;
+    oracle::assert_reduced(&download(&buffer), 0..group.size(), Op::Sum);
+    Ok(())
 }

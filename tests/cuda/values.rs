@@ -24,8 +24,8 @@ impl Values {
         let width = dtype.bytes(Form::Element);
         let value = |index| {
             let bits = oracle::bits(rank, index, count);
-            // An eighth of the columns are tiny on every rank, and an eighth are special.
-            match (self, oracle::bits(0, index, 1) % 8) {
+            // Runs of values are tiny or special on every rank, even if the ranks are a bit askew.
+            match (self, index / 13 % 8) {
                 (Self::Awkward, kind) if dtype.is_float() => awkward(dtype, kind, bits),
                 (Self::Awkward, 0) if dtype == DType::Bool => bits,
                 _ => exact(dtype, op, bits),
@@ -50,7 +50,7 @@ fn exact(dtype: DType, op: Op, bits: u64) -> u64 {
     }
 }
 
-fn awkward(dtype: DType, kind: u64, bits: u64) -> u64 {
+fn awkward(dtype: DType, kind: usize, bits: u64) -> u64 {
     let (exponent_bits, fraction_bits) = match dtype {
         DType::F16 => (5, 10),
         DType::Bf16 => (8, 7),
