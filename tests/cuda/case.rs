@@ -109,7 +109,7 @@ impl Case {
         let counts = match self.collective {
             // More than one launch of the copying kernel takes.
             AllreduceList(_) => {
-                let length = |index| if index % 100 == 1 { self.count } else { index % 23 };
+                let length = |index: usize| if index % 100 == 1 { self.count } else { index % 23 };
                 return (0..300).map(length).map(place).collect();
             }
             Gather(root) if root != rank => [own, 0],
