@@ -257,9 +257,14 @@ impl Station {
             Some(pairwise) => pairwise.agree(caller).await,
             None => 0,
         };
+        // After this turn, no peer waits for us.
+        let parting = turns.iter().rposition(|turn| turn.call.is_some());
+        let parting = parting.filter(|_| idle_rounds == 0 && last_call.is_none());
         for (index, turn) in turns.into_iter().enumerate() {
             if let Some(stream) = turn.awaits {
-                self.until(caller, timeout, || passage.has_done(stream, index).then_some(())).await;
+                let has_parted = parting.is_some_and(|parting| index > parting);
+                let look = || passage.has_done(stream, index).then_some(());
+                self.until(caller, (timeout, has_parted), look).await;
             }
             if let Some(work) = turn.call {
                 // SAFETY: its memory is a slot, which the GPU leaves alone until the gate opens.
@@ -286,7 +291,7 @@ impl Station {
     ) -> T {
         let (tell, answer) = mpsc::channel();
         self.feed(move |station| Ok(drop(tell.send(question(station)))));
-        self.until(caller, None, move || answer.try_recv().ok()).await
+        self.until(caller, (None, false), move || answer.try_recv().ok()).await
     }
 
     fn feed(self: &Arc<Self>, job: impl FnOnce(&Self) -> cuda::Result<()> + Send + 'static) {
@@ -310,7 +315,7 @@ impl Station {
     async fn until<T>(
         self: &Arc<Self>,
         caller: &Caller,
-        timeout: Option<Duration>,
+        (timeout, has_parted): (Option<Duration>, bool),
         mut look: impl FnMut() -> Option<T>,
     ) -> T {
         let (since, timeout, mut check_up) =
@@ -326,10 +331,12 @@ impl Station {
                 self.feed(|station| station.kit.is_idle().map(drop));
                 check_up = waited + CHECK_UP;
             }
-            match waited {
+            let naps = waited >= SPIN || self.pace != Pace::Alone;
+            match naps.then(|| since + waited + NAP_MAX.min(waited / 8)) {
                 _ if waited >= timeout => caller.fail(Cause::Busy(timeout)).await,
-                _ if waited < SPIN && self.pace == Pace::Alone => caller.spin().await,
-                _ => caller.pause(Some(since + waited + NAP_MAX.min(waited / 8))).await,
+                nap if has_parted => caller.linger(nap).await,
+                None => caller.spin().await,
+                nap => caller.pause(nap).await,
             }
         }
     }

@@ -22,6 +22,7 @@ struct Post {
     task: Option<Task>,
     /// Its call in flight.
     work: Option<Work>,
+    is_lingering: bool,
 }
 
 impl Crew {
@@ -62,6 +63,7 @@ impl Post {
         let has_called = self.work.is_some();
         let pulse = match &self.work {
             Some(work) => driver.step(lane, work)?,
+            None if self.is_lingering && driver.upholds_last_call(lane) => Pulse::Done,
             None => driver.check(lane)?,
         };
         if !matches!(pulse, Pulse::Done) {
@@ -70,11 +72,13 @@ impl Post {
         self.work = None;
         let wish = catch_unwind(AssertUnwindSafe(|| task.resume()));
         lane.tell_onlookers();
+        self.is_lingering = matches!(wish, Ok(Wish::Linger(_)));
         match wish.unwrap_or_else(|_| Wish::Fail(Cause::Failed(BUG.into()))) {
             // SAFETY: promised to `Caller::call`. The task ends only when the call is done or cancelled.
             Wish::Call(work) => unsafe { driver.begin(lane, self.work.insert(work)) }?,
             Wish::Pause(until) if !has_called => return Ok(Pulse::Blocked(Wait::Stir(until))),
-            Wish::Pause(_) | Wish::Spin => {}
+            Wish::Linger(until @ Some(_)) => return Ok(Pulse::Blocked(Wait::Stir(until))),
+            Wish::Pause(_) | Wish::Spin | Wish::Linger(None) => {}
             Wish::Inspect(look) => {
                 driver.links.as_mut().map(|links| look(&mut links.executor.channel));
             }
@@ -85,7 +89,7 @@ impl Post {
     }
 
     fn end(&mut self, outcome: Result<()>, lane: &Lane) -> Pulse {
-        self.work = None;
+        (self.work, self.is_lingering) = (None, false);
         self.task.take().expect("only a task ends").end(outcome);
         lane.tasks.fetch_sub(1, Release);
         lane.tell_onlookers();

@@ -99,6 +99,11 @@ impl Driver {
         }
     }
 
+    /// Between calls: whether nothing has gone wrong with the one before.
+    pub(super) fn upholds_last_call(&self, lane: &Lane) -> bool {
+        self.doom.is_none() && !lane.alarm.is_raised(self.number.saturating_sub(1))
+    }
+
     /// Between calls: fails the next one on every rank.
     pub(super) fn give_up(&mut self, lane: &Lane, cause: Cause) {
         self.report(lane, Trouble::Own(cause));

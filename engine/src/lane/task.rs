@@ -22,6 +22,8 @@ pub(super) enum Wish {
     Pause(Option<Instant>),
     /// To be resumed as soon as the thread has looked round.
     Spin,
+    /// Either of those, as part of its last call: what fails only later ones does not end it.
+    Linger(Option<Instant>),
     /// To be shown the channel.
     Inspect(Box<dyn FnOnce(&mut Channel) + Send>),
     /// To break the lane, on every rank.
@@ -79,6 +81,11 @@ impl Caller {
     /// Returns at once, unless the lane has failed.
     pub(crate) async fn spin(&self) {
         self.wish(Wish::Spin).await;
+    }
+
+    /// Pauses until this time, or else spins, in a task whose peers may already have gone on or left.
+    pub(crate) async fn linger(&self, until: Option<Instant>) {
+        self.wish(Wish::Linger(until)).await;
     }
 
     /// Asks something of the lane's channel, which it must have.
