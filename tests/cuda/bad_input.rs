@@ -8,7 +8,12 @@ use crate::gpu::{self, Array, Stream, cu};
 use crate::{init, needs_double, on_each_route, ranks, staging, sum};
 
 /// Rank 1 makes the mistake, while rank 0 waits in a proper call.
-fn assert_refused(rank: &Rank, group: &mut Group, reason: &str, mistake: fn(&mut Group) -> Result<()>) {
+fn assert_refused(
+    rank: &Rank,
+    group: &mut Group,
+    reason: &str,
+    mistake: fn(&mut Group) -> Result<()>,
+) {
     if rank.index == 1 {
         assert_error(mistake(group), ErrorKind::InvalidArgument, &[reason]);
     } else {
@@ -45,7 +50,8 @@ fn buffers_of_the_wrong_kind_or_shape_and_a_capturing_stream_are_refused() {
         refused("capturing a CUDA graph", |group| {
             let (data, stream, mut graph) = (Array::of(&[0u32; 8]), Stream::non_blocking(), 0usize);
             cu!(cuStreamBeginCapture_v2(stream.0, 0));
-            let outcome = group.run(Call::allreduce(data.lend(), Op::Sum).stream(stream.for_call()));
+            let outcome =
+                group.run(Call::allreduce(data.lend(), Op::Sum).stream(stream.for_call()));
             cu!(cuStreamEndCapture(stream.0, &raw mut graph));
             outcome
         });
@@ -93,7 +99,9 @@ fn a_driver_that_is_too_old_is_named_and_the_program_can_still_use_it() {
         assert_error(sum_at(&mut group, data.data, 8), ErrorKind::InvalidArgument, &parts);
         assert_eq!(data.read(), [7; 8]);
     });
-    staging(2).env(None, "CUDA_DOUBLE_VERSION", 12_000).run(|rank| sum(&mut init(&rank), 8).unwrap());
+    staging(2)
+        .env(None, "CUDA_DOUBLE_VERSION", 12_000)
+        .run(|rank| sum(&mut init(&rank), 8).unwrap());
 }
 
 #[test]
@@ -101,7 +109,9 @@ fn asking_for_a_gpu_that_is_not_there_breaks_nothing() {
     let hidden = ranks(1).env(None, "CUDA_VISIBLE_DEVICES", "");
     let mut jobs = vec![(hidden, "CUDA_ERROR_NO_DEVICE")];
     // With only one GPU, the setting is ignored.
-    jobs.extend((!crate::is_real()).then(|| (ranks(1).set("GPU", 2), "there is no GPU 2")));
+    jobs.extend(
+        (!crate::is_real()).then(|| (ranks(1).set("GPU", 2), "GPU 2: there is no such GPU")),
+    );
     for (job, reason) in jobs {
         job.run(|rank| {
             let mut group = rank.init();
@@ -126,7 +136,11 @@ fn calls_that_differ_are_shown_and_let_their_streams_go_on() {
             for (odd, description) in odd_calls {
                 let outcome = if rank.index == 1 { odd(&mut group) } else { sum(&mut group, 1000) };
                 let outcome = outcome.and_then(|()| group.barrier());
-                assert_error(outcome, ErrorKind::Mismatch, &["sum of 1000 u32 on a GPU", description]);
+                assert_error(
+                    outcome,
+                    ErrorKind::Mismatch,
+                    &["sum of 1000 u32 on a GPU", description],
+                );
                 cu!(cuCtxSynchronize());
                 group.recover().unwrap();
                 sum(&mut group, 1000).unwrap();
@@ -141,8 +155,8 @@ fn parts_that_differ_between_their_two_ends_are_a_mismatch() {
         job.run(|rank| {
             let mut group = init(&rank);
             let [input, output] = [0; 2].map(|_| Array::of(&[0u32; 8]));
-            let call = Call::all_to_all(input.lend(), output.lend());
-            let outcome = group.run(call.output_parts([&[4, 4], &[3, 5]][rank.index]));
+            let call = Call::all_to_all(input.lend(), &mut output.lend()[rank.index..]);
+            let outcome = group.run(call.output_parts(&[4 - rank.index, 4]));
             let outcome = outcome.and_then(|()| group.barrier());
             assert_error(outcome, ErrorKind::Mismatch, &["expects 3 u32 from rank 0"]);
         });

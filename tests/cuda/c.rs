@@ -15,9 +15,18 @@ fn the_c_abi_takes_device_pointers_and_streams() {
         Some(prebuilt) => (prebuilt.join("ringfold"), prebuilt.join("calls")),
         None => {
             let (mut cc, program) = (Command::new("cc"), folder.path().join("calls"));
-            cc.args(["-std=c99", "-Wall", "-Wextra", "-Werror", "-Iapi/include", "tests/cuda/calls.c"]);
+            cc.args([
+                "-std=c99",
+                "-Wall",
+                "-Wextra",
+                "-Werror",
+                "-Iapi/include",
+                "tests/cuda/calls.c",
+            ]);
             cc.arg("-o").arg(&program).arg("-L").arg(artifacts()).args(["-lringfold", "-ldl"]);
-            stdout_of(cc.arg(format!("-Wl,-rpath,{}", artifacts().display())).current_dir(repository()));
+            stdout_of(
+                cc.arg(format!("-Wl,-rpath,{}", artifacts().display())).current_dir(repository()),
+            );
             (artifacts().join("ringfold"), program)
         }
     };

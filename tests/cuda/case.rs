@@ -38,7 +38,16 @@ pub(crate) struct Case {
 /// Every collective but the barrier and the list.
 pub(crate) fn collectives(op: Op, root: Rank) -> [Collective; 8] {
     let [allreduce, reduce_scatter] = [Allreduce(op), ReduceScatter(op)];
-    [allreduce, reduce_scatter, Reduce(op, root), Broadcast(root), AllGather, AllToAll, Gather(root), Scatter(root)]
+    [
+        allreduce,
+        reduce_scatter,
+        Reduce(op, root),
+        Broadcast(root),
+        AllGather,
+        AllToAll,
+        Gather(root),
+        Scatter(root),
+    ]
 }
 
 impl Case {
@@ -63,12 +72,14 @@ impl Case {
                 data: memory.wrapping_add(buffer.start * width),
                 count: buffer.len(),
             };
-            let mut errand = Errand::new(self.collective, self.dtype, span(&buffers[0]), span(&buffers[1]));
+            let mut errand =
+                Errand::new(self.collective, self.dtype, span(&buffers[0]), span(&buffers[1]));
             if let AllreduceList(_) = self.collective {
                 (errand.input, errand.output) = (Span::NONE, Span::NONE);
                 errand.list = buffers.iter().map(span).collect();
             }
-            [errand.input_parts, errand.output_parts] = parts.clone().map(|it| it.unwrap_or_default());
+            [errand.input_parts, errand.output_parts] =
+                parts.clone().map(|it| it.unwrap_or_default());
             errand.scale = self.scale;
             // SAFETY: the spans lie in the memory, which is ours.
             let outcome = unsafe { group.run(&errand) };

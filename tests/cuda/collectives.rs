@@ -32,7 +32,9 @@ fn every_shape(group: &mut Group, values: Values) {
         let dtype = [DType::F16, DType::U8, DType::F64, DType::Bf16, DType::I32][index % 5];
         let [is_uneven, is_in_place, is_skewed] = [1, 2, 4].map(|bit| index & bit != 0);
         let op = if dtype.is_float() { Op::Avg } else { Op::Sum };
-        for collective in collectives(op, index % group.size()).into_iter().chain([AllreduceList(op)]) {
+        for collective in
+            collectives(op, index % group.size()).into_iter().chain([AllreduceList(op)])
+        {
             let case = Case::new(collective, dtype, values, count);
             Case { is_uneven, is_in_place, is_skewed, ..case }.check(group);
         }
@@ -141,8 +143,13 @@ fn staged_calls_longer_than_the_ring_match_the_cpu() {
 fn sends_and_receives_match_the_cpu() {
     hosts(&[0, 0, 1]).run(|rank| {
         let mut group = join(rank.index);
-        for (count, (from, to)) in [0, 1, 5003, 7 * MIB + 1].into_iter().flat_map(|count| [(count, (0, 1)), (count, (2, 0))]) {
-            for (_, collective) in [(from, Send(to)), (to, Receive(from))].iter().filter(|it| it.0 == rank.index) {
+        for (count, (from, to)) in [0, 1, 5003, 7 * MIB + 1]
+            .into_iter()
+            .flat_map(|count| [(count, (0, 1)), (count, (2, 0))])
+        {
+            for (_, collective) in
+                [(from, Send(to)), (to, Receive(from))].iter().filter(|it| it.0 == rank.index)
+            {
                 let case = Case::new(*collective, DType::F16, Values::Awkward, count);
                 Case { is_skewed: true, ..case }.check(&mut group);
             }

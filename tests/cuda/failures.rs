@@ -51,7 +51,8 @@ fn a_peer_killed_at_any_moment_gives_the_right_sum_or_an_error() {
                 let mut group = init(&rank);
                 sum(&mut group, COUNT).unwrap();
                 rank.meet("running", 3);
-                let outcome = std::iter::repeat_with(|| sum(&mut group, COUNT)).find(Result::is_err);
+                let outcome =
+                    std::iter::repeat_with(|| sum(&mut group, COUNT)).find(Result::is_err);
                 assert_error(outcome.unwrap(), ErrorKind::PeerLost, &[&rank.name_of(1)]);
                 group.recover().unwrap();
                 sum(&mut group, COUNT).unwrap();
@@ -77,6 +78,31 @@ fn a_peer_killed_before_the_set_up_is_named() {
         group.recover().unwrap();
         sum(&mut group, 8).unwrap();
         assert_eq!(group.device_path(), Some("ipc"));
+    });
+}
+
+#[test]
+fn a_peer_that_has_done_its_part_can_leave_before_our_gpu_has_the_data() {
+    staging(2).run(|rank| {
+        let mut group = init(&rank);
+        let data = Array::of(&summand(rank.index, 8));
+        if rank.index == 0 {
+            for count in [1, 8] {
+                group.run(Call::send(&data.lend()[..count], 1)).unwrap();
+            }
+            drop(group);
+            return rank.post("left");
+        }
+        // The first receive may have to wait for the GPU, to set up.
+        group.run(Call::receive(&mut data.lend()[..1], 0)).unwrap();
+        let hold = Hold::on(Stream::NULL);
+        let request = group.start(Call::receive(data.lend(), 0)).unwrap();
+        rank.wait_for("left");
+        // Time for the news to arrive.
+        std::thread::sleep(Duration::from_millis(50));
+        hold.open();
+        request.wait().unwrap();
+        oracle::assert_reduced(&data.read(), 0..1, Op::Sum);
     });
 }
 
@@ -145,7 +171,10 @@ fn a_context_that_dies_in_mid_call_fails_every_rank() {
                 cu!(cuDoubleRaiseError(ILLEGAL_ADDRESS));
             }
             let error = request.wait().unwrap_err().error.to_string();
-            assert!(error.contains("GPU 1 has failed") && error.contains("ILLEGAL_ADDRESS"), "{error}");
+            assert!(
+                error.contains("GPU 1 has failed") && error.contains("ILLEGAL_ADDRESS"),
+                "{error}"
+            );
             group.recover().unwrap();
             oracle::allreduce(&mut group, &mut [0u32; 8], Op::Sum);
         });

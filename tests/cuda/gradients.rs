@@ -1,12 +1,14 @@
 //! Gradient sets that live on a GPU.
 
 use ringfold::cuda::DeviceSlice;
-use ringfold::{Compression, ErrorKind, Gradient, GradientOptions, GradientSet, Group, Tensor};
+use ringfold::{
+    Call, Compression, ErrorKind, Gradient, GradientOptions, GradientSet, Group, Op, Tensor,
+};
 use ringfold_tests::{assert_error, oracle};
 use rustix::process::Signal;
 
 use crate::gpu::{self, Array, Hold, Stream};
-use crate::{download, hosts, init, on_each_route, ranks, staging, upload};
+use crate::{download, hosts, init, on_each_route, ranks, staging, sum, summand, upload};
 
 /// Empty, tiny, awkward, and longer than a chunk.
 const COUNTS: [usize; 7] = [3, 0, 1000, 17, 70_001, 1, 5000];
@@ -26,22 +28,26 @@ impl Model {
     fn new(group: &mut Group, options: GradientOptions) -> Self {
         let named = |(index, &count)| Tensor::new::<f32>(format!("layer.{index}"), count);
         let tensors: Vec<_> = COUNTS.iter().enumerate().map(named).collect();
-        let set = group.gradient_set(&tensors, &options.device(true).chunk_bytes(64 << 10)).unwrap();
-        let gradients = (0..COUNTS.len()).map(|index| set.device_gradient(index).unwrap()).collect();
+        let set =
+            group.gradient_set(&tensors, &options.device(true).chunk_bytes(64 << 10)).unwrap();
+        let gradients =
+            (0..COUNTS.len()).map(|index| set.device_gradient(index).unwrap()).collect();
         Self { set, gradients }
     }
 
     /// Marks every tensor before its stream has computed it, and waits for the step.
     fn step(&mut self, rank: usize, step: usize) -> ringfold::Result<()> {
-        let sources: Vec<_> = (0..COUNTS.len()).map(|it| Array::of(&values(rank, it, step))).collect();
+        let sources: Vec<_> =
+            (0..COUNTS.len()).map(|it| Array::of(&values(rank, it, step))).collect();
         let streams = [Stream::NULL, Stream::non_blocking(), Stream::blocking()];
         let holds = streams.map(Hold::on);
-        let marked = self.gradients.iter_mut().enumerate().rev().try_for_each(|(index, gradient)| {
-            let stream = streams[(index + step) % 3];
-            gradient.set_stream(stream.for_call())?;
-            stream.copy(gradient.data()?.as_mut_ptr(), sources[index].data, COUNTS[index]);
-            gradient.ready()
-        });
+        let marked =
+            self.gradients.iter_mut().enumerate().rev().try_for_each(|(index, gradient)| {
+                let stream = streams[(index + step) % 3];
+                gradient.set_stream(stream.for_call())?;
+                stream.copy(gradient.data()?.as_mut_ptr(), sources[index].data, COUNTS[index]);
+                gradient.ready()
+            });
         holds.into_iter().for_each(Hold::open);
         self.set.wait().and(marked)
     }
@@ -79,6 +85,36 @@ fn marks_follow_their_streams_and_steps_give_the_sum() {
 }
 
 #[test]
+fn a_step_and_a_call_that_ranks_start_in_either_order_share_one_hardware_queue() {
+    for job in on_each_route() {
+        let job =
+            job.env(None, "CUDA_DOUBLE_ONE_QUEUE", 1).env(None, "CUDA_DEVICE_MAX_CONNECTIONS", 1);
+        job.run(|rank| {
+            let mut group = init(&rank);
+            let mut model = Model::new(&mut group, GradientOptions::new());
+            sum(&mut group, 1).unwrap();
+            for step in 0..6 {
+                let losses = Array::of(&summand(rank.index, 70_001));
+                for (tensor, gradient) in model.gradients.iter_mut().enumerate() {
+                    gpu::write(
+                        gradient.data().unwrap().as_mut_ptr(),
+                        &values(rank.index, tensor, step),
+                    );
+                }
+                let (early, late) = model.gradients.split_at_mut((step + 3 * rank.index) % 8);
+                early.iter_mut().for_each(|gradient| gradient.ready().unwrap());
+                let request = group.start(Call::allreduce(losses.lend(), Op::Sum)).unwrap();
+                late.iter_mut().for_each(|gradient| gradient.ready().unwrap());
+                model.set.wait().unwrap();
+                request.wait().unwrap();
+                model.assert_holds(of_step(3, step), 1.0);
+                oracle::assert_reduced(&losses.read(), 0..3, Op::Sum);
+            }
+        });
+    }
+}
+
+#[test]
 fn passes_add_up_skips_count_as_zero_and_attached_memory_gets_the_result() {
     ranks(2).run(|rank| {
         let mut group = init(&rank);
@@ -91,7 +127,8 @@ fn passes_add_up_skips_count_as_zero_and_attached_memory_gets_the_result() {
             let addends: Vec<_> = marks.clone().map(addend).collect();
             for ((_, tensor), addend) in marks.zip(&addends) {
                 let gradient = &mut model.gradients[tensor];
-                if rank.index < first { gradient.skip() } else { gradient.add(addend.lend()) }.unwrap();
+                if rank.index < first { gradient.skip() } else { gradient.add(addend.lend()) }
+                    .unwrap();
             }
             model.set.wait().unwrap();
             model.assert_holds((first..2).flat_map(|rank| [(rank, step), (rank, step + 1)]), 2.0);
@@ -141,6 +178,8 @@ fn a_step_that_loses_a_peer_can_be_run_again() {
         }
         assert_error(model.step(rank.index, 1), ErrorKind::PeerLost, &[&rank.name_of(2)]);
         group.recover().unwrap();
+        // The first call of an epoch unmaps old windows, which waits for the streams that a step holds.
+        sum(&mut group, 1).unwrap();
         model.step(rank.index, 1).unwrap();
         model.assert_holds(of_step(2, 1), 1.0);
     });

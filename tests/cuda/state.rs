@@ -19,7 +19,8 @@ fn a_newcomer_gets_the_state_and_joins_the_sums_until_it_leaves() {
         let mut weights = upload(&group, &summand(rank.index, COUNT));
         let (mut flags, mut on_host) = (upload(&group, &[rank.index == 1; 3]), [rank.index as u8]);
         let mut progress = [4, 9, 0][rank.index];
-        let [weights_part, flags_part] = [StatePart::on_device(&mut weights), StatePart::on_device(&mut flags)];
+        let [weights_part, flags_part] =
+            [StatePart::on_device(&mut weights), StatePart::on_device(&mut flags)];
         let mut parts = [weights_part, StatePart::new(&mut on_host), flags_part];
         group.sync_state(&mut progress, &mut parts).unwrap();
         assert_eq!((progress, on_host, download(&flags)), (9, [1], vec![true; 3]));

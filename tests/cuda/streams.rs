@@ -89,7 +89,10 @@ fn more_calls_than_the_driver_can_queue_end_in_order_among_calls_on_the_host() {
                 let op = if step % 10 == 0 { Op::Sum } else { Op::Max };
                 let call = Call::allreduce(data.lend(), op).stream(streams[step % 2].for_call());
                 let on_device = group.start(call).unwrap();
-                requests.push((on_device, group.start(Call::allreduce(vec![step as u64], Op::Sum)).unwrap()));
+                requests.push((
+                    on_device,
+                    group.start(Call::allreduce(vec![step as u64], Op::Sum)).unwrap(),
+                ));
                 if step == 20 {
                     rank.post("nearly full");
                 }
