@@ -34,8 +34,11 @@ def unwrap_errors() -> Iterator[None]:
         raise error from None
 
 
-def call(function: Function, inputs: Sequence[Any], results: Sequence[tf.TensorSpec]) -> list[Any]:
-    """The tensors that `function` makes of the inputs. It takes and returns NumPy's arrays."""
+def call(function: Function, inputs: Sequence[Any], results: Sequence[tf.TensorSpec], *, waits: bool) -> list[Any]:
+    """The tensors that `function` makes of the inputs. It takes and returns NumPy's arrays.
+
+    `waits` says whether it may wait for other ranks.
+    """
     if tf.executing_eagerly():
         values = function(*(np.asarray(tensor) for tensor in inputs))
         return [
@@ -57,7 +60,7 @@ def call(function: Function, inputs: Sequence[Any], results: Sequence[tf.TensorS
             for value, spec in zip(values, results, strict=True)
         ]
 
-    run = tf.numpy_function if runs_in_order() else _on_own_thread
+    run = _on_own_thread if waits and not runs_in_order() else tf.numpy_function
     outputs = run(marked, list(inputs), [spec.dtype for spec in results])
     for output, spec in zip(outputs, results, strict=True):
         output.set_shape(spec.shape)

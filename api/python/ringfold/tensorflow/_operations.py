@@ -34,12 +34,12 @@ class Change(NamedTuple):
 
 def rank(group: Group) -> tf.Tensor:
     """This rank when the operation runs. `group.rank` would be frozen into a graph."""
-    return _host.call(lambda: [group.rank], [], [_NUMBER])[0]
+    return _host.call(lambda: [group.rank], [], [_NUMBER], waits=False)[0]
 
 
 def size(group: Group) -> tf.Tensor:
     """The number of ranks when the operation runs. `group.size` would be frozen into a graph."""
-    return _host.call(lambda: [group.size], [], [_NUMBER])[0]
+    return _host.call(lambda: [group.size], [], [_NUMBER], waits=False)[0]
 
 
 def allreduce(
@@ -169,7 +169,7 @@ def _matched(
         action = functools.partial(function, *arrays)
         return run_matched(group, name, describe(*arrays), action, alone=alone, patience_s=patience)
 
-    return _host.call(run, inputs, results)
+    return _host.call(run, inputs, results, waits=True)
 
 
 def _name(verb: str, name: str | None, source: object = None) -> str:
