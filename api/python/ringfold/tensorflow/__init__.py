@@ -10,4 +10,16 @@ from ._host import unwrap_errors
 from ._operations import allreduce, barrier, broadcast, rank, resize, set_tree, size
 from ._trainer import Trainer
 
-__all__ = ["Callback", "SessionHook", "Trainer", "allreduce", "barrier", "broadcast", "rank", "resize", "set_tree", "size", "unwrap_errors"]
+__all__ = [
+    "Callback",
+    "SessionHook",
+    "Trainer",
+    "allreduce",
+    "barrier",
+    "broadcast",
+    "rank",
+    "resize",
+    "set_tree",
+    "size",
+    "unwrap_errors",
+]

@@ -62,7 +62,7 @@ class Variables(Adapter):
                 raise MismatchError(f'another worker\'s optimizer has "{key[1]}", but not this one')
 
     def spec(self, tensor: Variable) -> Spec:
-        return Spec(tuple(tensor.shape), tf.as_dtype(tensor.dtype).name)
+        return Spec(tuple(map(int, tensor.shape)), tf.as_dtype(tensor.dtype).base_dtype.name)
 
     def _list_slots(self, variables: Iterable[Variable], owners: Mapping[int, Variable]) -> None:
         self._slots = {}
@@ -85,7 +85,9 @@ class EagerVariables(Variables):
         self._update_of = functools.cache(self._trace_update)
 
     def divert(self, collect: Collect) -> None:
-        def apply(grads: Sequence[Any], trainable_variables: Sequence[Variable] | None = None) -> None:
+        def apply(
+            grads: Sequence[Any], trainable_variables: Sequence[Variable] | None = None
+        ) -> None:
             variables = trainable_variables or self._optimizer._trainable_variables
             collect(zip(grads, variables, strict=True))
 
@@ -116,7 +118,9 @@ class EagerVariables(Variables):
 
     def _trace_update(self, names: tuple[str, ...]) -> Callable[..., None]:
         optimizer, variables = self._optimizer, [self._parameters[name] for name in names]
-        update = tf.function(lambda *it: type(optimizer).apply(optimizer, list(it), variables), autograph=False)
+        update = tf.function(
+            lambda *it: type(optimizer).apply(optimizer, list(it), variables), autograph=False
+        )
         return update.get_concrete_function(*(tf.TensorSpec(*self.spec(it)) for it in variables))
 
 
@@ -125,14 +129,18 @@ class SessionVariables(Variables):
 
     session: tf.compat.v1.Session | None = None
 
-    def __init__(self, trained: Sequence[Variable], optimizer: tf.compat.v1.train.Optimizer) -> None:
+    def __init__(
+        self, trained: Sequence[Variable], optimizer: tf.compat.v1.train.Optimizer
+    ) -> None:
         self._optimizer, self._global_step = optimizer, tf.compat.v1.train.get_global_step()
         counters = [] if self._global_step is None else [self._global_step]
         not_model = {id(it) for it in [*counters, *optimizer.variables()]}
-        super().__init__(trained, (it for it in tf.compat.v1.global_variables() if id(it) not in not_model))
+        super().__init__(
+            trained, (it for it in tf.compat.v1.global_variables() if id(it) not in not_model)
+        )
         self._gradients = {name: _placeholder(it) for name, it in self._parameters.items()}
         pairs = zip(self._gradients.values(), self._parameters.values(), strict=True)
-        self._update = optimizer.apply_gradients(pairs, self._global_step)
+        self._update = type(optimizer).apply_gradients(optimizer, pairs, self._global_step)
         kinds = optimizer.get_slot_names()
         owners = {id(optimizer.get_slot(it, kind)): it for it in trained for kind in kinds}
         self._list_slots([*counters, *optimizer.variables()], owners)
@@ -198,7 +206,9 @@ def _identity(variable: Variable) -> int:
     return id(variable._value if isinstance(variable, keras.Variable) else variable)
 
 
-def _named(variables: Iterable[Variable], name_of: Callable[[Variable], str]) -> dict[str, Variable]:
+def _named(
+    variables: Iterable[Variable], name_of: Callable[[Variable], str]
+) -> dict[str, Variable]:
     """Lists each variable once. TensorFlow's names need not be distinct."""
     named, uses = {}, Counter[str]()
     for variable in {_identity(it): it for it in variables}.values():

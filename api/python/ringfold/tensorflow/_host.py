@@ -34,7 +34,9 @@ def unwrap_errors() -> Iterator[None]:
         raise error from None
 
 
-def call(function: Function, inputs: Sequence[Any], results: Sequence[tf.TensorSpec], *, waits: bool) -> list[Any]:
+def call(
+    function: Function, inputs: Sequence[Any], results: Sequence[tf.TensorSpec], *, waits: bool
+) -> list[Any]:
     """The tensors that `function` makes of the inputs. It takes and returns NumPy's arrays.
 
     `waits` says whether it may wait for other ranks.

@@ -54,7 +54,9 @@ class Trainer(training.Trainer):
         if gradients and not isinstance(gradients, Mapping):
             names = self._variables.parameters()
             if len(gradients) != len(names):
-                raise InvalidArgumentError(f"{len(gradients)} gradients came for {len(names)} variables")
+                raise InvalidArgumentError(
+                    f"{len(gradients)} gradients came for {len(names)} variables"
+                )
             gradients = dict(zip(names, gradients, strict=True))
         self._has_gradients = False
         given = ((name, it) for name, it in dict(gradients).items() if it is not None)
