@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import keras
@@ -36,7 +37,8 @@ def test_every_kind_of_variable_comes_from_the_source_and_trains_alike(group):
     model.compile(keras.optimizers.SGD(0.001, 0.5, weight_decay=50.0), "mse")
     first = group.broadcast_object([np.float32(it) for it in model.get_weights()])
     data = [(values(10 * group.rank + i, 8, np.int32), values(i, (8, 1))) for i in range(3)]
-    fit(model, rtf.Callback(rtf.Trainer(group, model), data))
+    dataset = tf.data.Dataset.from_tensor_slices(tuple(map(np.stack, zip(*data, strict=True))))
+    fit(model, rtf.Callback(rtf.Trainer(group, model), dataset))
 
     for variable, before in zip(model.weights, first, strict=True):
         is_trained = variable.trainable and variable is not unused
@@ -91,6 +93,31 @@ def test_one_worker_trains_with_eager_and_compiled_gradients(group):
         model.optimizer.apply(gradients(*load([0])))
 
 
+@ranks(1)
+def test_a_gradient_is_handed_over_while_the_backward_pass_goes_on(group):
+    tf.config.threading.set_inter_op_parallelism_threads(2)
+    has_last = threading.Event()
+
+    class Watcher(rtf.Trainer):
+        def gradient_ready(self, name, gradient):
+            super().gradient_ready(name, gradient)
+            has_last.set()
+
+    def wait(gradient):
+        assert has_last.wait(PATIENCE / 2)
+        return gradient
+
+    @tf.custom_gradient
+    def gate(x):
+        return x + 0, lambda it: tf.reshape(tf.numpy_function(wait, [it], it.dtype, False), [1, 2])
+
+    model = keras.Sequential([dense(), keras.layers.Lambda(gate, (2,)), keras.layers.Dense(1)])
+    model.compile("sgd", "mse")
+    trainer = Watcher(group, model)
+    fit(model, rtf.Callback(trainer, [(values(0, (1, 3)), values(1, (1, 1)))]))
+    assert int(model.optimizer.iterations) == 1
+
+
 def test_a_saved_model_has_a_plain_optimizer(tmp_path):
     @ranks(1)
     def check(group):
@@ -108,9 +135,8 @@ def test_a_saved_model_has_a_plain_optimizer(tmp_path):
 @ranks(1)
 def test_each_optimizer_of_keras_is_sharded_by_parameter_or_refused(group):
     model = dense(name="net")
-    for (
-        name
-    ) in "SGD RMSprop Adam AdamW Adadelta Adagrad Adamax Adafactor Nadam Ftrl Lion Lamb".split():
+    names = "SGD RMSprop Adam AdamW Adadelta Adagrad Adamax Adafactor Nadam Ftrl Lion Lamb"
+    for name in names.split():
         optimizer = getattr(keras.optimizers, name)(use_ema=True)
         trainer = rtf.Trainer(group, model, optimizer, method=training.ShardedSGD())
         slots = trainer._adapter.slots()
@@ -166,6 +192,8 @@ def test_what_would_train_wrongly_is_refused(group):
             model.fit(data, callbacks=[callback], shuffle=False, verbose=0)
     with raises(Invalid, "set the trainer's counters"):
         fit(model, callback, initial_epoch=1, epochs=2)
+    fit(model, callback)
+    assert (trainer.step, int(model.optimizer.iterations)) == (2, 2)
     model.compile("sgd", "mse")
     with raises(Invalid, "after `compile`"):
         fit(model, callback)

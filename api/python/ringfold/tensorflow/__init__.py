@@ -1,6 +1,6 @@
 """ringfold for TensorFlow and Keras. It is plain Python, and tied to no build of them.
 
-`Trainer` wraps an optimizer, and `Callback` and `SessionHook` run its loop inside `fit` and inside a
+`Trainer` wraps an optimizer, and `Callback` and `SessionHook` run its loop inside `fit` or a
 monitored session. The functions are a group's calls as operations, which ranks match by name.
 """
 

@@ -193,7 +193,7 @@ def widen(values: Any) -> Array:
 
 
 def _copy_for(variable: Variable, values: Array) -> Array:
-    """A tensor may share the memory of its array, and a variable that of the tensor it was given."""
+    """A tensor may share its array's memory, and a variable that of a tensor it was given."""
     return np.array(values, tf.as_dtype(variable.dtype).as_numpy_dtype)
 
 

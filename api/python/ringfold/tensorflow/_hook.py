@@ -17,8 +17,8 @@ from ._trainer import Trainer
 class SessionHook(tf.compat.v1.train.SessionRunHook):
     """Feeds a trainer's batches to a session, through resizes and crashes, and then stops it.
 
-    `data` and the limits are as for `Trainer.batches`. `feed` turns a batch into a `feed_dict`. Only
-    a run of the optimizer's operation uses up a batch.
+    `data` and the limits are as for `Trainer.batches`. `feed` turns a batch into a `feed_dict`.
+    Only a run of the optimizer's operation uses up a batch.
     """
 
     def __init__(

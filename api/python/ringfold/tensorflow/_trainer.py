@@ -20,9 +20,9 @@ from ._adapters import EagerVariables, SessionVariables, Variable, Variables, wi
 class Trainer(training.Trainer):
     """Wraps an optimizer, in place, so that it trains by `method` on a group that may change.
 
-    `model` is a Keras model or a `tf.Module`, and `optimizer` one of Keras's: the model's own unless
-    given. In a session's graph they are the list of variables to train, and an optimizer of
-    `tf.compat.v1.train`.
+    `model` is a Keras model or a `tf.Module`, and `optimizer` one of Keras's: the model's own
+    unless given. In a session's graph they are the list of variables to train, and an optimizer
+    of `tf.compat.v1.train`.
 
     The optimizer's `apply`, `apply_gradients` and `minimize` then only hand over the gradients. The
     update is made outside the graph, by `update` or by asking for the next batch.
@@ -64,7 +64,7 @@ class Trainer(training.Trainer):
 
     @contextmanager
     def guard(self) -> Iterator[None]:
-        """For collectives of your own inside the loop, in a graph too: a loss only ends the block."""
+        """For your own collectives in the loop, even in a graph: a loss only ends the block."""
         with super().guard(), _host.unwrap_errors():
             yield
 
