@@ -1,11 +1,6 @@
-"""The three ways to run an operation, and jobs that take newcomers."""
-
-import signal
+"""The three ways to run an operation."""
 
 import tensorflow as tf
-from job import FORK, PATIENCE, fork, meeting
-
-import ringfold
 
 
 def session(threads=1):
@@ -32,31 +27,6 @@ def in_session(build, *specs):
 
 
 MODES = [eagerly, in_function, in_session]
-
-
-def elastic(founders, body, *, newcomers=0, killed=()):
-    """Runs `body(join, index)` in each process. A newcomer's `join()` waits to be admitted."""
-    settings = meeting() | {"max_size": founders + newcomers}
-    count = founders + newcomers
-    founded, finished = FORK.Event(), FORK.Barrier(count - len(killed))
-
-    def main(index):
-        groups = []
-
-        def join():
-            if index < founders:
-                groups.append(ringfold.init(rank=index, size=founders, **settings))
-                founded.set()
-            else:
-                assert founded.wait(PATIENCE)
-                groups.append(ringfold.init(join=True, **settings))
-            return groups[0]
-
-        body(join, index)
-        finished.wait(PATIENCE)
-
-    codes = fork(count, main, on_failure=finished.abort)
-    assert codes == [-signal.SIGKILL if index in killed else 0 for index in range(count)]
 
 
 def _arrays(nest):

@@ -54,7 +54,7 @@ def test_every_kind_of_variable_comes_from_the_source_and_trains_alike(group):
 def test_other_callbacks_see_the_epochs_and_one_worker_can_stop_all(group):
     model, steps = Linear(group.rank), []
     trainer = rtf.Trainer(group, model)
-    callback = rtf.Callback(trainer, training.Sampler(20, 4), load)
+    callback = rtf.Callback(trainer, training.Sampler(24, 4), load)
 
     def end_batch(batch, logs):
         steps.append(batch)

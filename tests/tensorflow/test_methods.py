@@ -5,11 +5,12 @@ from itertools import pairwise
 import numpy as np
 import pytest
 import tensorflow as tf
+from elastic_job import KILLED, run_elastic
 from job import FORK, PATIENCE, die, run
 from learner import INPUTS, Oracle, gradient, initial
 from loops import LOOPS, by_fit, by_function, by_hook, close, load
-from modes import elastic
 
+import ringfold
 import ringfold.tensorflow as rtf
 from ringfold import training
 
@@ -109,8 +110,8 @@ def test_methods_out_of_step_match_their_formulas(loop):
 
 @pytest.mark.parametrize("loop", [by_fit, by_hook])
 def test_a_sharded_optimizer_loses_nothing_as_the_job_grows_and_shrinks(loop):
-    def body(join, index):
-        group, marks = join(), Marks()
+    def body(index):
+        group, marks = ringfold.init(), Marks()
         policies = [training.Schedule({8: 3, 11: 1}, wait=True), marks]
         weights = loop(
             group, index, sampler(), epochs=3, method=training.ShardedSGD(), policies=policies
@@ -121,16 +122,16 @@ def test_a_sharded_optimizer_loses_nothing_as_the_job_grows_and_shrinks(loop):
             assert sizes == (2,) * 8 + (3,) * 3 + (1,) * 17
             close(weights, one_process([*starts[1:], 3 * LENGTH]))
 
-    elastic(2, body, newcomers=1)
+    assert run_elastic(2, body, spares=1) == [None] * 3
 
 
 @pytest.mark.parametrize("loop", LOOPS)
-def test_a_crash_that_a_graph_meets_costs_no_sample(loop):
-    def body(join, index):
-        group, marks = join(), Marks()
+def test_a_crash_of_rank_0_that_a_graph_meets_costs_no_sample(loop):
+    def body(index):
+        group, marks = ringfold.init(), Marks()
 
         def visit(batch):
-            if index == 1 and len(marks.state) == 3:
+            if index == 0 and len(marks.state) == 3:
                 die()
             return load(batch)
 
@@ -145,7 +146,7 @@ def test_a_crash_that_a_graph_meets_costs_no_sample(loop):
         assert (sizes[0], set(sizes[2:])) == (3, {2})
         close(weights, one_process([*starts[1:], 2 * LENGTH]))
 
-    elastic(3, body, killed=[1])
+    assert run_elastic(3, body) == [KILLED, None, None]
 
 
 def test_workers_with_uneven_data_match_one_process():

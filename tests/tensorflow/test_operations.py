@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 import tensorflow as tf
+from elastic_job import run_elastic
 from job import die, raises, ranks, run, same, total, values
-from modes import MODES, elastic, in_function, in_session
+from modes import MODES, in_function, in_session
 
 import ringfold
 import ringfold.tensorflow as rtf
@@ -65,8 +66,8 @@ def test_a_tree_from_a_graph_orders_the_sum(group):
 
 @pytest.mark.parametrize("mode", MODES)
 def test_one_graph_follows_the_group_as_it_grows_and_shrinks(mode):
-    def body(join, index):
-        group = join()
+    def body(index):
+        group = ringfold.init()
         resize = mode(lambda size: rtf.resize(group, size), NUMBER)
         look = mode(
             lambda x: [rtf.allreduce(group, x, op="avg"), rtf.rank(group), rtf.size(group)], VECTOR
@@ -84,7 +85,7 @@ def test_one_graph_follows_the_group_as_it_grows_and_shrinks(mode):
             with raises(ringfold.DetachedError), rtf.unwrap_errors():
                 look(mine)
 
-    elastic(2, body, newcomers=1)
+    assert run_elastic(2, body, spares=1) == [None] * 3
 
 
 @pytest.mark.parametrize("mode", [in_function, in_session])
