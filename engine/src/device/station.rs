@@ -5,10 +5,11 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Arc, Mutex, OnceLock, mpsc};
 use std::time::{Duration, Instant};
 
-use ringfold_transport::cuda::{self, Event, Queue, Stream};
+use ringfold_transport::cuda::{self, Event, Stream};
 
 use super::board::{Board, Passage};
-use super::program::{Job, Program, STREAMS, Script, Shift};
+use super::program::{Program, Script};
+use super::queueing::streams;
 use super::stock::{Holdings, Kit};
 use super::windowed::{self, Route};
 use super::{Binding, Gpu, staged};
@@ -25,13 +26,11 @@ const SPIN: Duration = Duration::from_micros(200);
 const NAP_MAX: Duration = Duration::from_millis(2);
 /// So often it asks whether the context has died, which no mark would tell.
 const CHECK_UP: Duration = Duration::from_millis(100);
-/// More copies than this take longer to start than one kernel takes to do them.
-const ENGINE_COPIES_MAX: usize = 8;
 
 pub(crate) struct Station {
     pub(crate) gpu: &'static Gpu,
     pub(super) kit: Arc<Kit>,
-    board: Arc<Board>,
+    pub(super) board: Arc<Board>,
     pub(super) topology: Topology,
     pub(super) rank: Rank,
     pub(super) binding: Arc<Binding>,
@@ -42,7 +41,7 @@ pub(crate) struct Station {
     pub(super) route: OnceLock<Option<Route>>,
     pub(super) holdings: Mutex<Holdings>,
     /// Whether a stream must flush what a NIC has written.
-    flushes: bool,
+    pub(super) flushes: bool,
     /// Our jobs that the feeder has not finished.
     jobs: AtomicUsize,
     /// Why some stream will never write its mark.
@@ -161,8 +160,8 @@ impl Station {
         let feed_due = |done: usize| {
             let due = Vec::from_iter(std::iter::from_fn(|| shifts.next_if(|it| it.after <= done)));
             if !due.is_empty() {
-                // SAFETY: the caller's promise.
                 self.feed(move |station| {
+                    // SAFETY: the caller's promise.
                     due.iter().try_for_each(|it| unsafe { station.enqueue(it, first) })
                 });
             }
@@ -187,61 +186,6 @@ impl Station {
             .unwrap_or_else(|| staged::program(work, ring, (self.rank, size)))
     }
 
-    /// The GPU's side of a program, whose numbers start at `first`, in the order of a stream.
-    unsafe fn enqueue_all(&self, shifts: &[Shift], first: u32, stream: Stream) -> cuda::Result<()> {
-        let (caller, streams) = (self.gpu.device.queue(stream)?, streams(shifts));
-        self.fork(&caller, streams)?;
-        // SAFETY: the caller's promise.
-        shifts.iter().try_for_each(|shift| unsafe { self.enqueue(shift, first) })?;
-        (0..STREAMS).filter(|&index| streams[index]).try_for_each(|index| {
-            self.queue(index)?.record(&self.kit.event)?;
-            caller.follow(&self.kit.event)
-        })
-    }
-
-    /// Makes these of our streams wait for the work so far on another.
-    fn fork(&self, from: &Queue, streams: [bool; STREAMS]) -> cuda::Result<()> {
-        from.record(&self.kit.event)?;
-        let mut used = (0..STREAMS).filter(|&index| streams[index]);
-        used.try_for_each(|index| self.queue(index)?.follow(&self.kit.event))
-    }
-
-    fn queue(&self, stream: usize) -> cuda::Result<Queue> {
-        self.gpu.device.queue(self.kit.stream(self.gpu.device, stream)?)
-    }
-
-    unsafe fn enqueue(&self, shift: &Shift, first: u32) -> cuda::Result<()> {
-        let (queue, count) =
-            (self.queue(shift.stream())?, |turns| first.wrapping_add(turns as u32));
-        // SAFETY: the board, the ring and the windows last for good. The caller answers for the rest.
-        unsafe {
-            queue.wait_for(self.board.gate(), count(shift.after), self.flushes)?;
-            self.launch(&queue, &shift.job)?;
-            queue.store(self.board.mark(shift.stream()), count(shift.turn + 1))
-        }
-    }
-
-    unsafe fn launch(&self, queue: &Queue, job: &Job) -> cuda::Result<()> {
-        let host = |address| self.kit.ring.on_host(address);
-        // SAFETY: the caller's promise.
-        unsafe {
-            match job {
-                Job::Download(all) if all.len() <= ENGINE_COPIES_MAX => all
-                    .iter()
-                    .try_for_each(|it| queue.download(host(it.to), it.from, it.bytes as usize)),
-                Job::Upload(all) if all.len() <= ENGINE_COPIES_MAX => all
-                    .iter()
-                    .try_for_each(|it| queue.upload(it.to, host(it.from), it.bytes as usize)),
-                Job::Copy(all) | Job::Download(all) | Job::Upload(all) => {
-                    self.gpu.kernels.copy(queue, all)
-                }
-                Job::Reduce(all) => {
-                    all.iter().try_for_each(|kernel| kernel.launch(self.gpu, queue))
-                }
-            }
-        }
-    }
-
     /// The host's side. `on_done` hears how many turns it has done.
     async fn follow(
         self: &Arc<Self>,
@@ -257,9 +201,14 @@ impl Station {
             Some(pairwise) => pairwise.agree(caller).await,
             None => 0,
         };
+        // After this turn, no peer waits for us.
+        let parting = turns.iter().rposition(|turn| turn.call.is_some());
+        let parting = parting.filter(|_| idle_rounds == 0 && last_call.is_none());
         for (index, turn) in turns.into_iter().enumerate() {
             if let Some(stream) = turn.awaits {
-                self.until(caller, timeout, || passage.has_done(stream, index).then_some(())).await;
+                let has_parted = parting.is_some_and(|parting| index > parting);
+                let look = || passage.has_done(stream, index).then_some(());
+                self.until(caller, (timeout, has_parted), look).await;
             }
             if let Some(work) = turn.call {
                 // SAFETY: its memory is a slot, which the GPU leaves alone until the gate opens.
@@ -285,8 +234,11 @@ impl Station {
         question: impl FnOnce(&Self) -> T + Send + 'static,
     ) -> T {
         let (tell, answer) = mpsc::channel();
-        self.feed(move |station| Ok(drop(tell.send(question(station)))));
-        self.until(caller, None, move || answer.try_recv().ok()).await
+        self.feed(move |station| {
+            let _ = tell.send(question(station));
+            Ok(())
+        });
+        self.until(caller, (None, false), move || answer.try_recv().ok()).await
     }
 
     fn feed(self: &Arc<Self>, job: impl FnOnce(&Self) -> cuda::Result<()> + Send + 'static) {
@@ -310,7 +262,7 @@ impl Station {
     async fn until<T>(
         self: &Arc<Self>,
         caller: &Caller,
-        timeout: Option<Duration>,
+        (timeout, has_parted): (Option<Duration>, bool),
         mut look: impl FnMut() -> Option<T>,
     ) -> T {
         let (since, timeout, mut check_up) =
@@ -326,18 +278,15 @@ impl Station {
                 self.feed(|station| station.kit.is_idle().map(drop));
                 check_up = waited + CHECK_UP;
             }
-            match waited {
+            let naps = waited >= SPIN || self.pace != Pace::Alone;
+            match naps.then(|| since + waited + NAP_MAX.min(waited / 8)) {
                 _ if waited >= timeout => caller.fail(Cause::Busy(timeout)).await,
-                _ if waited < SPIN && self.pace == Pace::Alone => caller.spin().await,
-                _ => caller.pause(Some(since + waited + NAP_MAX.min(waited / 8))).await,
+                nap if has_parted => caller.linger(nap).await,
+                None => caller.spin().await,
+                nap => caller.pause(nap).await,
             }
         }
     }
-}
-
-/// Which ones the shifts use.
-fn streams(shifts: &[Shift]) -> [bool; STREAMS] {
-    std::array::from_fn(|index| shifts.iter().any(|shift| shift.stream() == index))
 }
 
 impl Drop for Station {
