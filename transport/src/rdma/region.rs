@@ -22,7 +22,7 @@ pub struct DeviceRegion {
 impl DeviceRegion {
     /// Offset 0 of `dma_buf` is the first of the addresses, which must be at the start of a page.
     pub fn new(addresses: Range<usize>, dma_buf: OwnedFd) -> io::Result<Self> {
-        if addresses.is_empty() || addresses.start % rustix::param::page_size() != 0 {
+        if addresses.is_empty() || !addresses.start.is_multiple_of(rustix::param::page_size()) {
             let why = format!("device memory at {addresses:#x?} is empty, or starts inside a page");
             return Err(io::Error::new(io::ErrorKind::InvalidInput, why));
         }
