@@ -65,7 +65,7 @@ fn use_up_the_large_windows(group: &mut Group) -> Vec<Group> {
 
 /// Only a job that fixes the order can be compared on values that depend on it.
 fn check(job: Job, values: Values, path: &str) {
-    job.set("REPRODUCIBLE", u8::from(values == Values::Awkward)).run(|rank| {
+    job.set("GPUDIRECT", 0).set("REPRODUCIBLE", u8::from(values == Values::Awkward)).run(|rank| {
         let mut group = join(rank.index);
         every_type_and_operation(&mut group, values);
         every_shape(&mut group, values);
@@ -114,7 +114,7 @@ fn hosts_that_cannot_keep_the_fixed_order_still_give_its_bits() {
 #[test]
 fn calls_of_many_rounds_through_small_windows_match_the_cpu() {
     for layout in [&[0, 0, 0][..], &[0, 1, 1, 0]] {
-        hosts(layout).run(|rank| {
+        hosts(layout).set("GPUDIRECT", 0).run(|rank| {
             let mut group = join(rank.index);
             let _holders = use_up_the_large_windows(&mut group);
             many_rounds(&mut group, Values::Exact, MIB);

@@ -1,8 +1,8 @@
 //! The driver as a program uses it, with none of ringfold's code.
 
 use std::ffi::{CString, c_void};
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
+use std::sync::{LazyLock, OnceLock};
 
 use ringfold::Element;
 use ringfold::cuda::{self, DeviceSlice};
@@ -162,10 +162,16 @@ pub(crate) struct Hold(&'static AtomicU32);
 
 impl Hold {
     pub(crate) fn on(stream: Stream) -> Self {
-        const DEVICE_MAP: u32 = 2;
-        let mut word = std::ptr::null_mut::<u32>();
-        cu!(cuMemHostAlloc(&raw mut word, 4, DEVICE_MAP));
-        // SAFETY: it is never freed.
+        const WORDS: usize = 1024;
+        static TAKEN: AtomicUsize = AtomicUsize::new(0);
+        // One page for all, since allocating another might wait for an earlier hold.
+        static PAGE: LazyLock<usize> = LazyLock::new(|| {
+            let (mut page, portable_and_mapped) = (0, 3);
+            cu!(cuMemHostAlloc(&raw mut page, 4 * WORDS, portable_and_mapped));
+            page
+        });
+        let word = (*PAGE + 4 * (TAKEN.fetch_add(1, Ordering::Relaxed) % WORDS)) as *mut u32;
+        // SAFETY: the page is never freed.
         let hold = Self(unsafe { AtomicU32::from_ptr(word) });
         hold.0.store(0, Ordering::Release);
         cu!(cuStreamWaitValue32_v2(stream.0, word, 1, 0));

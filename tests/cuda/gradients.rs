@@ -35,12 +35,22 @@ impl Model {
         Self { set, gradients }
     }
 
-    /// Marks every tensor before its stream has computed it, and waits for the step.
     fn step(&mut self, rank: usize, step: usize) -> ringfold::Result<()> {
+        self.step_with(rank, step, |_| None)
+    }
+
+    /// Computes and marks each tensor on one of three streams, which may be held up until all are
+    /// marked, and waits for the step.
+    fn step_with(
+        &mut self,
+        rank: usize,
+        step: usize,
+        hold: fn(Stream) -> Option<Hold>,
+    ) -> ringfold::Result<()> {
         let sources: Vec<_> =
             (0..COUNTS.len()).map(|it| Array::of(&values(rank, it, step))).collect();
         let streams = [Stream::NULL, Stream::non_blocking(), Stream::blocking()];
-        let holds = streams.map(Hold::on);
+        let holds = streams.map(hold);
         let marked =
             self.gradients.iter_mut().enumerate().rev().try_for_each(|(index, gradient)| {
                 let stream = streams[(index + step) % 3];
@@ -48,7 +58,7 @@ impl Model {
                 stream.copy(gradient.data()?.as_mut_ptr(), sources[index].data, COUNTS[index]);
                 gradient.ready()
             });
-        holds.into_iter().for_each(Hold::open);
+        holds.into_iter().flatten().for_each(Hold::open);
         self.set.wait().and(marked)
     }
 
@@ -77,7 +87,9 @@ fn marks_follow_their_streams_and_steps_give_the_sum() {
             let mut group = init(&rank);
             let mut model = Model::new(&mut group, GradientOptions::new().postscale(0.5));
             for step in 0..4 {
-                model.step(rank.index, step).unwrap();
+                // The first step sets up, which may wait for every stream.
+                let hold = if step == 0 { |_| None } else { |stream| Some(Hold::on(stream)) };
+                model.step_with(rank.index, step, hold).unwrap();
                 model.assert_holds(of_step(group.size(), step), 0.5);
             }
         });
@@ -178,8 +190,6 @@ fn a_step_that_loses_a_peer_can_be_run_again() {
         }
         assert_error(model.step(rank.index, 1), ErrorKind::PeerLost, &[&rank.name_of(2)]);
         group.recover().unwrap();
-        // The first call of an epoch unmaps old windows, which waits for the streams that a step holds.
-        sum(&mut group, 1).unwrap();
         model.step(rank.index, 1).unwrap();
         model.assert_holds(of_step(2, 1), 1.0);
     });
