@@ -51,7 +51,8 @@ impl Sentry {
     /// Runs until `dismiss`, on a thread that does nothing else.
     pub fn stand(&self, pool: &Pool) {
         let pulse = pool.mapping.pulse();
-        let mut list = RobustList { first: std::ptr::null(), futex_offset: 0, pending: 0, entry: 0 };
+        let mut list =
+            RobustList { first: std::ptr::null(), futex_offset: 0, pending: 0, entry: 0 };
         let (head, entry) = (&raw mut list, &raw mut list.entry);
         // SAFETY: this replaces libc's list, which this thread has no use for. Ours is withdrawn
         // before it goes out of scope.
@@ -60,7 +61,9 @@ impl Sentry {
         };
         let futex_offset = pulse.as_ptr().addr().wrapping_sub(entry.addr()) as isize;
         // SAFETY: it is ours.
-        unsafe { head.write(RobustList { first: entry, futex_offset, pending: 0, entry: head as usize }) };
+        unsafe {
+            head.write(RobustList { first: entry, futex_offset, pending: 0, entry: head as usize })
+        };
         if set(head) {
             pulse.store(rustix::thread::gettid().as_raw_pid() as u32 | WAITERS, Release);
         }
@@ -105,7 +108,8 @@ impl Sentry {
         orders.watched = None;
         self.changed.notify_all();
         let is_idle = |orders: &mut Orders| orders.ward.is_none() && !orders.is_dismissed;
-        let mut orders = self.changed.wait_while(orders, is_idle).unwrap_or_else(PoisonError::into_inner);
+        let mut orders =
+            self.changed.wait_while(orders, is_idle).unwrap_or_else(PoisonError::into_inner);
         orders.watched = orders.ward.clone();
         orders.ward.clone()
     }

@@ -121,7 +121,9 @@ impl Switch {
             Some(Role::Local(member)) => {
                 let local = self.locals.remove(&member);
                 is_dead = local.as_ref().is_some_and(|(_, peer)| peer.is_dead());
-                local.filter(|_| is_dead || matches!(reason, Closed::ByPeer)).inspect(|it| it.1.mark_gone());
+                local
+                    .filter(|_| is_dead || matches!(reason, Closed::ByPeer))
+                    .inspect(|it| it.1.mark_gone());
                 member
             }
             _ => return,
