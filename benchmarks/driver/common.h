@@ -10,7 +10,7 @@
 
 #include "library.h"
 
-enum { LINE_FLOATS = 64 / sizeof(float) };
+enum { LINE_FLOATS = 64 / sizeof(float), PERIOD = 8191 };
 
 // Checks and times the exchange of tensors with these sizes in bytes, and prints the result.
 void race_step(int rank, int ranks, int allocated, char **sizes, size_t count);
@@ -28,7 +28,7 @@ static inline double now(void) {
 
 // Rank r holds (r + 1) + pattern(i). Up to 1024 ranks, sums are exact in any order. The period is
 // prime, so that a block in the wrong place shows.
-static inline int pattern(size_t index) { return (int)(index % 8191); }
+static inline int pattern(size_t index) { return (int)(index % PERIOD); }
 
 // As a training step would: takes every line back from whichever core read it last.
 static inline void touch(float *data, size_t count) {

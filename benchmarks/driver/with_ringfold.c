@@ -8,6 +8,7 @@
 
 static ringfold_group *group;
 static ringfold_gradients *set;
+static size_t own_rank, size;
 
 static void require(ringfold_status status) {
   if (status != RINGFOLD_OK) {
@@ -20,6 +21,8 @@ void library_start(int *rank, int *ranks) {
   require(ringfold_init(&group));
   *rank = ringfold_rank(group);
   *ranks = ringfold_size(group);
+  own_rank = (size_t)*rank;
+  size = (size_t)*ranks;
 }
 
 void library_stop(void) {
@@ -33,8 +36,14 @@ void *library_alloc(size_t bytes) {
   return memory;
 }
 
-void library_sum(float *data, size_t count) {
-  require(ringfold_allreduce(group, data, data, count, RINGFOLD_F32, RINGFOLD_SUM));
+bool library_choose(collective operation, size_t bytes, int way) {
+  (void)operation, (void)bytes;
+  return way == 0;
+}
+
+void library_sum(void *data, size_t count, element type) {
+  static const ringfold_dtype DTYPES[] = {[F32] = RINGFOLD_F32, [BF16] = RINGFOLD_BF16, [F16] = RINGFOLD_F16};
+  require(ringfold_allreduce(group, data, data, count, DTYPES[type], RINGFOLD_SUM));
 }
 
 void library_max(double *data, size_t count) {
@@ -46,6 +55,32 @@ void library_broadcast(float *data, size_t count, int root) {
 }
 
 void library_barrier(void) { require(ringfold_barrier(group)); }
+
+static void run(ringfold_operation operation, const float *input, size_t input_count, float *output,
+                size_t output_count) {
+  ringfold_call call = {
+      .struct_size = sizeof call,
+      .operation = operation,
+      .dtype = RINGFOLD_F32,
+      .input = input,
+      .input_count = input_count,
+      .output = output,
+      .output_count = output_count,
+  };
+  require(ringfold_start(group, &call, NULL));
+}
+
+void library_reduce_scatter(const float *input, float *output, size_t part) {
+  run(RINGFOLD_REDUCE_SCATTER, input, size * part, output, part);
+}
+
+void library_all_gather(float *data, size_t part) {
+  run(RINGFOLD_ALL_GATHER, data + own_rank * part, part, data, size * part);
+}
+
+void library_all_to_all(const float *input, float *output, size_t part) {
+  run(RINGFOLD_ALL_TO_ALL, input, size * part, output, size * part);
+}
 
 void library_register(tensor *tensors, size_t count) {
   ringfold_tensor *list = calloc(count, sizeof *list);

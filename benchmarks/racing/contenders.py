@@ -8,6 +8,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from .case import HALF_TYPES, Case
+from .host import one_cpu_a_core
+
 
 @dataclass(frozen=True)
 class Course:
@@ -31,16 +34,37 @@ class Contender:
     launch: Callable[[Course, Path], Launch]
     buffers: str = "private"
     shm_only: bool = False
+    type: str = "f32"
+
+    @property
+    def is_ours(self) -> bool:
+        return self.library == "ringfold"
+
+    @property
+    def is_bare(self) -> bool:
+        return self.library == "bare"
 
     @property
     def is_peer(self) -> bool:
-        return self.library != "ringfold"
+        return not (self.is_ours or self.is_bare)
 
-    def excuse(self, operation: str, transport: str) -> str | None:
+    def is_invited(self, case: Case, course: Course) -> bool:
+        """Whether it is raced, or reported as absent, when nobody has asked for it by name."""
+        if case.types:
+            return self.name == "ringfold" or self.type in case.types
+        return self.type == "f32" and not (self.is_bare and self.excuse(case, course))
+
+    def excuse(self, case: Case, course: Course) -> str | None:
         """Why it cannot take part, if so."""
-        if self.shm_only and transport != "shm":
+        if self.shm_only and case.transport != "shm":
             return "races in shared memory only"
-        if self.buffers != "private" and operation == "barrier":
+        if self.is_bare and (case.operation != "allreduce" or case.ranks != 2 or course.crowded):
+            return "makes only an allreduce of 2 ranks on 2 CPUs"
+        if self.type != "f32" and self.type not in case.types:
+            return f"races only with --types {self.type}"
+        if case.types and not self.is_invited(case, course):
+            return "has no part in a race of ringfold's types"
+        if self.buffers != "private" and case.operation == "barrier":
             return "differs only in its buffers, and a barrier has none"
         if self.library == "intel-mpi" and platform.machine() != "x86_64":
             return "exists for x86-64 only"
@@ -49,6 +73,13 @@ class Contender:
 
 def ringfold(course: Course, _prefix: Path) -> Launch:
     return ["run", "--no-label"], {"RINGFOLD_TRANSPORT": course.transport}
+
+
+def bare(_course: Course, _prefix: Path) -> Launch:
+    cpus = one_cpu_a_core()
+    if len(cpus) < 2:
+        cpus = sorted(os.sched_getaffinity(0))
+    return [], {"BARE_CPUS": f"{cpus[0]},{cpus[1]}"}
 
 
 def ucx_environment(course: Course) -> dict[str, str]:
@@ -110,4 +141,8 @@ CONTENDERS = [
     Contender("mpich", "mpich", mpich),
     # Whatever fabric it is given, it reduces through shared memory within a host.
     Contender("intel-mpi", "intel-mpi", intel_mpi, shm_only=True),
+    Contender("bare", "bare", bare, shm_only=True),
+    Contender("bare-alloc", "bare", bare, buffers="allocated", shm_only=True),
+    *(Contender(f"ringfold-{it}", "ringfold", ringfold, type=it) for it in HALF_TYPES),
 ]
+BY_NAME = {contender.name: contender for contender in CONTENDERS}

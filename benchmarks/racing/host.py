@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import platform
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,7 +25,7 @@ class Host:
         model = re.search(r"^model name\s*: (.+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
         return Host(
             processor=model[1] if model else platform.machine(),
-            cores=len({siblings(cpu) for cpu in cpus}),
+            cores=len(one_cpu_a_core()),
             threads=len(cpus),
             system=f"{platform.system()} {platform.release()} {platform.machine()}",
         )
@@ -36,6 +38,22 @@ class Host:
         if ranks <= self.cores:
             return "core"
         return "hwthread" if ranks <= self.threads else "none"
+
+
+@contextlib.contextmanager
+def confined(cores: int | None) -> Iterator[None]:
+    """Keeps this process, and those that it starts meanwhile, on at most so many cores."""
+    before = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, one_cpu_a_core()[:cores] if cores else before)
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, before)
+
+
+def one_cpu_a_core() -> list[int]:
+    descending = sorted(os.sched_getaffinity(0), reverse=True)
+    return sorted({siblings(cpu): cpu for cpu in descending}.values())
 
 
 def siblings(cpu: int) -> str:

@@ -17,12 +17,14 @@ from .process import RaceError, run, say
 
 ROOT = Path(__file__).resolve().parents[2]
 DRIVER = ROOT / "benchmarks/driver"
+DRIVER_SOURCES = [DRIVER / "driver.c", DRIVER / "step.c"]
 
 
 @dataclass(frozen=True)
 class Library:
     version: str
-    launcher: Path
+    # None if the driver starts its own ranks.
+    launcher: Path | None
     driver: Path
 
 
@@ -32,6 +34,13 @@ def prepare(name: str, build_dir: Path | None, scratch: Path) -> Library:
         built = ringfold_folder(build_dir)
         compile_driver(driver, "ringfold", ROOT / "api/include", built)
         return Library(run([built / "ringfold", "--version"]).strip(), built / "ringfold", driver)
+
+    if name == "bare":
+        # Only the loops are tuned: the driver around them is built as it is for the others.
+        loops = scratch / "bare.o"
+        compile_c(loops, ["-O3", "-march=native", "-c", DRIVER / "with_bare.c"])
+        compile_c(driver, [*DRIVER_SOURCES, loops])
+        return Library("bare loops at -O3 -march=native", None, driver)
 
     if name == "intel-mpi":
         prefix = cached(name, install_intel_mpi)
@@ -66,7 +75,7 @@ def build_ringfold() -> Path:
 
 
 def compile_driver(output: Path, library: str, include: Path, lib: Path) -> None:
-    sources = [DRIVER / "driver.c", DRIVER / "step.c", DRIVER / f"with_{library}.c"]
+    sources = [*DRIVER_SOURCES, DRIVER / f"with_{library}.c"]
     # An old-style rpath wins over LD_LIBRARY_PATH, where a cluster keeps another MPI.
     link = [f"-L{lib}", f"-Wl,--disable-new-dtags,-rpath,{lib}", f"-l{library}"]
     compile_c(output, [f"-I{include}", *sources, *link])

@@ -5,11 +5,13 @@ from __future__ import annotations
 import argparse
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
+from .case import ELEMENT_BYTES, HALF_TYPES, OPERATIONS, Case
+from .targets import RACES
+
 UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30}
-ELEMENT_BYTES = 4
 # MPI counts elements in an int.
 BYTES_MAX = 4 << 30
 # Past this, the sums that the driver checks are no longer exact in f32.
@@ -18,18 +20,18 @@ RANKS_MAX = 1024
 
 @dataclass(frozen=True)
 class Options:
-    operation: str
-    transport: str
-    ranks: int
+    # By name. A single race has the name "".
+    cases: dict[str, Case]
+    # The races that --table names, which is none for all; or None without that option.
+    table: list[str] | None
     rounds: int
-    sizes: list[int]
-    model: str | None
     only: list[str] | None
     timeout_s: int
     build_dir: Path | None
     json: bool
-    # The bytes of each tensor of the model. The one size is then their total.
-    tensors: list[int] = field(default_factory=list)
+    save: Path | None
+    load: Path | None
+    plot: Path | None
 
 
 def parse(contenders: Sequence[str]) -> Options:
@@ -38,10 +40,19 @@ def parse(contenders: Sequence[str]) -> Options:
     )
     add = parser.add_argument
     subject = parser.add_mutually_exclusive_group().add_argument
-    subject("--op", choices=["allreduce", "broadcast", "barrier"], help="default: allreduce")
+    subject("--op", choices=OPERATIONS, help="default: allreduce")
     subject("--model", choices=["resnet50", "vgg16", "bert"], help="race a step, not sizes")
-    add("--transport", choices=["shm", "tcp"], default="shm")
-    add("-n", "--ranks", type=whole(1, RANKS_MAX), default=2, help="default: 2")
+    subject("--types", type=names(HALF_TYPES), metavar="A,B", help="race our bf16 or f16 with f32")
+    subject(
+        "--table",
+        type=names(list(RACES)),
+        nargs="?",
+        const=[],
+        metavar="A,B",
+        help=f"hold every race that has a target, or some of {', '.join(RACES)}",
+    )
+    add("--transport", choices=["shm", "tcp"], help="default: shm")
+    add("-n", "--ranks", type=whole(1, RANKS_MAX), help="default: 2")
     add("--rounds", type=whole(1, 1000), default=7, help="default: 7")
     add("--min-bytes", type=size, default=8, metavar="SIZE", help="default: 8")
     add("--max-bytes", type=size, default=64 << 20, metavar="SIZE", help="default: 64M")
@@ -50,29 +61,55 @@ def parse(contenders: Sequence[str]) -> Options:
     add("--timeout", type=whole(1, 86400), default=120, help="seconds a run; default: 120")
     add("--build-dir", type=Path, metavar="DIR", help="holds ringfold and libringfold.so")
     add("--json", action="store_true", help="print every round's times as JSON")
+    add("--save", type=output, metavar="FILE", help="write that JSON as each race ends")
+    add("--load", type=Path, metavar="FILE", help="report saved results, and race nothing")
+    add("--plot", type=output, metavar="FILE", help="draw latency and bandwidth as SVG")
     given = parser.parse_args()
     if given.min_bytes > given.max_bytes:
         parser.error("--min-bytes is above --max-bytes")
-    sizes = [0] if given.op == "barrier" else sweep(given.min_bytes, given.max_bytes, given.factor)
+    if given.table is not None and (given.transport or given.ranks):
+        parser.error("--table chooses the transport and the ranks of each race")
+    if given.load and any([given.op, given.model, given.types, given.transport, given.ranks]):
+        parser.error("--load races nothing; choose among the saved races with --table")
+    if given.load and (given.only or given.save):
+        parser.error("--load goes with neither --only nor --save")
+
+    if given.table is not None:
+        cases = {name: RACES[name] for name in given.table or RACES}
+    else:
+        operation = "step" if given.model else given.op or "allreduce"
+        transport, ranks = given.transport or "shm", given.ranks or 2
+        cases = {"": Case(operation, transport, ranks, model=given.model, types=given.types or [])}
+    sizes = sweep(given.min_bytes, given.max_bytes, given.factor)
+    cases = {name: case.at(sizes) for name, case in cases.items()}
+    if given.plot and not given.load and not any(it.has_curves for it in cases.values()):
+        parser.error("--plot needs a race of several sizes")
     return Options(
-        operation="step" if given.model else given.op or "allreduce",
-        transport=given.transport,
-        ranks=given.ranks,
+        cases=cases,
+        table=given.table,
         rounds=given.rounds,
-        sizes=sizes,
-        model=given.model,
         only=given.only,
         timeout_s=given.timeout,
         build_dir=given.build_dir,
         json=given.json,
+        save=given.save,
+        load=given.load,
+        plot=given.plot,
     )
 
 
 def sweep(low: int, high: int, factor: int) -> list[int]:
-    """Both ends, and the powers of `factor` between them, in whole elements."""
+    """Both ends, and the powers of `factor` between them."""
     powers = (factor**exponent for exponent in range(high.bit_length()))
-    sizes = {low, high, *(power for power in powers if low < power < high)}
-    return sorted({size - size % ELEMENT_BYTES for size in sizes})
+    return sorted({low, high, *(power for power in powers if low < power < high)})
+
+
+def output(text: str) -> Path:
+    """Refuses now what would otherwise fail after minutes of racing."""
+    path = Path(text)
+    if path.is_dir() or not path.parent.is_dir():
+        raise argparse.ArgumentTypeError("expected a file in a folder that exists")
+    return path
 
 
 def size(text: str) -> int:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import re
 import statistics
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 
+from .case import Case
 from .contenders import Contender, Course
 from .libraries import Library
-from .options import Options
 from .process import RaceError, run, say
 
 
@@ -29,30 +31,32 @@ class Entry:
         say(f"{self.contender.name} failed: {error}")
 
 
-def race(
-    entries: list[Entry], libraries: dict[str, Library], options: Options, course: Course
-) -> None:
+def race(entries: list[Entry], rounds: int, time: Callable[[Contender], list[float]]) -> None:
     """A machine's speed drifts, so rounds interleave and each starts with another contender."""
-    for number in range(options.rounds):
+    for number in range(rounds):
         running = [entry for entry in entries if entry.failure is None]
         if not running:
             return
-        say(f"round {number + 1} of {options.rounds}")
+        say(f"round {number + 1} of {rounds}")
         first = number % len(running)
         for entry in running[first:] + running[:first]:
-            library = libraries[entry.contender.library]
             try:
-                entry.rounds.append(lap(entry.contender, library, options, course))
+                entry.rounds.append(time(entry.contender))
             except RaceError as error:
                 entry.fail(error)
 
 
-def lap(contender: Contender, library: Library, options: Options, course: Course) -> list[float]:
-    arguments, env = contender.launch(course, library.launcher.parents[1])
-    ranks, sizes = str(options.ranks), [str(size) for size in options.tensors or options.sizes]
-    driver = [str(library.driver), options.operation, contender.buffers, ranks, *sizes]
-    command = [str(library.launcher), *arguments, "-n", ranks, *driver]
-    return results(run(command, env, timeout_s=options.timeout_s), options.sizes)
+def lap(
+    contender: Contender, library: Library, case: Case, course: Course, timeout_s: int
+) -> list[float]:
+    launcher, ranks = library.launcher, str(case.ranks)
+    arguments, env = contender.launch(course, launcher.parents[1] if launcher else Path())
+    job = case.operation if contender.type == "f32" else f"{case.operation}:{contender.type}"
+    sizes = map(str, case.tensors or case.sizes)
+    command = [str(library.driver), job, contender.buffers, ranks, *sizes]
+    if launcher:
+        command = [str(launcher), *arguments, "-n", ranks, *command]
+    return results(run(command, env, timeout_s=timeout_s), case.sizes)
 
 
 def results(output: str, sizes: list[int]) -> list[float]:
