@@ -100,8 +100,9 @@ template <class T> struct Int {
     static INLINE T encode(Value value) { return T(value); }
 };
 
+// A comparison would give the same, but takes more predicate registers than a thread has.
 struct Bool : Int<u8> {
-    static INLINE Value decode(u8 stored) { return stored != 0; }
+    static INLINE Value decode(u8 stored) { return (stored + 255) >> 8; }
 };
 
 // Every NaN that is stored is the quiet positive one with no payload.
@@ -259,7 +260,8 @@ template <class E, class P = E> INLINE void reduce(const Reduction &call) {
 #pragma unroll 1
     for (u64 i = thread(); i < packs; i += threads()) reduce_pack<E, P, N>(call, i);
 #pragma unroll 1
-    for (u64 i = packs * N + thread(); i < call.count; i += threads()) reduce_pack<E, P, 1>(call, i);
+    for (u64 i = packs * N + thread(); i < call.count; i += threads())
+        reduce_pack<E, P, 1>(call, i);
 }
 
 KERNEL reduce_f16(Reduction call) { reduce<F16, F32>(call); }
