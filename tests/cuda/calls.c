@@ -23,7 +23,8 @@ static void start_cuda(void) {
     CU(cuStreamCreate, &stream, 1 /* non-blocking */);
 }
 
-/* Inputs and results are small multiples of one pattern. Both of these work in the stream's order. */
+/* Inputs and results are small multiples of one pattern. Both of these work in the stream's order.
+ */
 static float *fill(float *data, float times) {
     for (size_t i = 0; i < COUNT; i++) host[i] = times * (float)(i + 1);
     CU(cuMemcpyHtoDAsync_v2, data, host, (size_t)BYTES, stream);
@@ -49,9 +50,16 @@ static void the_plain_calls_recognise_device_pointers(float *input, float *outpu
 static void a_started_call_keeps_its_place_in_its_stream(float *data) {
     ringfold_request *request;
     ringfold_call call = {
-        .struct_size = sizeof call, .operation = RINGFOLD_ALLREDUCE, .dtype = RINGFOLD_F32,
-        .input = data, .input_count = COUNT, .output = data, .output_count = COUNT,
-        .op = RINGFOLD_AVG, .scale = 4, .stream = stream,
+        .struct_size = sizeof call,
+        .operation = RINGFOLD_ALLREDUCE,
+        .dtype = RINGFOLD_F32,
+        .input = data,
+        .input_count = COUNT,
+        .output = data,
+        .output_count = COUNT,
+        .op = RINGFOLD_AVG,
+        .scale = 4,
+        .stream = stream,
     };
     fill(data, (float)rank + 1);
     REQUIRE_OK(ringfold_start(group, &call, &request));
@@ -60,7 +68,8 @@ static void a_started_call_keeps_its_place_in_its_stream(float *data) {
 }
 
 static void a_gradient_set_lives_on_the_gpu(float *elsewhere) {
-    const ringfold_tensor tensors[] = {{"home", COUNT, RINGFOLD_F32}, {"away", COUNT, RINGFOLD_F32}};
+    const ringfold_tensor tensors[] = {{"home", COUNT, RINGFOLD_F32},
+                                       {"away", COUNT, RINGFOLD_F32}};
     ringfold_gradients *set;
     void *home;
     REQUIRE_OK(ringfold_gradients_create_device(group, tensors, 2, NULL, &set));
@@ -100,7 +109,8 @@ int main(void) {
 
     start_cuda();
     CU(cuMemAlloc_v2, &theirs, (size_t)BYTES);
-    REQUIRE_ERROR(ringfold_alloc_device(group, (size_t)1 << 44, &ours), RINGFOLD_SYSTEM, "out of memory");
+    REQUIRE_ERROR(ringfold_alloc_device(group, (size_t)1 << 44, &ours), RINGFOLD_SYSTEM,
+                  "out of memory");
     REQUIRE_OK(ringfold_alloc_device(group, BYTES, &ours));
     REQUIRE(holds(ours, 0));
     the_plain_calls_recognise_device_pointers(theirs, ours);
@@ -109,7 +119,8 @@ int main(void) {
     state_and_published_buffers_can_be_on_the_gpu(ours);
 
     /* A rank may hear of another's mistake before it makes its own. */
-    REQUIRE(ringfold_allreduce(group, host, ours, COUNT, RINGFOLD_F32, RINGFOLD_SUM) != RINGFOLD_OK);
+    REQUIRE(ringfold_allreduce(group, host, ours, COUNT, RINGFOLD_F32, RINGFOLD_SUM) !=
+            RINGFOLD_OK);
     REQUIRE(strstr(ringfold_last_error(), "the input is in host memory, but the output is on GPU"));
     REQUIRE_OK(ringfold_recover(group, &change));
     the_plain_calls_recognise_device_pointers(ours, theirs);

@@ -42,8 +42,9 @@ use needs_double;
 
 fn note_skip(reason: &str) {
     let test = std::thread::current().name().unwrap().to_owned();
+    let line = format!("skipped {test}: it needs the double, {reason}\n");
     // Unlike `eprintln`, this is not captured.
-    writeln!(std::io::stderr(), "skipped {test}: it needs the double, {reason}").unwrap();
+    std::io::stderr().write_all(line.as_bytes()).unwrap();
 }
 
 /// What the ranks get as `LD_LIBRARY_PATH`.

@@ -66,7 +66,7 @@ fn a_start_waits_for_no_peer_and_memory_can_be_freed_while_it_is_pending() {
             let request = group.start(Call::allreduce(data.lend(), Op::Sum)).unwrap();
             assert!(rank.index == 2 || !request.test());
             rank.post(&format!("started-{}", rank.index));
-            // It returns once the call's streams are done, and no thread can call the driver before.
+            // It waits for the call's streams, and no thread can call the driver meanwhile.
             drop(spare);
             oracle::assert_reduced(&data.read(), 0..3, Op::Sum);
             request.wait().unwrap();
