@@ -113,7 +113,10 @@ def test_what_cannot_work_is_refused(group):
     clipped = optimizer.SGD(0.1, model.parameters(), grad_clip=nn.ClipGradByGlobalNorm(1.0))
     with raises(ringfold.InvalidArgumentError, "ClipGradByGlobalNorm needs all gradients"):
         Trainer(group, model, clipped, method=ShardedSGD())
-    Trainer(group, model, momentum)
+    for overlap in (False, True):
+        with raises(ringfold.InvalidArgumentError, "but no optimizer.step"):
+            for _ in Trainer(group, model, momentum, overlap=overlap).batches([0]):
+                loss(model, [0]).backward()
     with raises(ringfold.InvalidArgumentError, "one update for each batch"):
         learn(model, momentum, [0])
     paddle.enable_static()

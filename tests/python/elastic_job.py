@@ -33,8 +33,8 @@ def run_elastic(founders, main, *, spares=0):
         os.environ.update(variables(settings | place))
         init = ringfold.init
 
-        def init_and_tell():
-            group = init()
+        def init_and_tell(**options):
+            group = init(**options)
             is_member[index] = True
             return group
 

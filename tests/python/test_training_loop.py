@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from job import raises, ranks
+from job import fork, raises, ranks, run
 from learner import Learner, Oracle, close, gradient
 
 import ringfold
@@ -133,6 +133,46 @@ def test_a_bad_schedule_is_refused_with_the_part_at_fault(sizes, complaint, monk
         Schedule(sizes)
 
 
+def test_a_size_that_the_job_can_never_have_is_refused_before_training():
+    def refused(group, complaint):
+        with raises(ringfold.InvalidArgumentError, f"size at step 7 is 4, but {complaint}"):
+            next(Trainer(group, Learner(), policies=[Schedule("1:7,4:1")]).batches("a"))
+        with raises(ringfold.InvalidArgumentError, f"size is 4, but {complaint}"):
+            Trainer(group, Learner()).resize(4)
+        trainer = Trainer(group, Learner(), policies=[Schedule({0: 4, 7: group.size})])
+        trainer.step = 7
+        assert list(trainer.batches("a")) == ["a"]
+
+    assert fork(1, lambda _: refused(ringfold.init(), "this process is alone")) == [0]
+    run(2, lambda group: refused(group, "this job may have 1 to 3"), max_size=3)
+
+
+@ranks(1)
+def test_an_iterator_that_lasts_for_fewer_epochs_than_were_asked_for_is_a_warning(group):
+    with pytest.warns(match="training ends in epoch 1 of 3: no worker's data"):
+        assert list(Trainer(group, Learner()).batches(iter("ab"), epochs=3)) == ["a", "b"]
+
+
+@ranks(2)
+def test_a_batch_size_that_changes_on_one_worker_only_is_refused(group):
+    sampler = Sampler(99, 2)
+    with raises(ringfold.MismatchError, "batch_size is 2 on rank 0, but 3 on rank 1", rank=1):
+        for _ in Trainer(group, Learner()).batches(sampler):
+            sampler.batch_size = 2 + group.rank
+
+
+@ranks(1)
+def test_state_that_a_change_would_spoil_is_refused_without_waiting_for_one(group):
+    for hook, state, complaint in [
+        ("after_step", {"loss": np.ones(2)}, "is a ndarray"),
+        ("after_epoch", {"losses": [{0: 0.5}]}, "the key 0 would come back as text"),
+    ]:
+        spoil = {hook: lambda self, _, state=state: self.state.update(state)}
+        trainer = Trainer(group, Learner(), policies=[type("Log", (Policy,), spoil)()])
+        with raises(ringfold.InvalidArgumentError, f"the state of Log .*{complaint}"):
+            list(trainer.batches("ab"))
+
+
 @ranks(3)
 def test_workers_that_differ_are_all_told_how(group):
     def unlike(change=lambda learner: None, seed=0, **options):
@@ -155,6 +195,9 @@ def test_workers_that_differ_are_all_told_how(group):
         },
         r"seed=0\) on rank 0, but Sampler\(9, seed=1": {"seed": 1},
         "the method is SynchronousSGD on rank 0, but PairAveraging": {"method": PairAveraging()},
+        r"but SynchronousSGD\(compression='float16'\)": {
+            "method": SynchronousSGD(compression="float16")
+        },
     }.items():
         with raises(ringfold.MismatchError, complaint, rank=2):
             unlike(**arguments)

@@ -264,12 +264,17 @@ def test_what_would_go_wrong_in_silence_is_refused(group):
     def thaw(model, _):
         model.bias.requires_grad_().sum().backward()
 
+    def forget(_, optimizer):
+        optimizer.step = lambda: None
+
     lazy, other = nn.LazyLinear(1), nn.Linear(2, 1)
     for complaint, mistake in {
         '"weight" has had two backward passes': lambda: attempt(again),
         'gradient of "weight" was changed': lambda: attempt(clip),
         '"bias" has a gradient, but was not being trained': lambda: attempt(thaw),
         "one update for each batch": lambda: attempt(lambda _, it: it.step()),
+        "but no optimizer.step": lambda: attempt(forget),
+        "use passes=k": lambda: attempt(forget, overlap=False),
         "no closure": lambda: attempt(lambda _, it: it.step(lambda: 0)),
         '"weight" has no shape yet': lambda: Trainer(group, lazy, optim.SGD(lazy.parameters())),
         r"lacks the optimizer's tensor of \[1, 2\]": lambda: Trainer(

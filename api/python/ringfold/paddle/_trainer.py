@@ -52,6 +52,11 @@ class Trainer(training.Trainer):
                 self._adapter.clear_gradients()
                 self._taken.clear()
                 yield batch
+                self._refuse_unstepped(self._has_gradients)
+
+    def _has_gradients(self) -> bool:
+        parameters = self._adapter.parameters().values()
+        return bool(self._taken) or any(it.grad is not None for it in parameters)
 
     def _take(self, name: str) -> None:
         if not self._attempt or not self._attempt.is_pass_open:

@@ -64,9 +64,14 @@ class Trainer(training.Trainer):
                 self._is_in_batch, self._depth = True, 0
                 try:
                     yield batch
+                    self._refuse_unstepped(self._has_gradients)
                 finally:
                     self._is_in_batch = False
                     self._taken.clear()
+
+    def _has_gradients(self) -> bool:
+        parameters = self._torch.parameters().values()
+        return bool(self._taken) or any(it.grad is not None for it in parameters)
 
     def _take(self, name: str, parameter: torch.Tensor) -> None:
         if self._is_in_batch:

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import os
+import re
 from numbers import Integral
+from typing import NamedTuple
 
-from .._errors import InvalidArgumentError
+from .._errors import Error, InvalidArgumentError
+from .._native import Group
 
 
 def whole(name: str, value: object, *, least: int) -> int:
@@ -14,11 +17,36 @@ def whole(name: str, value: object, *, least: int) -> int:
     return int(value)
 
 
-def job_size(name: str, value: object) -> int:
-    """A size within the bounds that the launcher has set."""
-    size = whole(name, value, least=1)
-    least = int(os.environ.get("RINGFOLD_MIN_SIZE") or 1)
-    most = int(os.environ.get("RINGFOLD_MAX_SIZE") or 4096)
-    if not least <= size <= most:
-        raise InvalidArgumentError(f"{name} is {size}, but this job may have {least} to {most}")
-    return size
+class Sizes(NamedTuple):
+    """Those that a job may have."""
+
+    least: int
+    most: int
+    is_alone: bool = False
+
+    @classmethod
+    def of_launcher(cls) -> Sizes:
+        least, most = (os.environ.get(f"RINGFOLD_{it}_SIZE") for it in ("MIN", "MAX"))
+        return cls(int(least or 1), int(most or 4096))
+
+    @classmethod
+    def of_group(cls, group: Group) -> Sizes:
+        """Only a group knows the settings that `init` was given, and whether it has a store."""
+        try:
+            # No job may have this size, and the refusal says which it may.
+            group.propose(0)
+        except Error as refusal:
+            if bounds := re.search(r"range of (\d+) to (\d+)", str(refusal)):
+                return cls(int(bounds[1]), int(bounds[2]))
+            if "this process is alone" in str(refusal):
+                return cls(1, 1, is_alone=True)
+        return cls.of_launcher()
+
+    def check(self, name: str, value: object) -> int:
+        size = whole(name, value, least=1)
+        if self.least <= size <= self.most:
+            return size
+        reason = f"this job may have {self.least} to {self.most}"
+        if self.is_alone:
+            reason = "this process is alone, and cannot grow: start it with `ringfold run`"
+        raise InvalidArgumentError(f"{name} is {size}, but {reason}")

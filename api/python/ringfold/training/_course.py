@@ -3,12 +3,21 @@
 from __future__ import annotations
 
 import sys
+import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING, NamedTuple
 
-from .._errors import CoordinatorLostError, ResizeFailedError
+from .._errors import (
+    AbortedError,
+    CoordinatorLostError,
+    MismatchError,
+    ResizeFailedError,
+    TimeoutError,
+)
+from .._native import Group
+from ._checks import whole
 from ._feed import OwnData, Share, deal
 from ._poll import Ballot, Poll
 from ._sampler import Sampler
@@ -17,6 +26,8 @@ if TYPE_CHECKING:
     from ._trainer import Trainer
 
 UNLIMITED = sys.maxsize
+# How long a worker that has finished training waits for the others in a recovery.
+_FAREWELL_SECONDS = 10.0
 
 
 class Limits(NamedTuple):
@@ -32,7 +43,7 @@ class Course:
         self._trainer, self._data, self._limits = trainer, data, limits
         self._group, self._method = trainer.group, trainer._method
         self._is_stale = True
-        self._has_begun = False
+        self.has_begun = self._is_ending = False
         self._samples_at_epoch = -1
 
     def next_share(self) -> Share | None:
@@ -40,9 +51,8 @@ class Course:
         trainer, method = self._trainer, self._method
         while True:
             if trainer._is_broken:
-                self._group.recover()
-                trainer._is_broken, self._is_stale = False, True
-            if self._group.is_detached:
+                self._recover()
+            if trainer._is_broken or self._group.is_detached:
                 return None
             if self._is_stale:
                 self._synchronise()
@@ -52,6 +62,7 @@ class Course:
                 self._end_epoch()
                 continue
             if ballots and any(ballot.is_over for ballot in ballots):
+                self._is_ending = trainer._is_stopping = True
                 method._settle()
                 self._group.barrier()
                 return None
@@ -74,6 +85,22 @@ class Course:
         self._trainer.step += 1
         self._trainer.samples += samples
 
+    def _recover(self) -> None:
+        """At the end it may give up: others may have left the loop, or too few may be left."""
+        try:
+            with _within(_FAREWELL_SECONDS, self._group) if self._is_ending else nullcontext():
+                self._group.recover()
+        except (AbortedError, CoordinatorLostError, TimeoutError):
+            if not self._is_ending:
+                raise
+            warnings.warn(
+                "a worker was lost as training ended, and the group could not be mended: this "
+                "worker ends with the model and the optimizer state that it has",
+                stacklevel=1,
+            )
+        else:
+            self._trainer._is_broken, self._is_stale = False, True
+
     def _synchronise(self) -> None:
         trainer = self._trainer
         terms = {"the method": self._method._describe(), "the data": "the worker's own"}
@@ -93,8 +120,8 @@ class Course:
         # From here on, a worker may count on what the others have published.
         self._group.barrier()
         self._is_stale = False
-        if not self._has_begun:
-            self._has_begun = True
+        if not self.has_begun:
+            self.has_begun = True
             if isinstance(self._data, Sampler) and not trainer._is_epoch_open:
                 trainer.epoch = trainer.samples // len(self._data)
             if min(self._limits) == UNLIMITED:
@@ -104,7 +131,7 @@ class Course:
     def _vote(self) -> list[Ballot] | None:
         """All workers' ballots if they have met, and so will all act on these."""
         if self._method._is_in_step:
-            return self._poll.wait(self._ballot())
+            return _check_batch_sizes(self._poll.wait(self._ballot()))
         ask = self._poll.wait if self._is_idle() else self._poll.test
         ballots = ask(self._ballot())
         if ballots:
@@ -122,11 +149,14 @@ class Course:
         return ballots
 
     def _ballot(self) -> Ballot:
-        trainer, is_over = self._trainer, self._is_over()
+        trainer, sampler, is_over = self._trainer, self._trainer._sampler, self._is_over()
+        # After a loss, a job of the least size would wait for a newcomer only to end with it.
+        self._is_ending = is_over and self._group.size <= trainer._sizes.least
         return Ballot(
             step=trainer.step,
             samples_done=self._samples_done,
             samples_ahead=0 if is_over else sum(count for _, count in self._peek()),
+            batch_size=whole("batch_size", sampler.batch_size, least=1) if sampler else 0,
             is_over=is_over,
             is_change_due=self._group._is_change_due(),
             size_wanted=trainer._size_wanted,
@@ -163,6 +193,10 @@ class Course:
         trainer = self._trainer
         if isinstance(self._data, OwnData) and trainer.samples == self._samples_at_epoch:
             # No worker has had a batch, as with iterators that are spent, and none ever will.
+            if self._limits.epochs != UNLIMITED and self._data.is_single_use:
+                place = f"epoch {trainer.epoch} of {self._limits.epochs}"
+                reason = "no worker's data has a batch, as an iterator can be read only once"
+                warnings.warn(f"training ends in {place}: {reason}", stacklevel=1)
             trainer.stop()
             return
         if trainer._is_epoch_open:
@@ -225,6 +259,30 @@ class Course:
                 share = deal(self._data, self._position, most, 0, trainers, passes)
         self._stride = sum(share.counts)
         return share
+
+
+def _check_batch_sizes(ballots: list[Ballot]) -> list[Ballot]:
+    """Otherwise the workers would take overlapping samples, and count them differently."""
+    for rank, ballot in enumerate(ballots):
+        if ballot.batch_size != ballots[0].batch_size:
+            error = MismatchError(
+                f"the sampler's batch_size is {ballots[0].batch_size} on rank 0, but "
+                f"{ballot.batch_size} on rank {rank}: change it on all workers alike"
+            )
+            error.rank = rank
+            raise error
+    return ballots
+
+
+@contextmanager
+def _within(seconds: float, group: Group) -> Iterator[None]:
+    timer = threading.Timer(seconds, group.abort)
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+        timer.join()
 
 
 @contextmanager

@@ -44,6 +44,7 @@ class OwnData:
         self._rest: Iterator[Any] = iter(())
         self._batches: list[tuple[Any, int]] = []
         self.step_tried: int | None = None
+        self.is_single_use = isinstance(data, Iterator)
 
     def peek(self, epoch: int, step: int) -> list[tuple[Any, int]]:
         if epoch != self._epoch:

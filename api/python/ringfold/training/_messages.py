@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,14 +15,35 @@ from ._pack import Key, Pack, specs_of
 
 
 def all_gather_json(group: Group, value: object) -> list[Any]:
-    try:
-        text = np.frombuffer(json.dumps(value, default=_number).encode(), np.uint8)
-    except TypeError as error:
-        raise InvalidArgumentError(f"training state must be fit for JSON: {error}") from error
+    text = np.frombuffer(_to_json("training state", value).encode(), np.uint8)
     lengths = group.all_gather(np.array([len(text)]), out=np.empty(group.size, np.int64))
     texts = np.empty(lengths.sum(), np.uint8)
     group.all_gather(text, out=texts, output_parts=lengths.tolist())
     return [json.loads(part.tobytes()) for part in np.split(texts, lengths.cumsum()[:-1])]
+
+
+def check_json(name: str, value: object) -> None:
+    """Refuses what cannot be sent, and keys that would arrive as others."""
+    _to_json(name, value)
+    for key in _keys(value):
+        if not isinstance(key, str):
+            complaint = f"the key {key!r} would come back as text"
+            raise InvalidArgumentError(f"{name} must be fit for JSON: {complaint}")
+
+
+def _to_json(name: str, value: object) -> str:
+    try:
+        return json.dumps(value, default=_number)
+    except TypeError as error:
+        raise InvalidArgumentError(f"{name} must be fit for JSON: {error}") from error
+
+
+def _keys(value: object) -> Iterator[object]:
+    if isinstance(value, dict):
+        yield from value
+        value = list(value.values())
+    for item in value if isinstance(value, list | tuple) else ():
+        yield from _keys(item)
 
 
 def _number(value: object) -> object:

@@ -39,6 +39,10 @@ class Method(ABC):
         """So many of the first ranks take batches."""
         return self._group.size
 
+    def _has_recent_weights(self) -> bool:
+        """If not, this worker is the source of the state only when no other is left."""
+        return True
+
     def _begin_view(self) -> None:  # noqa: B027
         """All workers have just been given the same state."""
 

@@ -18,7 +18,7 @@ class Policy:
 
     @cached_property
     def state(self) -> dict[str, Any]:
-        """What is synchronised along with the model. `json` must be able to write it."""
+        """What is synchronised along with the model. It travels as JSON, so keys are text."""
         return {}
 
     def before_train(self, trainer: Trainer) -> None:

@@ -15,6 +15,8 @@ class Ballot(NamedTuple):
     """By this worker, in this view."""
     samples_ahead: int
     """Of its own data, in its next step."""
+    batch_size: int
+    """Of its sampler."""
     is_over: int
     is_change_due: int
     size_wanted: int

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from .._errors import InvalidArgumentError
-from ._checks import job_size, whole
+from ._checks import Sizes, whole
 from ._policy import Policy
 
 if TYPE_CHECKING:
@@ -24,7 +24,8 @@ class Schedule(Policy):
     """
 
     def __init__(self, sizes: Mapping[int, int] | str, *, wait: bool = False) -> None:
-        self._sizes = _parse(sizes) if isinstance(sizes, str) else _check(sizes)
+        allowed = Sizes.of_launcher()
+        self._sizes = _parse(sizes, allowed) if isinstance(sizes, str) else _check(sizes, allowed)
         self._wait = wait
 
     def size_at(self, step: int) -> int | None:
@@ -32,6 +33,9 @@ class Schedule(Policy):
         return self._sizes.get(self._start_of(step))
 
     def before_train(self, trainer: Trainer) -> None:
+        present = self._start_of(trainer.step)
+        ahead = {step: size for step, size in self._sizes.items() if step >= present}
+        _check(ahead, trainer._sizes)
         self.after_step(trainer)
 
     def after_step(self, trainer: Trainer) -> None:
@@ -45,18 +49,18 @@ class Schedule(Policy):
         return max((start for start in self._sizes if start <= step), default=-1)
 
 
-def _check(sizes: object) -> dict[int, int]:
+def _check(sizes: object, allowed: Sizes) -> dict[int, int]:
     if not isinstance(sizes, Mapping):
         raise InvalidArgumentError(f"a schedule is a map from step to size, or text, not {sizes!r}")
     return {
-        whole("a step of the schedule", step, least=0): job_size(
+        whole("a step of the schedule", step, least=0): allowed.check(
             f"the schedule's size at step {step}", size
         )
         for step, size in sizes.items()
     }
 
 
-def _parse(text: str) -> dict[int, int]:
+def _parse(text: str, allowed: Sizes) -> dict[int, int]:
     sizes, start = {}, 0
     for number, part in enumerate(text.split(","), 1):
         match = re.fullmatch(r"\s*0*([1-9][0-9]*)\s*:\s*0*([1-9][0-9]*)\s*", part)
@@ -64,6 +68,6 @@ def _parse(text: str) -> dict[int, int]:
             raise InvalidArgumentError(
                 f"part {number} of the schedule is {part!r}, but must be size:steps, both from 1"
             )
-        sizes[start] = job_size(f"the size in part {number} of the schedule", int(match[1]))
+        sizes[start] = allowed.check(f"the size in part {number} of the schedule", int(match[1]))
         start += int(match[2])
     return sizes

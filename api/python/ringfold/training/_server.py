@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence, Set
+from typing import Literal
 
 import numpy as np
 
@@ -25,12 +26,14 @@ class ParameterServer(Sharded):
     always keeps one trainer, and a job of one worker is its own server.
 
     The crash of a server costs the optimizer state of its parameters; if `asynchronous`, also their
-    updates since the most advanced survivor's last pull.
+    updates since the most advanced trainer's last pull.
     """
 
     def __init__(self, *, servers: int = 1, asynchronous: bool = False) -> None:
         self._servers = whole("servers", servers, least=1)
         self._is_in_step = self._sums_gradients = not asynchronous
+        # In the last view that began here. A change of ranks does not alter what a worker holds.
+        self._role: Literal["trainer", "server"] | None = None
 
     def _describe(self) -> str:
         return f"ParameterServer(servers={self._servers}, asynchronous={not self._is_in_step})"
@@ -44,8 +47,13 @@ class ParameterServer(Sharded):
     def _is_trainer(self) -> bool:
         return self._group.rank < self._count_trainers()
 
+    def _has_recent_weights(self) -> bool:
+        # An asynchronous server never sees the updates of the other servers.
+        return self._is_in_step or self._role != "server"
+
     def _begin_view(self) -> None:
         super()._begin_view()
+        self._role = "trainer" if self._is_trainer() else "server"
         self._pushes = 0
         self._nap_seconds = _NAP_SECONDS[0]
         self._calls: dict[int, Request[Array]] = {}
@@ -158,7 +166,22 @@ class ParameterServer(Sharded):
     def _settle(self) -> None:
         if not self._is_in_step:
             self._gather_weights()
+        self._gather_buffers()
         super()._settle()
+
+    def _gather_buffers(self) -> None:
+        """A server has seen no batch, so it takes the running statistics of a trainer."""
+        group, adapter = self._group, self._adapter
+        buffers = {(name,): tensor for name, tensor in adapter.buffers().items()}
+        claims = all_gather_json(group, self._role == "trainer" and describe(adapter, buffers))
+        root = next((rank for rank, claim in enumerate(claims) if claim), None)
+        if root is None:
+            return
+        pack = broadcast_tensors(group, adapter, root, claims[root], buffers)
+        for key, tensor in buffers.items() if self._role == "server" else ():
+            # A cache may have grown on the trainer.
+            if pack.specs.get(key) == adapter.spec(tensor):
+                adapter.write(tensor, pack.views[key])
 
     def _gather_weights(self) -> None:
         """Only a parameter's holder is sure to have its latest value."""

@@ -27,6 +27,10 @@ class SynchronousSGD(Method):
     ) -> None:
         self._options: dict[str, Any] = {"compression": compression, "chunk_bytes": chunk_bytes}
 
+    def _describe(self) -> str:
+        given = ", ".join(f"{key}={it!r}" for key, it in self._options.items() if it is not None)
+        return f"SynchronousSGD({given})" if given else "SynchronousSGD"
+
     def _attach(self, group: Group, adapter: Adapter) -> None:
         super()._attach(group, adapter)
         # It is marked last, and the first steps expect the reverse of this order.

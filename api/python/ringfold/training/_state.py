@@ -33,12 +33,13 @@ class Synchroniser:
             return None
         terms = terms | self._describe_model()
         digest = hashlib.sha256(json.dumps(terms).encode()).hexdigest()
-        claims = all_gather_json(group, [self._holds_state, step, epoch, digest])
-        source = max(range(group.size), key=lambda rank: claims[rank][:3])
-        is_held, most, *_ = claims[source]
+        merit = [self._holds_state, self._method._has_recent_weights(), step, epoch]
+        merits, digests = zip(*all_gather_json(group, [merit, digest]), strict=True)
+        source = merits.index(max(merits))
+        is_held, _, most, _ = merits[source]
         if self._has_begun and not is_held:
             raise StateLostError("every worker that held the model is gone")
-        if any(claim[3] != digest for claim in claims):
+        if len(set(digests)) > 1:
             self._refuse(terms, source, is_held)
         self._method._mend(most, step)
 

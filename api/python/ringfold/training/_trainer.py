@@ -10,9 +10,10 @@ from typing import Any, cast
 from .._errors import InvalidArgumentError, PeerLostError
 from .._native import Group
 from ._adapter import Adapter, Array
-from ._checks import job_size, whole
+from ._checks import Sizes, whole
 from ._course import UNLIMITED, Course, Limits
 from ._feed import OwnData, Share
+from ._messages import check_json
 from ._method import Method
 from ._monitors import Monitor
 from ._policy import Policy
@@ -56,12 +57,14 @@ class Trainer:
         self._passes = whole("passes", passes, least=1)
         self._monitors = [policy for policy in self._policies if isinstance(policy, Monitor)]
         self._check()
+        self._sizes = Sizes.of_group(group)
         self._method._attach(group, adapter)
         self._synchroniser = Synchroniser(group, adapter, self._method)
         self._sampler: Sampler | None = None
         self._loop: Callable[[], Generator[Any, None, None] | None] = lambda: None
         self._attempt: Step | None = None
         self._size_wanted, self._waits_for_size = 0, False
+        self._hooks_run: set[str] = set()
         self._is_broken = self._is_epoch_open = self._is_stopping = False
 
     def batches(
@@ -140,7 +143,7 @@ class Trainer:
 
         Training goes on until the newcomers are ready, unless it is to `wait` for them.
         """
-        self._size_wanted, self._waits_for_size = job_size("size", size), wait
+        self._size_wanted, self._waits_for_size = self._sizes.check("size", size), wait
 
     def stop(self) -> None:
         """Ends training on all workers after this step. Any worker may."""
@@ -163,7 +166,7 @@ class Trainer:
             # Only a recovery ends an exchange that has been left half done.
             self._is_broken |= bool(self._attempt and self._attempt.is_in_flight)
             self._attempt = None
-        if course._has_begun:
+        if course.has_begun:
             self._run_hooks("after_train")
 
     def _next_share(self) -> Share | None:
@@ -197,9 +200,23 @@ class Trainer:
             raise InvalidArgumentError("there is one update for each batch that `batches` yields")
         return self._attempt
 
+    def _refuse_unstepped(self, has_gradients: Callable[[], bool]) -> None:
+        """For a framework whose step ends the batch. The gradients would be half used, or lost."""
+        is_open = self._attempt and self._attempt.is_pass_open
+        if is_open and not self._is_broken and has_gradients():
+            raise InvalidArgumentError(
+                "a batch has had a backward pass, but no optimizer.step(): to merge k batches "
+                "into a step, use passes=k, and call it for each"
+            )
+
     def _run_hooks(self, name: str) -> None:
+        # State that cannot travel would otherwise first show at a change, and end the whole job.
+        checks_state = name == "after_epoch" or name not in self._hooks_run | {"after_train"}
+        self._hooks_run.add(name)
         for policy in self._policies[:: 1 if name.startswith("before") else -1]:
             getattr(policy, name)(self)
+            if checks_state:
+                check_json(f"the state of {type(policy).__name__}", policy.state)
 
     def _save_progress(self) -> dict[str, Any]:
         return {
