@@ -35,7 +35,7 @@ def test_survivors_go_on_before_the_sockets_of_the_dead_have_closed(group):
     holder = 0
     if group.rank == 2:
         # It stands for a kernel that is slow to free memory. No fork handler runs for it.
-        for fd in map(int, os.listdir("/proc/self/fd")):
+        for fd in [int(it.name) for it in Path("/proc/self/fd").iterdir()]:
             with contextlib.suppress(OSError):
                 if stat.S_ISSOCK(os.fstat(fd).st_mode):
                     os.set_inheritable(fd, True)
@@ -47,7 +47,7 @@ def test_survivors_go_on_before_the_sockets_of_the_dead_have_closed(group):
             die()
         group.barrier()
     group.recover()
-    sockets = [os.readlink(fd) for fd in Path(f"/proc/{holder}/fd").iterdir()]
+    sockets = [str(fd.readlink()) for fd in Path(f"/proc/{holder}/fd").iterdir()]
     assert group.allreduce(1) == 3
     if group.rank == 0:
         os.kill(holder, signal.SIGKILL)

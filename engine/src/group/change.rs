@@ -37,6 +37,12 @@ impl Group {
         self.generation.is_current() && self.clerk().is_some_and(Clerk::is_due)
     }
 
+    /// The least and the greatest size that the job may have, unless it is a process by itself.
+    pub fn size_range(&self) -> Option<(usize, usize)> {
+        let terms = self.clerk().filter(|_| self.generation.is_current())?.terms();
+        Some((terms.size_min, terms.size_max))
+    }
+
     /// Whether a resize has taken this rank out.
     pub fn is_detached(&self) -> bool {
         self.state.broken.as_ref().is_some_and(|error| error.kind() == ErrorKind::Detached)

@@ -48,7 +48,10 @@ impl<'a> Allotment<'a> {
             Gpus::Auto | Gpus::None => Vec::new(),
             Gpus::Isolated => probe(job).map_err(Error::while_trying("find a GPU"))?,
         };
-        let given = variable(job, "RINGFOLD_GPU").filter(|it| !it.is_empty());
+        // A launcher that is itself a worker has inherited that worker's GPU, and no wish of the user.
+        let inherited = env::var_os("RINGFOLD_WORKER").and(env::var_os("RINGFOLD_GPU"));
+        let given = variable(job, "RINGFOLD_GPU")
+            .filter(|it| !it.is_empty() && Some(it) != inherited.as_ref());
         let chosen = given.filter(|_| !addresses.is_empty()).map(|text| {
             let (ordinal, count) = (text.to_str().and_then(|it| it.parse().ok()), addresses.len());
             ordinal.filter(|&ordinal| ordinal < count).ok_or_else(|| {
@@ -78,7 +81,11 @@ impl<'a> Allotment<'a> {
         }
         let addresses: Vec<_> = visible.iter().map(Address::to_string).collect();
         command.env("RINGFOLD_GPU", ordinal.to_string());
-        command.env("RINGFOLD_GPU_PCI", addresses.join(","));
+        // Workers that share a GPU may well not use it, and must not all crowd onto its NIC.
+        match self.chosen.is_some() || self.job.ranks > self.addresses.len() {
+            true => command.env_remove("RINGFOLD_GPU_PCI"),
+            false => command.env("RINGFOLD_GPU_PCI", addresses.join(",")),
+        };
     }
 
     /// What the driver calls a GPU before any is hidden: a number, or the id of a GPU or of a part.

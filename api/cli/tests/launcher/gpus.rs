@@ -33,17 +33,19 @@ fn told(options: &str, setup: &str) -> Vec<String> {
 
 #[test]
 fn workers_take_the_gpus_in_turn_and_still_see_them_all() {
-    let expected = ["0 0", "1 1", "2 2", "3 0"].map(|it| format!("{it} a0,a1,a2 all"));
-    assert_eq!(told("-n 4", ""), expected);
-    assert_eq!(told("--hosts localhost:4", "export RINGFOLD_GPU_PCI=0:0:0.0"), expected);
+    let expected = ["0 0", "1 1", "2 2"].map(|it| format!("{it} a0,a1,a2 all"));
+    assert_eq!(told("-n 3", ""), expected);
+    assert_eq!(told("-n 3", "export RINGFOLD_WORKER=outer RINGFOLD_GPU=5"), expected);
+    let sharing = ["0 0", "1 1", "2 2", "3 0"].map(|it| format!("{it} no all"));
+    assert_eq!(told("--hosts localhost:4", "export RINGFOLD_GPU_PCI=0:0:0.0"), sharing);
 }
 
 #[test]
 fn the_users_choice_of_gpus_is_kept() {
-    let expected = ["0 0 a2,a0 2,0", "1 1 a2,a0 2,0", "2 0 a2,a0 2,0"];
-    assert_eq!(told("-n 3", "export CUDA_VISIBLE_DEVICES=2,0"), expected);
-    assert_eq!(told("-n 3 -x CUDA_VISIBLE_DEVICES=2,0", "export CUDA_VISIBLE_DEVICES=1"), expected);
-    assert_eq!(told("-n 2", "export RINGFOLD_GPU=2"), ["0 2 a0,a1,a2 all", "1 2 a0,a1,a2 all"]);
+    let expected = ["0 0 a2,a0 2,0", "1 1 a2,a0 2,0"];
+    assert_eq!(told("-n 2", "export CUDA_VISIBLE_DEVICES=2,0"), expected);
+    assert_eq!(told("-n 2 -x CUDA_VISIBLE_DEVICES=2,0", "export CUDA_VISIBLE_DEVICES=1"), expected);
+    assert_eq!(told("-n 2", "export RINGFOLD_GPU=2"), ["0 2 no all", "1 2 no all"]);
     let mut job = shell("-n 1", SHOW).start_with_gpus("export RINGFOLD_GPU=3");
     job.expect_exit(2).expect_stderr("the GPUs here are 0 to 2");
 }
@@ -52,7 +54,7 @@ fn the_users_choice_of_gpus_is_kept() {
 fn an_isolated_worker_sees_only_its_own_gpu() {
     assert_eq!(told("-n 2 --gpus isolated", ""), ["0 0 a0 0", "1 0 a1 1"]);
     let by_id = told("-n 3 --gpus isolated", "export CUDA_VISIBLE_DEVICES=GPU-02,GPU-01,9,0");
-    assert_eq!(by_id, ["0 0 a2 GPU-02", "1 0 a1 GPU-01", "2 0 a2 GPU-02"]);
+    assert_eq!(by_id, ["0 0 no GPU-02", "1 0 no GPU-01", "2 0 no GPU-02"]);
 }
 
 #[test]

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import os
-import re
 from numbers import Integral
 from typing import NamedTuple
 
-from .._errors import Error, InvalidArgumentError
+from .._errors import InvalidArgumentError
 from .._native import Group
 
 
@@ -32,15 +31,8 @@ class Sizes(NamedTuple):
     @classmethod
     def of_group(cls, group: Group) -> Sizes:
         """Only a group knows the settings that `init` was given, and whether it has a store."""
-        try:
-            # No job may have this size, and the refusal says which it may.
-            group.propose(0)
-        except Error as refusal:
-            if bounds := re.search(r"range of (\d+) to (\d+)", str(refusal)):
-                return cls(int(bounds[1]), int(bounds[2]))
-            if "this process is alone" in str(refusal):
-                return cls(1, 1, is_alone=True)
-        return cls.of_launcher()
+        sizes = group._size_range()
+        return cls(*sizes) if sizes else cls(1, 1, is_alone=True)
 
     def check(self, name: str, value: object) -> int:
         size = whole(name, value, least=1)

@@ -66,6 +66,11 @@ impl Group {
         self.with(py, |engine| Ok(engine.is_change_due()))
     }
 
+    /// The least and the greatest size that the job may have, unless it is a process by itself.
+    fn _size_range(&self, py: Python<'_>) -> PyResult<Option<(usize, usize)>> {
+        self.with(py, |engine| Ok(engine.size_range()))
+    }
+
     /// Proposes a size, waits until it can be had, and applies it. Every rank calls it, with the same
     /// size. If that is refused, or the newcomers do not come, the group works on as before.
     fn resize(&self, py: Python<'_>, size: Object) -> PyResult<Change> {

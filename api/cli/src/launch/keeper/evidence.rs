@@ -1,24 +1,38 @@
 //! What the kernel can tell about a death, beyond its status.
 
+use std::collections::HashSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use rustix::process::Pid;
 
-/// Whether an unreaped process is past saving. A large one takes long to give back its memory,
-/// and cannot be reaped until it has.
-pub(super) fn is_dying(pid: Pid) -> bool {
-    fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|it| shows_dying(&it) == Some(true))
+const PF_EXITING: u64 = 0x4;
+const PF_SIGNALED: u64 = 0x400;
+
+/// Finds the ranks that are past saving. A large process takes long to give back its memory, and
+/// cannot be reaped until it has. Nor can a wrapper script end before its program has.
+pub(super) fn find_dying() -> impl Fn(Pid) -> bool {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    let stats = entries.filter_map(|entry| fs::read_to_string(entry.path().join("stat")).ok());
+    let bereaved: HashSet<_> = stats
+        .filter(|stat| shows(stat, PF_SIGNALED) == Some(true))
+        .filter_map(|stat| field(&stat, 5))
+        .collect();
+    move |pid| {
+        let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
+        shows(&stat, PF_EXITING | PF_SIGNALED) == Some(true)
+            || bereaved.contains(&(pid.as_raw_pid() as u64))
+    }
 }
 
-fn shows_dying(stat: &str) -> Option<bool> {
-    const PF_EXITING: u64 = 0x4;
-    const PF_SIGNALED: u64 = 0x400;
-    // Numbered as in proc_pid_stat(5). Field 2, the name, may itself hold spaces and brackets.
-    let (_, rest) = stat.rsplit_once(')')?;
-    let field = |number: usize| rest.split_whitespace().nth(number - 3)?.parse::<u64>().ok();
-    let (flags, pending) = (field(9)?, field(31)?);
-    Some(flags & (PF_EXITING | PF_SIGNALED) != 0 || pending & (1 << (libc::SIGKILL - 1)) != 0)
+/// Whether it has one of these flags, or a SIGKILL pending.
+fn shows(stat: &str, flags: u64) -> Option<bool> {
+    Some(field(stat, 9)? & flags != 0 || field(stat, 31)? & (1 << (libc::SIGKILL - 1)) != 0)
+}
+
+/// Numbered as in proc_pid_stat(5). Field 2, the name, may itself hold spaces and brackets.
+fn field(stat: &str, number: usize) -> Option<u64> {
+    stat.rsplit_once(')')?.1.split_whitespace().nth(number - 3)?.parse().ok()
 }
 
 /// The kernel's count of out-of-memory kills: our cgroup's if we can read it, or else the host's.
@@ -62,6 +76,8 @@ mod tests {
         let stat = |flags: u64, pending: u64| {
             format!("7 (a) b) R 1 7 7 0 -1 {flags} {}{pending} 0 0", "0 ".repeat(21))
         };
+        let shows_dying = |stat: &str| shows(stat, PF_EXITING | PF_SIGNALED);
+        assert_eq!(field(&stat(0, 0), 5), Some(7));
         assert_eq!(shows_dying(&stat(0x40_0000, 0x2)), Some(false));
         assert_eq!(shows_dying(&stat(0x40_0004, 0)), Some(true));
         assert_eq!(shows_dying(&stat(0x40_0000, 0x100)), Some(true));

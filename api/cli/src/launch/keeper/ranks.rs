@@ -4,6 +4,7 @@
 //! so the order of their deaths is taken from SIGCHLD. And the peers of a killed rank can notice,
 //! exit and be reaped while it is still dying, so such a death moves ahead of theirs.
 
+use std::cell::LazyCell;
 use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
@@ -154,7 +155,8 @@ impl Ranks {
         self.is_ending = true;
         if self.first_failure.is_none() {
             self.first_failure = Some(Instant::now());
-            self.alive().for_each(|rank| rank.died_early = evidence::is_dying(rank.pid));
+            let is_dying = evidence::find_dying();
+            self.alive().for_each(|rank| rank.died_early = is_dying(rank.pid));
         }
     }
 
@@ -162,7 +164,8 @@ impl Ranks {
     pub(super) fn stop(&mut self, signal: Signal) {
         self.is_ending = true;
         // All are examined before any is signalled, or a quick peer would seem to fail by itself.
-        let healthy = self.alive().filter(|rank| !evidence::is_dying(rank.pid));
+        let is_dying = LazyCell::new(evidence::find_dying);
+        let healthy = self.alive().filter(|rank| !is_dying(rank.pid));
         healthy.for_each(|rank| rank.told.push(signal.as_raw()));
         self.signal_groups(signal);
         // A suspended process acts on no signal but SIGKILL.

@@ -200,7 +200,11 @@ impl Crew {
                         let (Ending { host, pid, status, .. }, hint) = (&ending, ending.hint());
                         let fate = match standing {
                             // The view can also drop a worker that has crashed, before it is reaped.
-                            Standing::Evicted if worker.signal.is_none() => {
+                            Standing::Evicted
+                                if worker.signal.is_none()
+                                    && *status == Status::Killed(SIGKILL)
+                                    && !ending.out_of_memory =>
+                            {
                                 "was evicted, and has been killed".to_owned()
                             }
                             Standing::Detached => format!("had been detached, and {status}{hint}"),
