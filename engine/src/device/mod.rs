@@ -24,7 +24,7 @@ mod windowed;
 use std::collections::BTreeMap;
 
 use ringfold_transport::cuda::Address;
-pub use ringfold_transport::cuda::{Device, Memory, Stream, locate};
+pub use ringfold_transport::cuda::{Device, Event, Memory, OwnedStream, Stream, is_loaded, locate};
 use ringfold_transport::fork::ForkLock;
 
 pub(crate) use self::arguments::find_gpu;

@@ -50,6 +50,11 @@ impl OwnedStream {
         self.1
     }
 
+    /// Its `CUstream`, for a framework that will know it by that for good.
+    pub fn leak(self) -> usize {
+        std::mem::ManuallyDrop::new(self).1.0
+    }
+
     /// Whether all of its work is done. An error means that the context is dead, and none will be.
     pub fn is_idle(&self) -> Result<bool> {
         let _current = self.0.enter()?;
@@ -83,6 +88,13 @@ impl Event {
         let flags = sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as u32;
         // SAFETY: it only writes its answer.
         unsafe { call!(cuEventCreate(&raw mut event, flags)) }.map(|()| Self(device, event))
+    }
+
+    /// Whether some of the work that it stands for is yet to run. None is, in a dead context.
+    pub fn is_pending(&self) -> bool {
+        let Ok(_current) = self.0.enter() else { return false };
+        // SAFETY: it is ours.
+        unsafe { sys::cuEventQuery(self.1) == sys::CUresult::CUDA_ERROR_NOT_READY }
     }
 }
 
