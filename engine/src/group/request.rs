@@ -63,6 +63,11 @@ impl Request {
         self.outcome().filter(|outcome| !(self.may_linger(outcome) && !self.lane.is_drained()))
     }
 
+    /// The error, as soon as there is one. A GPU may then still be using the call's memory.
+    pub fn failure(&self) -> Option<crate::Error> {
+        self.outcome()?.err()
+    }
+
     /// Drives the call, and those before it, on this thread.
     pub fn wait(&self) -> Result<()> {
         loop {
