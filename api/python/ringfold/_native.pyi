@@ -15,6 +15,10 @@ _Op: TypeAlias = Literal["sum", "avg", "prod", "min", "max", "and", "or", "xor"]
 _DType: TypeAlias = object
 _Shape: TypeAlias = int | Sequence[int]
 _Parts: TypeAlias = Sequence[int] | None
+# A CUDA stream's handle, or an object with `cuda_stream` or `__cuda_stream__`.
+_Stream: TypeAlias = object
+# "cpu", "cuda", "cuda:N", or what prints as one of them.
+_Device: TypeAlias = object
 _Time: TypeAlias = float | timedelta | None
 
 __version__: str
@@ -52,6 +56,7 @@ class Group:
         out: None = None,
         op: _Op = "sum",
         scale: float = 1.0,
+        stream: _Stream = None,
         timeout: _Time = None,
         wait: Literal[True] = True,
     ) -> _T: ...
@@ -63,6 +68,7 @@ class Group:
         out: None = None,
         op: _Op = "sum",
         scale: float = 1.0,
+        stream: _Stream = None,
         timeout: _Time = None,
         wait: Literal[False],
     ) -> Request[_T]: ...
@@ -74,6 +80,7 @@ class Group:
         out: _T,
         op: _Op = "sum",
         scale: float = 1.0,
+        stream: _Stream = None,
         timeout: _Time = None,
         wait: Literal[True] = True,
     ) -> _T: ...
@@ -85,16 +92,29 @@ class Group:
         out: _T,
         op: _Op = "sum",
         scale: float = 1.0,
+        stream: _Stream = None,
         timeout: _Time = None,
         wait: Literal[False],
     ) -> Request[_T]: ...
     @overload
     def broadcast(
-        self, data: _T, root: int = 0, *, timeout: _Time = None, wait: Literal[True] = True
+        self,
+        data: _T,
+        root: int = 0,
+        *,
+        stream: _Stream = None,
+        timeout: _Time = None,
+        wait: Literal[True] = True,
     ) -> _T: ...
     @overload
     def broadcast(
-        self, data: _T, root: int = 0, *, timeout: _Time = None, wait: Literal[False]
+        self,
+        data: _T,
+        root: int = 0,
+        *,
+        stream: _Stream = None,
+        timeout: _Time = None,
+        wait: Literal[False],
     ) -> Request[_T]: ...
     @overload
     def barrier(self, *, timeout: _Time = None, wait: Literal[True] = True) -> None: ...
@@ -107,6 +127,7 @@ class Group:
         *,
         op: _Op = "sum",
         scale: float = 1.0,
+        stream: _Stream = None,
         timeout: _Time = None,
         wait: Literal[True] = True,
     ) -> list[_T]: ...
@@ -117,6 +138,7 @@ class Group:
         *,
         op: _Op = "sum",
         scale: float = 1.0,
+        stream: _Stream = None,
         timeout: _Time = None,
         wait: Literal[False],
     ) -> Request[list[_T]]: ...
@@ -129,6 +151,7 @@ class Group:
         out: _Array | None = None,
         op: _Op = "sum",
         scale: float = 1.0,
+        stream: _Stream = None,
         timeout: _Time = None,
         wait: Literal[True] = True,
     ) -> Any: ...
@@ -141,6 +164,7 @@ class Group:
         out: _Array | None = None,
         op: _Op = "sum",
         scale: float = 1.0,
+        stream: _Stream = None,
         timeout: _Time = None,
         wait: Literal[False],
     ) -> Request[Any]: ...
@@ -153,6 +177,7 @@ class Group:
         input_parts: _Parts = None,
         op: _Op = "sum",
         scale: float = 1.0,
+        stream: _Stream = None,
         timeout: _Time = None,
         wait: Literal[True] = True,
     ) -> _T: ...
@@ -165,6 +190,7 @@ class Group:
         input_parts: _Parts = None,
         op: _Op = "sum",
         scale: float = 1.0,
+        stream: _Stream = None,
         timeout: _Time = None,
         wait: Literal[False],
     ) -> Request[_T]: ...
@@ -175,6 +201,7 @@ class Group:
         *,
         out: _T,
         output_parts: _Parts = None,
+        stream: _Stream = None,
         timeout: _Time = None,
         wait: Literal[True] = True,
     ) -> _T: ...
@@ -185,6 +212,7 @@ class Group:
         *,
         out: _T,
         output_parts: _Parts = None,
+        stream: _Stream = None,
         timeout: _Time = None,
         wait: Literal[False],
     ) -> Request[_T]: ...
@@ -196,6 +224,7 @@ class Group:
         out: _T,
         input_parts: _Parts = None,
         output_parts: _Parts = None,
+        stream: _Stream = None,
         timeout: _Time = None,
         wait: Literal[True] = True,
     ) -> _T: ...
@@ -207,6 +236,7 @@ class Group:
         out: _T,
         input_parts: _Parts = None,
         output_parts: _Parts = None,
+        stream: _Stream = None,
         timeout: _Time = None,
         wait: Literal[False],
     ) -> Request[_T]: ...
@@ -218,6 +248,7 @@ class Group:
         *,
         out: _T | None = None,
         output_parts: _Parts = None,
+        stream: _Stream = None,
         timeout: _Time = None,
         wait: Literal[True] = True,
     ) -> _T | None: ...
@@ -229,6 +260,7 @@ class Group:
         *,
         out: _T | None = None,
         output_parts: _Parts = None,
+        stream: _Stream = None,
         timeout: _Time = None,
         wait: Literal[False],
     ) -> Request[_T | None]: ...
@@ -240,6 +272,7 @@ class Group:
         *,
         out: _T,
         input_parts: _Parts = None,
+        stream: _Stream = None,
         timeout: _Time = None,
         wait: Literal[True] = True,
     ) -> _T: ...
@@ -251,24 +284,49 @@ class Group:
         *,
         out: _T,
         input_parts: _Parts = None,
+        stream: _Stream = None,
         timeout: _Time = None,
         wait: Literal[False],
     ) -> Request[_T]: ...
     @overload
     def send(
-        self, data: _Array, peer: int, *, timeout: _Time = None, wait: Literal[True] = True
+        self,
+        data: _Array,
+        peer: int,
+        *,
+        stream: _Stream = None,
+        timeout: _Time = None,
+        wait: Literal[True] = True,
     ) -> None: ...
     @overload
     def send(
-        self, data: _Array, peer: int, *, timeout: _Time = None, wait: Literal[False]
+        self,
+        data: _Array,
+        peer: int,
+        *,
+        stream: _Stream = None,
+        timeout: _Time = None,
+        wait: Literal[False],
     ) -> Request[None]: ...
     @overload
     def receive(
-        self, data: _T, peer: int, *, timeout: _Time = None, wait: Literal[True] = True
+        self,
+        data: _T,
+        peer: int,
+        *,
+        stream: _Stream = None,
+        timeout: _Time = None,
+        wait: Literal[True] = True,
     ) -> _T: ...
     @overload
     def receive(
-        self, data: _T, peer: int, *, timeout: _Time = None, wait: Literal[False]
+        self,
+        data: _T,
+        peer: int,
+        *,
+        stream: _Stream = None,
+        timeout: _Time = None,
+        wait: Literal[False],
     ) -> Request[_T]: ...
     def broadcast_object(self, value: _T | None, root: int = 0, *, timeout: _Time = None) -> _T: ...
     def all_gather_object(self, value: _T, *, timeout: _Time = None) -> list[_T]: ...
@@ -277,12 +335,14 @@ class Group:
     def _is_change_due(self) -> bool: ...
     def resize(self, size: int) -> Change: ...
     def recover(self) -> Change: ...
-    def sync_state(self, progress: int, arrays: Iterable[_Array]) -> tuple[int, Change]: ...
+    def sync_state(
+        self, progress: int, arrays: Iterable[_Array], *, stream: _Stream = None
+    ) -> tuple[int, Change]: ...
     def split(self, color: int | None, key: int = 0) -> Group | None: ...
     def subgroup(self, ranks: Iterable[int]) -> Group | None: ...
-    def publish(self, name: str, data: _Array) -> int: ...
+    def publish(self, name: str, data: _Array, *, stream: _Stream = None) -> int: ...
     def unpublish(self, name: str) -> bool: ...
-    def fetch(self, peer: int, name: str, *, out: _Array) -> int | None: ...
+    def fetch(self, peer: int, name: str, *, out: _Array, stream: _Stream = None) -> int | None: ...
     def gradient_set(
         self,
         tensors: Iterable[tuple[str, _Shape, _DType]],
@@ -294,9 +354,12 @@ class Group:
         compression: Literal["bfloat16", "float16"] | None = None,
         uneven: bool = False,
         chunk_bytes: int | None = None,
+        device: _Device = None,
         timeout: _Time = None,
     ) -> GradientSet: ...
-    def alloc(self, shape: _Shape, dtype: _DType = "float32") -> Buffer: ...
+    def alloc(
+        self, shape: _Shape, dtype: _DType = "float32", *, device: _Device = None
+    ) -> Buffer: ...
     def set_tree(self, parents: Iterable[int]) -> None: ...
     def path(self, peer: int) -> Path | None: ...
     def abort(self) -> None: ...
@@ -322,6 +385,7 @@ class Group:
         arrays: Sequence[tuple[int, int]] | None = None,
         scale: float = 1.0,
         timeout: _Time = None,
+        stream: _Stream = None,
     ) -> None: ...
     # `keep` lives until the call has ended, even if the request does not. `wait` returns it.
     def _start(
@@ -340,7 +404,12 @@ class Group:
         arrays: Sequence[tuple[int, int]] | None = None,
         scale: float = 1.0,
         timeout: _Time = None,
+        stream: _Stream = None,
     ) -> Request[_T]: ...
+    # Makes this the rank's GPU, unless it has one, which must then be the same.
+    def _use_gpu(self, ordinal: int) -> None: ...
+    # The handle of a stream on it that nothing else uses, and that lasts for good.
+    def _new_stream(self, ordinal: int) -> int: ...
     # Fails the next call on every rank, and returns the exception for this one to raise.
     def _refuse(self, reason: str) -> Error: ...
 
@@ -348,6 +417,8 @@ class Group:
 class Request(Generic[_T_co]):
     def test(self) -> bool: ...
     def wait(self) -> _T_co: ...
+    # Known before `test` says so, which waits for a GPU to get past the call.
+    def _failure(self) -> Error | None: ...
     def __class_getitem__(cls, key: Any) -> GenericAlias: ...
 
 @final
@@ -391,7 +462,7 @@ class GradientSet:
     def __iter__(self) -> Iterator[Gradient]: ...
     def __getitem__(self, key: int | str, /) -> Gradient: ...
     def wait(self) -> None: ...
-    def idle(self) -> bool: ...
+    def idle(self, *, stream: _Stream = None) -> bool: ...
     def close(self) -> None: ...
 
 @final
@@ -400,9 +471,9 @@ class Gradient:
     def name(self) -> str: ...
     @property
     def data(self) -> Any: ...
-    def ready(self) -> None: ...
-    def add(self, values: _Array) -> None: ...
-    def skip(self) -> None: ...
+    def ready(self, *, stream: _Stream = None) -> None: ...
+    def add(self, values: _Array, *, stream: _Stream = None) -> None: ...
+    def skip(self, *, stream: _Stream = None) -> None: ...
     def test(self) -> bool: ...
     def wait(self) -> Any: ...
     def attach(self, array: _Array) -> None: ...

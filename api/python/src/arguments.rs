@@ -75,6 +75,27 @@ pub(crate) fn shape(value: Object) -> Result<Vec<usize>, Refusal> {
     value.extract().map(|count| vec![count]).or_else(|_| naturals("shape", value))
 }
 
+/// Where to put memory.
+#[derive(Clone, Copy)]
+pub(crate) enum Location {
+    Host,
+    /// With no ordinal, this rank's own.
+    Gpu(Option<usize>),
+}
+
+/// A name, or whatever prints as one: `torch.device("cuda", 1)`.
+pub(crate) fn device(given: Given) -> Result<Location, Refusal> {
+    let Some(value) = given else { return Ok(Location::Host) };
+    match value.str().map_or(String::new(), |text| text.to_string()).as_str() {
+        "cpu" => Ok(Location::Host),
+        "cuda" => Ok(Location::Gpu(None)),
+        text => match text.strip_prefix("cuda:").map(str::parse) {
+            Some(Ok(ordinal)) => Ok(Location::Gpu(Some(ordinal))),
+            _ => Err(wrong("device", value, "cpu, cuda or cuda:N")),
+        },
+    }
+}
+
 pub(crate) fn scale(given: Given) -> Result<f64, Refusal> {
     given.map_or(Ok(1.0), |value| value.extract().map_err(|_| wrong("scale", value, "a number")))
 }

@@ -6,24 +6,32 @@ use std::ffi::c_int;
 use std::ptr::null_mut;
 use std::sync::Arc;
 
-use pyo3::exceptions::PyBufferError;
+use pyo3::exceptions::{PyBufferError, PyMemoryError};
 use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
+use ringfold_engine::device::{Device, Memory};
 use ringfold_engine::reduce::{DType, Form};
 use ringfold_engine::{Error, ErrorKind, Result, Span, arena};
 
 use crate::arguments::{Given, dtype_name};
-use crate::array::{dlpack, protocol};
+use crate::array::dlpack::Owner;
+use crate::array::{self, dlpack, protocol};
+use crate::cuda::{Site, Stream};
+use crate::wait::{discard, released};
 
-/// An array in memory that the ranks of this host can reach.
+/// An array in memory that the ranks of this host can reach, or on this rank's GPU.
 ///
 /// Wrap it with no copy by `numpy.asarray` or `torch.from_dlpack`. The memory lasts as long as
 /// anything wraps it, and may outlive the group. A forked child shares it with its parent.
+///
+/// One on a GPU offers DLPack alone. Like `cudaFree`, its end waits for all the work on that GPU.
 #[pyclass(frozen, weakref, module = "ringfold")]
 pub(crate) struct Buffer {
     pub(crate) span: Span,
     pub(crate) dtype: DType,
+    /// If it is on a GPU.
+    pub(crate) site: Option<Arc<Site>>,
     shape: Vec<isize>,
     stride_bytes: Vec<isize>,
     owner: Arc<dyn Send + Sync>,
@@ -44,6 +52,15 @@ impl Drop for Allocation {
     }
 }
 
+/// It is dropped with the GIL held.
+struct DeviceAllocation(Option<Memory>);
+
+impl Drop for DeviceAllocation {
+    fn drop(&mut self) {
+        discard(self.0.take());
+    }
+}
+
 /// It saturates, and so is refused, if it would overflow.
 pub(crate) fn count(shape: &[usize]) -> usize {
     shape.iter().fold(1, |count, &length| count.saturating_mul(length))
@@ -57,7 +74,22 @@ impl Buffer {
         })?;
         let owner = Arc::new(Allocation(data.as_ptr() as usize));
         // SAFETY: we have just allocated that much.
-        Ok(unsafe { Self::within(owner, data.as_ptr(), shape, dtype) })
+        Ok(unsafe { Self::within(owner, data.as_ptr(), None, shape, dtype) })
+    }
+
+    /// `allocate` gives so many bytes of zeroes, and says where.
+    pub(crate) fn zeroed_on_gpu(
+        py: Python<'_>,
+        shape: &[usize],
+        dtype: DType,
+        allocate: impl FnOnce(usize) -> PyResult<(Device, Memory)>,
+    ) -> PyResult<Self> {
+        let (device, memory) = allocate(count(shape).saturating_mul(dtype.bytes(Form::Element)))?;
+        let data = memory.address() as *mut u8;
+        let keep = array::keep(py, DeviceAllocation(Some(memory)));
+        let owner = Owner::new(keep.ok_or_else(|| PyMemoryError::new_err(()))?.bind(py));
+        // SAFETY: we have just allocated that much.
+        Ok(unsafe { Self::within(Arc::new(owner), data, Some(Site::new(device)), shape, dtype) })
     }
 
     /// # Safety
@@ -65,13 +97,14 @@ impl Buffer {
     pub(crate) unsafe fn within(
         owner: Arc<dyn Send + Sync>,
         data: *mut u8,
+        site: Option<Arc<Site>>,
         shape: &[usize],
         dtype: DType,
     ) -> Self {
         let span = Span { data, count: count(shape) };
         let shape: Vec<_> = shape.iter().map(|&n| n.try_into().unwrap_or(isize::MAX)).collect();
         let stride_bytes = dlpack::strides(&shape, dtype.bytes(Form::Element) as isize);
-        Self { span, dtype, shape, stride_bytes, owner }
+        Self { span, dtype, site, shape, stride_bytes, owner }
     }
 }
 
@@ -104,7 +137,9 @@ impl Buffer {
         // SAFETY: Python gives us the view to fill.
         let view = unsafe { &mut *view };
         *view = ffi::Py_buffer::new();
-        if wants(ffi::PyBUF_FORMAT) {
+        if buffer.site.is_some() {
+            return Err(PyBufferError::new_err("the buffer is on a GPU: use DLPack"));
+        } else if wants(ffi::PyBUF_FORMAT) {
             let lack = || PyBufferError::new_err("the buffer protocol has no bfloat16: use DLPack");
             view.format = protocol::format(buffer.dtype).ok_or_else(lack)?.as_ptr().cast_mut();
         }
@@ -125,7 +160,7 @@ impl Buffer {
         Ok(())
     }
 
-    /// A DLPack capsule for the same memory.
+    /// A DLPack capsule for the same memory. On a GPU, `stream` waits for the calls that write it.
     #[pyo3(signature = (*, stream=None, max_version=None, dl_device=None, copy=None))]
     fn __dlpack__<'py>(
         &self,
@@ -135,20 +170,35 @@ impl Buffer {
         dl_device: Option<(i32, i32)>,
         copy: Option<bool>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        let is_elsewhere = dl_device.is_some_and(|device| device != self.__dlpack_device__());
-        if stream.is_some() || is_elsewhere || copy == Some(true) {
-            return Err(PyBufferError::new_err("a buffer gives only itself, in the host's memory"));
+        let device = self.__dlpack_device__();
+        let is_elsewhere = dl_device.is_some_and(|wanted| wanted != device);
+        if (stream.is_some() && self.site.is_none()) || is_elsewhere || copy == Some(true) {
+            let place = if self.site.is_some() { "on its GPU" } else { "in the host's memory" };
+            return Err(PyBufferError::new_err(format!("a buffer gives only itself, {place}")));
+        }
+        // By -1, a consumer says that it sees to the order itself.
+        if let Some(site) = &self.site
+            && stream.and_then(|stream| stream.extract().ok()) != Some(-1)
+        {
+            let stream = Stream::read(stream).map_err(|refusal| refusal.raise(py))?;
+            released(py, || site.hand_to(stream.unwrap_or_default()))?;
         }
         let (array, owner) = ((self.span.data, self.dtype, &*self.shape), Arc::clone(&self.owner));
-        dlpack::export(py, array, Box::new(owner), max_version >= Some((1, 0)))
+        dlpack::export(py, array, device, Box::new(owner), max_version >= Some((1, 0)))
     }
 
-    /// DLPack's name for the host's memory.
+    /// DLPack's name for the host's memory, or for the GPU.
     fn __dlpack_device__(&self) -> (i32, i32) {
-        (dlpack::CPU, 0)
+        self.site.as_ref().map_or((dlpack::CPU, 0), |it| (dlpack::CUDA, it.device.ordinal() as i32))
     }
 
     fn __repr__(&self) -> String {
-        format!("<ringfold.Buffer of {:?} {}>", self.shape, self.dtype())
+        let place = self.site.as_ref().map(|site| format!(" on cuda:{}", site.device.ordinal()));
+        format!(
+            "<ringfold.Buffer of {:?} {}{}>",
+            self.shape,
+            self.dtype(),
+            place.unwrap_or_default()
+        )
     }
 }

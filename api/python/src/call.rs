@@ -7,6 +7,7 @@ use ringfold_engine::{Collective, Errand, Span};
 
 use crate::arguments::{self, Given, Object, dtype_name};
 use crate::array::{Access, Array};
+use crate::cuda::Stream;
 use crate::error::Refusal;
 use crate::scalar::Scalar;
 
@@ -15,6 +16,8 @@ pub(crate) struct Call {
     pub(crate) errand: Errand,
     pub(crate) arrays: Vec<Array>,
     pub(crate) reply: Reply,
+    /// The errand's. A call has one if it was given one, or if an array is on a GPU.
+    pub(crate) stream: Option<Stream>,
 }
 
 // SAFETY: the errand's pointers lead into memory that the other fields keep.
@@ -46,10 +49,16 @@ impl Reply {
 impl Call {
     /// One with no buffers yet.
     #[inline]
-    pub(crate) fn new(collective: Collective, timeout: Given) -> Result<Self, Refusal> {
+    pub(crate) fn new(
+        collective: Collective,
+        timeout: Given,
+        stream: Given,
+    ) -> Result<Self, Refusal> {
         let mut errand = Errand::new(collective, DType::U8, Span::NONE, Span::NONE);
         errand.timeout = arguments::timeout(timeout)?;
-        Ok(Self { errand, arrays: Vec::new(), reply: Reply::Nothing })
+        let stream = Stream::read(stream)?;
+        errand.stream = stream.map(Stream::get);
+        Ok(Self { errand, arrays: Vec::new(), reply: Reply::Nothing, stream })
     }
 
     #[inline]
@@ -66,14 +75,15 @@ impl Call {
 
     #[inline]
     pub(crate) fn input(mut self, data: Object) -> Result<Self, Refusal> {
-        self.errand.input = self.add("data", Array::new("data", data, Access::Read)?)?;
+        self.errand.input =
+            self.add("data", Array::new("data", data, Access::Read, self.stream)?)?;
         Ok(self)
     }
 
     #[inline]
     pub(crate) fn output(mut self, name: &str, out: Given) -> Result<Self, Refusal> {
         let out = out.ok_or_else(|| format!("{name} is missing: give an array for the result"))?;
-        self.errand.output = self.add(name, Array::new(name, out, Access::Write)?)?;
+        self.errand.output = self.add(name, Array::new(name, out, Access::Write, self.stream)?)?;
         self.reply = Reply::Object(out.clone().unbind());
         Ok(self)
     }
@@ -88,7 +98,7 @@ impl Call {
                 (scalar.span(), Reply::Scalar(scalar))
             }
             None => {
-                let span = self.add("data", Array::new("data", data, access)?)?;
+                let span = self.add("data", Array::new("data", data, access, self.stream)?)?;
                 (span, Reply::Object(data.clone().unbind()))
             }
         };
@@ -112,8 +122,8 @@ impl Call {
     pub(crate) fn list(mut self, arrays: Object) -> Result<Self, Refusal> {
         let list = arrays.py().get_type::<PyList>().call1((arrays,));
         let list = list.map_err(|cause| Refusal::because("arrays is not a list", cause))?;
-        for (index, array) in Array::list("arrays", &list, Access::Update)?.into_iter().enumerate()
-        {
+        let arrays = Array::list("arrays", &list, Access::Update, self.stream)?;
+        for (index, array) in arrays.into_iter().enumerate() {
             let span = self.add(format_args!("arrays[{index}]"), array)?;
             self.errand.list.push(span);
         }
@@ -140,6 +150,10 @@ impl Call {
         if !self.arrays.is_empty() && array.dtype != self.errand.dtype {
             let [this, first] = [array.dtype, self.errand.dtype].map(dtype_name);
             return Err(format!("{name} holds {this}, but the first array holds {first}").into());
+        }
+        if array.gpu.is_some() {
+            // Even if it is empty, since the call must go the way that the other ranks' do.
+            self.errand.stream = Some(self.stream.get_or_insert_default().get());
         }
         let span = array.span;
         self.errand.dtype = array.dtype;

@@ -9,9 +9,11 @@ mod arguments;
 mod array;
 mod buffer;
 mod call;
+mod cuda;
 mod error;
 mod gradients;
 mod group;
+mod hold;
 #[path = "../../src/log.rs"]
 mod log;
 mod request;

@@ -7,13 +7,17 @@ use pyo3::prelude::*;
 
 use crate::array::{self, Array};
 use crate::call::{Call, Reply};
+use crate::error::exception;
 use crate::group::Group;
+use crate::hold::{self, Until};
 use crate::wait::released;
 
 /// A call that was made with `wait=False`. Any thread may use it.
 ///
 /// Leave the call's arrays alone until `wait` returns. Dropping a request neither waits nor cancels:
 /// the arrays are kept until the call has ended, and its output is undefined.
+///
+/// Arrays on a GPU may be used at once by work on the call's stream, which then sees the result.
 #[pyclass(frozen, generic, weakref, module = "ringfold")]
 pub(crate) struct Request {
     /// Only `drop` takes it.
@@ -21,12 +25,14 @@ pub(crate) struct Request {
     /// Until a wait has succeeded.
     arrays: Mutex<Vec<Array>>,
     reply: Reply,
+    is_on_gpu: bool,
     _group: Py<Group>,
 }
 
 impl Request {
     pub(crate) fn new(engine: ringfold_engine::Request, call: Call, group: Py<Group>) -> Self {
-        Self { engine: Some(engine), arrays: call.arrays.into(), reply: call.reply, _group: group }
+        let (arrays, is_on_gpu) = (call.arrays.into(), call.stream.is_some());
+        Self { engine: Some(engine), arrays, reply: call.reply, is_on_gpu, _group: group }
     }
 }
 
@@ -35,6 +41,10 @@ impl Request {
     /// Whether the call has ended, well or not. If so, `wait` returns at once.
     fn test(&self) -> bool {
         self.engine.as_ref().is_none_or(|engine| engine.test().is_some())
+    }
+
+    fn _failure(&self, py: Python<'_>) -> Option<PyErr> {
+        self.engine.as_ref()?.failure().map(|error| exception(py, &error))
     }
 
     /// Waits for the call to end, and returns or raises what the blocking form would, each time.
@@ -58,7 +68,10 @@ impl Drop for Request {
     fn drop(&mut self) {
         if let Some(engine) = self.engine.take().filter(|engine| engine.test().is_none()) {
             let memory = (take(&mut self.arrays), take(&mut self.reply));
-            engine.abandon(Box::new(Python::attach(|py| array::keep(py, memory))));
+            Python::attach(|py| match self.is_on_gpu {
+                true => hold::until(py, Until::End(engine), memory),
+                false => engine.abandon(Box::new(array::keep(py, memory))),
+            });
         }
     }
 }

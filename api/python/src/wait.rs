@@ -29,6 +29,11 @@ fn is_main_thread() -> bool {
     rustix::thread::gettid() == rustix::process::getpid()
 }
 
+/// Whether this thread is in a signal's handler, with the lane of some call held.
+pub(crate) fn is_in_handler() -> bool {
+    IS_IN_HANDLER.get()
+}
+
 /// Runs the handlers of pending signals, and says whether one has raised an exception in this wait.
 pub(crate) fn is_interrupted() -> bool {
     if RAISED.with_borrow(Option::is_none) && is_main_thread() {

@@ -9,13 +9,18 @@ use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyCapsule};
 use pyo3::{ffi, intern};
+use ringfold_engine::device;
 use ringfold_engine::reduce::{DType, Form};
 
 use super::{Access, Layout};
 use crate::arguments::Object;
+use crate::cuda::Stream;
 use crate::error::Refusal;
 
 pub(crate) const CPU: i32 = 1;
+pub(crate) const CUDA: i32 = 2;
+/// The second is managed memory, which we treat as its GPU's alone.
+const ON_GPU: [i32; 2] = [CUDA, 13];
 /// Page-locked memory of CUDA and of ROCm, which is the host's.
 const PINNED: [i32; 2] = [3, 11];
 const IS_READ_ONLY: u64 = 1;
@@ -76,7 +81,11 @@ impl Element {
 }
 
 /// We only borrow from the capsule, so its own destructor tells the exporter when we are done.
-pub(super) fn capsule<'py>(object: Object<'_, 'py>) -> Result<Bound<'py, PyAny>, Refusal> {
+/// The exporter of a GPU's memory makes `stream` wait for whatever it has queued on that.
+pub(super) fn capsule<'py>(
+    object: Object<'_, 'py>,
+    stream: Stream,
+) -> Result<Bound<'py, PyAny>, Refusal> {
     let py = object.py();
     if object.is_exact_instance_of::<PyCapsule>() {
         return Ok(object.clone());
@@ -87,12 +96,25 @@ pub(super) fn capsule<'py>(object: Object<'_, 'py>) -> Result<Bound<'py, PyAny>,
             format!("is a {class}, which has neither the buffer protocol nor DLPack").into()
         );
     };
-    let newest = [(intern!(py, "max_version"), (1, 0))].into_py_dict(py);
-    match newest.and_then(|options| export.call((), Some(&options))) {
-        Err(error) if error.is_instance_of::<PyTypeError>(py) => export.call0(),
+    let stream = is_on_gpu(object).then(|| (intern!(py, "stream"), stream.for_dlpack()));
+    let ask = |is_versioned: bool| {
+        let options = stream.into_py_dict(py)?;
+        if is_versioned {
+            options.set_item(intern!(py, "max_version"), (1, 0))?;
+        }
+        export.call((), Some(&options))
+    };
+    match ask(true) {
+        Err(error) if error.is_instance_of::<PyTypeError>(py) => ask(false),
         outcome => outcome,
     }
     .map_err(|cause| Refusal::because("is of an unsupported kind", cause))
+}
+
+/// Asking takes some frameworks microseconds, which a program with no driver is spared.
+fn is_on_gpu(object: Object) -> bool {
+    let ask = || object.call_method0(intern!(object.py(), "__dlpack_device__"))?.extract();
+    device::is_loaded() && ask().is_ok_and(|(kind, _): (i32, i32)| ON_GPU.contains(&kind))
 }
 
 pub(super) fn layout<'a>(capsule: Object<'a, '_>, access: Access) -> Result<Layout<'a>, String> {
@@ -110,9 +132,12 @@ pub(super) fn layout<'a>(capsule: Object<'a, '_>, access: Access) -> Result<Layo
             return Err("is not a DLPack capsule, or is one that has been used".into());
         }
     };
-    let (Element { code, bits, .. }, [device, _]) = (tensor.element, tensor.device);
-    if device != CPU && !PINNED.contains(&device) {
-        return Err(format!("is not in the host's memory: its DLPack device type is {device}"));
+    let (Element { code, bits, .. }, [kind, ordinal]) = (tensor.element, tensor.device);
+    let gpu = ON_GPU.contains(&kind).then_some(ordinal as usize);
+    if kind != CPU && !PINNED.contains(&kind) && gpu.is_none() {
+        return Err(format!(
+            "is not in the host's memory, nor in CUDA's: its DLPack device type is {kind}"
+        ));
     } else if flags & IS_COPIED != 0 && access != Access::Read {
         return Err("gives only a copy of itself, and this call writes to it".into());
     }
@@ -127,6 +152,7 @@ pub(super) fn layout<'a>(capsule: Object<'a, '_>, access: Access) -> Result<Layo
     Ok(Layout {
         data: tensor.data.wrapping_add(tensor.byte_offset as usize),
         dtype,
+        gpu,
         is_read_only: flags & IS_READ_ONLY != 0,
         shape: list(tensor.shape).unwrap_or_default(),
         strides: list(tensor.strides),
@@ -180,13 +206,14 @@ struct Export<Header> {
 pub(crate) fn export<'py>(
     py: Python<'py>,
     (data, dtype, shape): (*mut u8, DType, &[isize]),
+    device: (i32, i32),
     owner: Box<dyn Send>,
     is_versioned: bool,
 ) -> PyResult<Bound<'py, PyAny>> {
     let lists = [shape.to_vec(), strides(shape, 1)];
     let tensor = Tensor {
         data,
-        device: [CPU, 0],
+        device: device.into(),
         ndim: shape.len() as i32,
         element: Element::of(dtype),
         shape: lists[0].as_ptr(),

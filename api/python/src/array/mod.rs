@@ -1,7 +1,7 @@
 //! Borrows the memory of a Python object.
 //!
 //! The engine sees an array as its elements in C order, end to end. Those of an array that does not
-//! lie so pass through a [`Stage`].
+//! lie so pass through a [`Stage`], unless they are on a GPU, whose memory the host never touches.
 
 #![allow(unsafe_code)]
 
@@ -9,14 +9,18 @@ pub(crate) mod dlpack;
 pub(crate) mod protocol;
 mod stage;
 
+use std::sync::Arc;
+
 use pyo3::prelude::*;
-use ringfold_engine::Span;
 use ringfold_engine::reduce::{DType, Form};
+use ringfold_engine::{Span, device};
 
 use self::stage::Stage;
 use crate::arguments::Object;
 use crate::buffer::Buffer;
+use crate::cuda::{Site, Stream};
 use crate::error::Refusal;
+use crate::wait::released;
 
 /// What a call does with an array.
 #[derive(Clone, Copy, PartialEq)]
@@ -31,6 +35,7 @@ pub(crate) enum Access {
 struct Layout<'a> {
     data: *mut u8,
     dtype: DType,
+    gpu: Option<usize>,
     is_read_only: bool,
     shape: &'a [isize],
     /// In units of `stride_bytes`. With none, the order is C's.
@@ -49,6 +54,10 @@ pub(crate) struct Array {
     /// The array itself, or its stage.
     pub(crate) span: Span,
     pub(crate) dtype: DType,
+    /// The ordinal of the GPU that it is on.
+    pub(crate) gpu: Option<usize>,
+    /// For device memory of our own that the call writes.
+    pub(crate) site: Option<Arc<Site>>,
     stage: Option<Box<Stage>>,
     _lease: Lease,
 }
@@ -60,35 +69,65 @@ unsafe impl Send for Array {}
 unsafe impl Sync for Array {}
 
 impl Array {
-    /// `name` is what errors call it.
+    /// `name` is what errors call it. One that is on a GPU is ready for work on `stream`.
     #[inline]
-    pub(crate) fn new(name: &str, object: Object, access: Access) -> Result<Self, Refusal> {
-        Self::borrow(object, access)
+    pub(crate) fn new(
+        name: &str,
+        object: Object,
+        access: Access,
+        stream: Option<Stream>,
+    ) -> Result<Self, Refusal> {
+        Self::borrow(object, access, stream.unwrap_or_default())
             .map_err(|refusal| Refusal { reason: format!("{name} {}", refusal.reason), ..refusal })
     }
 
-    pub(crate) fn list(name: &str, objects: Object, access: Access) -> Result<Vec<Self>, Refusal> {
+    pub(crate) fn list(
+        name: &str,
+        objects: Object,
+        access: Access,
+        stream: Option<Stream>,
+    ) -> Result<Vec<Self>, Refusal> {
         let cannot = |cause| Refusal::because(format!("{name} is not a list of arrays"), cause);
         let borrow = |(index, object): (usize, PyResult<_>)| {
-            Self::new(&format!("{name}[{index}]"), &object.map_err(cannot)?, access)
+            Self::new(&format!("{name}[{index}]"), &object.map_err(cannot)?, access, stream)
         };
         objects.try_iter().map_err(cannot)?.enumerate().map(borrow).collect()
     }
 
     #[inline]
-    fn borrow(object: Object, access: Access) -> Result<Self, Refusal> {
+    fn borrow(object: Object, access: Access, stream: Stream) -> Result<Self, Refusal> {
         if let Ok(buffer) = object.cast_exact::<Buffer>() {
-            let (Buffer { span, dtype, .. }, owner) = (buffer.get(), object.clone().unbind());
-            Ok(Self { span: *span, dtype: *dtype, stage: None, _lease: Lease::Object(owner) })
+            let &Buffer { span, dtype, ref site, .. } = buffer.get();
+            if let Some(site) = site {
+                released(object.py(), || site.hand_to(stream))
+                    .map_err(|cause| Refusal::because("cannot be used on this stream", cause))?;
+            }
+            let gpu = site.as_ref().map(|site| site.device.ordinal());
+            let site = site.clone().filter(|_| access != Access::Read);
+            let _lease = Lease::Object(object.clone().unbind());
+            Ok(Self { span, dtype, gpu, site, stage: None, _lease })
         } else if let Some(view) = protocol::View::of(object)? {
             let layout = view.layout()?;
             let (dtype, (span, stage)) = (layout.dtype, layout.place(access)?);
-            Ok(Self { span, dtype, stage, _lease: Lease::Protocol(view) })
+            Ok(Self { span, dtype, gpu: None, site: None, stage, _lease: Lease::Protocol(view) })
         } else {
-            let capsule = dlpack::capsule(object)?;
+            let capsule = dlpack::capsule(object, stream)?;
             let layout = dlpack::layout(&capsule, access)?;
-            let (dtype, (span, stage)) = (layout.dtype, layout.place(access)?);
-            Ok(Self { span, dtype, stage, _lease: Lease::Object(capsule.unbind()) })
+            let (dtype, gpu, (span, stage)) = (layout.dtype, layout.gpu, layout.place(access)?);
+            // The engine would take it for the host's.
+            let is_unknown = |data: usize| device::locate(data as *const u8).is_none();
+            let data = span.data as usize;
+            if gpu.is_some() && span.count > 0 && object.py().detach(|| is_unknown(data)) {
+                return Err("is said to be on a GPU, but is not CUDA's memory".to_owned().into());
+            }
+            Ok(Self {
+                span,
+                dtype,
+                gpu,
+                site: None,
+                stage,
+                _lease: Lease::Object(capsule.unbind()),
+            })
         }
     }
 
@@ -128,6 +167,8 @@ impl Layout<'_> {
             Ok((Span { data: std::ptr::dangling_mut(), count }, None))
         } else if self.is_in_order(width) && self.data.addr().is_multiple_of(width) {
             Ok((Span { data: self.data, count }, None))
+        } else if self.gpu.is_some() {
+            Err("is on a GPU, and so must be aligned, and contiguous in C order".into())
         } else {
             let stage = Stage::new(self, count, access)?;
             Ok((Span { data: stage.start(), count }, Some(Box::new(stage))))

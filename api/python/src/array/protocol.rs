@@ -50,6 +50,7 @@ impl View {
         Ok(Layout {
             data: view.buf.cast(),
             dtype: dtype(format, view.itemsize)?,
+            gpu: None,
             is_read_only: view.readonly != 0,
             shape: shape.unwrap_or_default(),
             strides,

@@ -6,7 +6,7 @@ mod gradient;
 
 use std::collections::{BTreeMap, HashMap};
 use std::mem::ManuallyDrop;
-use std::sync::{Mutex, MutexGuard, TryLockError};
+use std::sync::{Arc, Mutex, MutexGuard, TryLockError};
 
 use pyo3::exceptions::{PyIndexError, PyKeyError};
 use pyo3::prelude::*;
@@ -15,11 +15,13 @@ use ringfold_engine::reduce::Narrow;
 use ringfold_engine::{Error, Result, SetOptions, TensorSpec};
 
 pub(crate) use self::gradient::Gradient;
-use crate::arguments::{self, Given, Object, wrong};
+use crate::arguments::{self, Given, Location, Object, wrong};
 use crate::array::{self, Array};
 use crate::buffer;
+use crate::cuda::{Site, Stream};
 use crate::error::{Refusal, invalid};
 use crate::group::Group;
+use crate::hold::{self, Until};
 use crate::wait::{discard, released};
 
 /// Tensors that are summed over the ranks once a step, while the program is still computing.
@@ -36,11 +38,14 @@ pub(crate) struct GradientSet {
     slots: Vec<Mutex<Option<Attached>>>,
     /// By its start, the end and the tensor of each attached array. Locked only with the GIL held.
     extents: Mutex<BTreeMap<usize, (usize, usize)>>,
+    /// By tensor, for a set on a GPU. Each notes its tensor's last mark.
+    sites: Vec<Arc<Site>>,
     _group: Py<Group>,
 }
 
 struct Attached {
-    array: Array,
+    /// Shared with the marks that a GPU is yet to carry out.
+    array: Arc<Array>,
     object: Py<PyAny>,
 }
 
@@ -53,10 +58,11 @@ impl Group {
     /// `average` divides the sum by the number of ranks that are not idle. `prescale` multiplies each
     /// rank's gradients, and `postscale` the result. Each tensor is marked `passes` times in a step.
     /// `compression`, "bfloat16" or "float16", is how float32 crosses between hosts. `uneven` lets
-    /// ranks be `idle`. `chunk_bytes` is how much is exchanged at a time.
+    /// ranks be `idle`. `chunk_bytes` is how much is exchanged at a time. With `device` as "cuda" or
+    /// "cuda:N", the tensors are on this rank's GPU.
     #[pyo3(signature = (
         tensors, *, average=false, prescale=1.0, postscale=1.0, passes=1, compression=None,
-        uneven=false, chunk_bytes=None, timeout=None,
+        uneven=false, chunk_bytes=None, device=None, timeout=None,
     ))]
     fn gradient_set(
         this: &Bound<'_, Self>,
@@ -68,12 +74,14 @@ impl Group {
         compression: Given,
         uneven: bool,
         chunk_bytes: Option<usize>,
+        device: Given,
         timeout: Given,
     ) -> PyResult<GradientSet> {
         let py = this.py();
         let raise = |refusal: Refusal| refusal.raise(py);
         let wire = compression.map(narrow).transpose().map_err(raise)?;
         let timeout = arguments::timeout(timeout).map_err(raise)?;
+        let location = arguments::device(device).map_err(raise)?;
         let options = SetOptions {
             average,
             prescale,
@@ -83,18 +91,25 @@ impl Group {
             uneven,
             chunk_bytes,
             timeout,
-            is_on_device: false,
+            is_on_device: matches!(location, Location::Gpu(_)),
         };
         let tensors = tensors.try_iter()?.map(|entry| tensor(&entry?).map_err(raise));
         let (tensors, shapes): (Vec<_>, Vec<_>) = tensors.collect::<PyResult<_>>()?;
         let indices = tensors.iter().map(|tensor| tensor.name.clone()).zip(0..).collect();
-        let engine = this.get().with(py, |engine| engine.gradient_set(tensors, options))?;
+        let engine = this.get().with(py, |engine| {
+            if let Location::Gpu(ordinal) = location {
+                engine.gpu(ordinal)?;
+            }
+            engine.gradient_set(tensors, options)
+        })?;
+        let sites = shapes.iter().filter_map(|_| engine.device().map(Site::new)).collect();
         Ok(GradientSet {
             engine: ManuallyDrop::new(engine),
             slots: shapes.iter().map(|_| Mutex::default()).collect(),
             shapes,
             indices,
             extents: Mutex::default(),
+            sites,
             _group: this.clone().unbind(),
         })
     }
@@ -146,20 +161,35 @@ impl GradientSet {
     /// Waits for every tensor, and ends the step. If the step has failed, the values are undefined,
     /// and it can be run again after `recover`.
     fn wait(&self, py: Python<'_>) -> PyResult<()> {
-        released(py, || self.engine.wait())
+        released(py, || self.engine.wait()).inspect(|()| hold::sweep(py))
     }
 
     /// For a rank that is out of data, in an `uneven` set. It takes part in one step with zeroes,
     /// leaves the others' result in the tensors, and returns True. Once all ranks are idle, it makes
     /// no step and returns False.
-    fn idle(&self, py: Python<'_>) -> PyResult<bool> {
-        released(py, || {
+    #[pyo3(signature = (*, stream=None))]
+    fn idle(&self, py: Python<'_>, stream: Given) -> PyResult<bool> {
+        let stream = Stream::read(stream).map_err(|refusal| refusal.raise(py))?;
+        let mut lingers = None;
+        let outcome = released(py, || {
             let slots =
                 (0..self.slots.len()).map(|it| self.slot(it)).collect::<Result<Vec<_>>>()?;
             let places: Vec<_> = slots.iter().map(|slot| place(slot)).collect();
+            (0..slots.len()).try_for_each(|index| self.set_stream(index, stream))?;
             // SAFETY: attached arrays fit their tensors and are disjoint, and we hold their slots.
-            unsafe { self.engine.idle(&places) }
-        })
+            let outcome = unsafe { self.engine.idle(&places) };
+            // After a failure, the stream may still be writing the zeroes.
+            if let (Err(_), Some(site)) = (&outcome, self.sites.first()) {
+                let arrays = slots.iter().flat_map(|slot| slot.as_ref().map(|it| it.array.clone()));
+                let event = stream.unwrap_or_default().record(site.device);
+                lingers = event.ok().map(|event| (event, arrays.collect::<Vec<_>>()));
+            }
+            outcome
+        });
+        if let Some((event, arrays)) = lingers {
+            hold::until(py, Until::Event(event, stream.unwrap_or_default()), arrays);
+        }
+        outcome
     }
 
     /// Fails a step that is in flight, and all later calls. Afterwards no tensor is touched. Dropping
@@ -182,6 +212,14 @@ impl GradientSet {
         }
     }
 
+    /// A stream counts for one call only, since the program may destroy it afterwards.
+    fn set_stream(&self, index: usize, stream: Option<Stream>) -> Result<()> {
+        if stream.is_none() && self.sites.is_empty() {
+            return Ok(());
+        }
+        self.engine.set_stream(index, stream.unwrap_or_default().get())
+    }
+
     #[cold]
     fn misuse(&self, index: usize, complaint: &str) -> Error {
         invalid(format!("tensor {:?} {complaint}", self.engine.tensors()[index].name))
@@ -198,5 +236,6 @@ impl Drop for GradientSet {
         let attached = Python::attach(|py| array::keep(py, std::mem::take(&mut self.slots)));
         // SAFETY: not used again. It comes first, so a step has ended before its arrays are let go.
         discard((unsafe { ManuallyDrop::take(&mut self.engine) }, attached));
+        Python::attach(hold::sweep);
     }
 }

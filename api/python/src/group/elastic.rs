@@ -8,8 +8,9 @@ use pyo3::prelude::*;
 use ringfold_engine::{Part, Result};
 
 use super::Group;
-use crate::arguments::{self, Object};
+use crate::arguments::{self, Given, Object};
 use crate::array::{Access, Array};
+use crate::cuda::{self, Stream};
 use crate::wait::{ABORT_PATIENCE, aside, released};
 
 /// What a call did to the membership.
@@ -82,14 +83,19 @@ impl Group {
     /// Gives every rank the `arrays` of the rank with the most `progress`; of equals, the lowest. A
     /// newcomer is no candidate until it has been through this once. Returns that rank's progress,
     /// and a `Change`: if a member is lost meanwhile, the call recovers and starts again.
+    #[pyo3(signature = (progress, arrays, *, stream=None))]
     fn sync_state(
         &self,
         py: Python<'_>,
         progress: Object,
         arrays: Object,
+        stream: Given,
     ) -> PyResult<(u64, Change)> {
         let mut progress = self.accept(py, arguments::natural("progress", progress))? as u64;
-        let arrays = Arc::new(self.accept(py, Array::list("arrays", arrays, Access::Update))?);
+        let stream = self.accept(py, Stream::read(stream))?;
+        let arrays = Array::list("arrays", arrays, Access::Update, stream);
+        let arrays = Arc::new(self.accept(py, arrays)?);
+        self.accept(py, cuda::catch_up(py, &arrays, stream))?;
         // Ours is the last reference, so the arrays are let go with the GIL held.
         let lent = Arc::clone(&arrays);
         // Even after a signal we wait for the end, as nothing may be written once we have raised.

@@ -4,6 +4,7 @@
 
 mod collectives;
 mod core;
+mod device;
 mod elastic;
 pub(crate) mod init;
 mod objects;
@@ -24,11 +25,12 @@ use ringfold_engine::{Result, Transport};
 
 use self::core::Core;
 pub(crate) use self::elastic::Change;
-use crate::arguments::{self, Given, Object};
+use crate::arguments::{self, Given, Location, Object};
 use crate::array::Array;
 use crate::buffer::Buffer;
 use crate::call::Call;
 use crate::error::Refusal;
+use crate::hold;
 use crate::request::Request;
 use crate::wait::{discard, released};
 
@@ -37,6 +39,9 @@ use crate::wait::{discard, released};
 /// An array is anything with the buffer protocol or DLPack, and counts as its elements in C order.
 /// Calls on arrays take a `timeout`, in place of the group's. With `wait=False` they return a
 /// `Request` at once. Collectives run in the order in which they were made.
+///
+/// A call on CUDA arrays comes after the work on its `stream`, which is the default one unless it is
+/// given, and later work there sees its result.
 ///
 /// A collective that fails or is refused breaks the group: its output is undefined, and every later
 /// call fails until `recover`. Threads take turns at a group. In a forked child its calls fail.
@@ -90,11 +95,26 @@ impl Group {
 
     /// A `Buffer` of zeroes. When all ranks of a host pass such memory, or parts of it, an allreduce
     /// copies nothing. `dtype` is a name, or a framework's own type. No other rank takes part.
-    #[pyo3(signature = (shape, dtype=None), text_signature = "($self, shape, dtype='float32')")]
-    fn alloc(&self, py: Python<'_>, shape: Object, dtype: Given) -> PyResult<Buffer> {
+    ///
+    /// With `device` as "cuda" or "cuda:N", it is on this rank's GPU, which is the first that it uses.
+    #[pyo3(signature = (shape, dtype=None, *, device=None))]
+    #[pyo3(text_signature = "($self, shape, dtype='float32', *, device=None)")]
+    fn alloc(
+        &self,
+        py: Python<'_>,
+        shape: Object,
+        dtype: Given,
+        device: Given,
+    ) -> PyResult<Buffer> {
         let shape = arguments::shape(shape).map_err(|refusal| refusal.raise(py))?;
         let dtype = dtype.map_or(Ok(DType::F32), arguments::dtype).map_err(|it| it.raise(py))?;
-        released(py, || Buffer::zeroed(&shape, dtype))
+        match arguments::device(device).map_err(|refusal| refusal.raise(py))? {
+            Location::Host => released(py, || Buffer::zeroed(&shape, dtype)),
+            Location::Gpu(ordinal) => Buffer::zeroed_on_gpu(py, &shape, dtype, |bytes| {
+                hold::sweep(py);
+                self.with(py, |engine| Ok((engine.gpu(ordinal)?, engine.allocate(bytes, None)?)))
+            }),
+        }
     }
 
     /// Makes allreduce follow the tree in which `parents[i]` is the parent of rank i, and the root is
@@ -130,6 +150,7 @@ impl Group {
             self.core.close();
             Ok(())
         })
+        .inspect(|()| hold::sweep(py))
     }
 
     fn __enter__(this: Py<Self>) -> Py<Self> {
@@ -190,7 +211,9 @@ impl Group {
     ) -> PyResult<Py<PyAny>> {
         let (py, group) = (this.py(), this.get());
         let call = group.accept(py, describe())?;
-        if wait {
+        if let Some(stream) = call.stream {
+            return Self::make_on_gpu(this, wait, call, stream);
+        } else if wait {
             let call = &call;
             group.with(py, move |engine| {
                 call.arrays.iter().for_each(Array::load);
@@ -219,5 +242,6 @@ impl Drop for Group {
     fn drop(&mut self) {
         // SAFETY: not used again.
         discard(unsafe { ManuallyDrop::take(&mut self.core) });
+        Python::attach(hold::sweep);
     }
 }

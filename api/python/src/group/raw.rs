@@ -2,19 +2,22 @@
 //! terms.
 
 use pyo3::prelude::*;
+use ringfold_engine::device::OwnedStream;
 use ringfold_engine::reduce::{DType, Op};
 use ringfold_engine::{Collective, Span};
 
 use super::Group;
 use crate::arguments::{Given, Object, wrong};
 use crate::call::{Call, Reply};
+use crate::cuda::failure;
 use crate::error::Refusal;
+use crate::wait::released;
 
 #[pymethods]
 impl Group {
     #[pyo3(signature = (
         kind, dtype, op, root, input_address, input_count, output_address, output_count,
-        input_parts=None, output_parts=None, arrays=None, scale=None, timeout=None,
+        input_parts=None, output_parts=None, arrays=None, scale=None, timeout=None, stream=None,
     ))]
     fn _call(
         this: &Bound<'_, Self>,
@@ -31,17 +34,18 @@ impl Group {
         arrays: Given,
         scale: Given,
         timeout: Given,
+        stream: Given,
     ) -> PyResult<Py<PyAny>> {
         let spans = [(input_address, input_count), (output_address, output_count)];
         Self::make(this, true, || {
-            let call = Call::new(collective(kind, op, root)?, timeout)?.scale(scale)?;
+            let call = Call::new(collective(kind, op, root)?, timeout, stream)?.scale(scale)?;
             place(call.parts(input_parts, output_parts)?, dtype, spans, arrays)
         })
     }
 
     #[pyo3(signature = (
         kind, dtype, op, root, input_address, input_count, output_address, output_count, keep,
-        input_parts=None, output_parts=None, arrays=None, scale=None, timeout=None,
+        input_parts=None, output_parts=None, arrays=None, scale=None, timeout=None, stream=None,
     ))]
     fn _start(
         this: &Bound<'_, Self>,
@@ -59,13 +63,23 @@ impl Group {
         arrays: Given,
         scale: Given,
         timeout: Given,
+        stream: Given,
     ) -> PyResult<Py<PyAny>> {
         let spans = [(input_address, input_count), (output_address, output_count)];
         Self::make(this, false, || {
-            let mut call = Call::new(collective(kind, op, root)?, timeout)?.scale(scale)?;
+            let mut call = Call::new(collective(kind, op, root)?, timeout, stream)?.scale(scale)?;
             call.reply = Reply::Object(keep.clone().unbind());
             place(call.parts(input_parts, output_parts)?, dtype, spans, arrays)
         })
+    }
+
+    fn _new_stream(&self, py: Python<'_>, ordinal: usize) -> PyResult<usize> {
+        let device = self.with(py, |engine| engine.gpu(Some(ordinal)))?;
+        released(py, || OwnedStream::new(device).map(OwnedStream::leak).map_err(failure))
+    }
+
+    fn _use_gpu(&self, py: Python<'_>, ordinal: usize) -> PyResult<()> {
+        self.with(py, |engine| engine.gpu(Some(ordinal)).map(drop))
     }
 
     fn _refuse(&self, py: Python<'_>, reason: String) -> PyErr {
