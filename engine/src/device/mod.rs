@@ -19,12 +19,16 @@ mod setup;
 mod staged;
 mod station;
 mod stock;
+#[cfg(test)]
+mod tests;
 mod windowed;
 
 use std::collections::BTreeMap;
 
 use ringfold_transport::cuda::Address;
-pub use ringfold_transport::cuda::{Device, Event, Memory, OwnedStream, Stream, is_loaded, locate};
+pub use ringfold_transport::cuda::{
+    Device, Event, Memory, OwnedStream, Stream, is_device_only, is_loaded, locate,
+};
 use ringfold_transport::fork::ForkLock;
 
 pub(crate) use self::arguments::find_gpu;
