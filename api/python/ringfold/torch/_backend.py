@@ -1,7 +1,8 @@
 """The `Backend` that PyTorch expects a group to have.
 
 `batch_isend_irecv` and `monitored_barrier` look for one, and `torch.ops.c10d` calls it.
-The usual calls go straight to the group, which takes a fraction of the time.
+The usual calls go straight to the group, which takes a fraction of the time. Only where another
+backend serves some of the devices do all calls come this way.
 """
 
 from __future__ import annotations
@@ -18,6 +19,7 @@ from ._collectives import Collectives
 
 _FORWARDED = [name for name in vars(Collectives) if not name.startswith("_")]
 _FORWARDED += ["send", "recv", "recv_anysource", "monitored_barrier", "set_timeout"]
+_FORWARDED += ["abort", "shutdown"]
 
 
 class Backend(c10d.Backend):
@@ -45,4 +47,15 @@ def attach(group: dist.ProcessGroup) -> None:
         return  # An older PyTorch cannot make one in Python, and does without.
     kind = dist.ProcessGroup.BackendType.CUSTOM
     group._set_default_backend(kind)
-    group._register_backend(torch.device("cpu"), kind, backend)
+    for device in ("cpu", "cuda"):
+        group._register_backend(torch.device(device), kind, backend)
+
+
+def front(group: Any) -> Any:
+    """What stands for the group inside one of PyTorch's own, beside other backends."""
+    try:
+        backend = group._front = Backend(group)
+    except TypeError:
+        return group
+    backend.group = group
+    return backend

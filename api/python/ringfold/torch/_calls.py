@@ -37,10 +37,10 @@ class Calls:
 
     __slots__ = ("list", "rank", "size", "staging")
 
-    def __init__(self, rank: int, size: int) -> None:
+    def __init__(self, rank: int, size: int, staging: Staging) -> None:
         self.rank, self.size = rank, size
         self.list: list[Call] = []
-        self.staging = Staging()
+        self.staging = staging
 
     def barrier(self) -> None:
         self.list.append(Call(codes.BARRIER, codes.DTYPES[torch.uint8]))
@@ -91,6 +91,12 @@ class Calls:
     ) -> None:
         sent, received = self._rows(tensor, input_rows), self._rows(output, output_rows)
         self._add(codes.ALL_TO_ALL, [tensor], [output], input_parts=sent, output_parts=received)
+
+    def send(self, tensor: Tensor, peer: int) -> None:
+        self._add(codes.SEND, [tensor], [], peer)
+
+    def receive(self, tensor: Tensor, peer: int) -> None:
+        self._add(codes.RECEIVE, [], [tensor], peer)
 
     def _divide(self, tensors: Tensors | Tensor, name: str) -> tuple[Tensors, list[int] | None]:
         if isinstance(tensors, Tensor):

@@ -41,7 +41,7 @@ def _collective(options: type, *, has_shorthands: bool = False) -> Callable[[Any
                     self, *given, **named
                 )
                 return work
-            return self._run(lambda calls: describe(self, calls, *given), given[-1])
+            return self._run(lambda calls: describe(self, calls, *given), given)
 
         return method
 
@@ -61,7 +61,8 @@ def _pairs(outputs: Sequence[_T], inputs: Tensors) -> list[tuple[_T, Tensor]]:
 
 
 class Collectives(dist.ProcessGroup):
-    def _run(self, describe: Callable[[Calls], None], opts: Any) -> dist.Work:
+    def _run(self, describe: Callable[[Calls], None], given: Sequence[Any]) -> dist.Work:
+        """What was given ends with the options."""
         raise NotImplementedError
 
     @_collective(BarrierOptions, has_shorthands=True)

@@ -10,6 +10,8 @@ from torch.futures import Future
 
 import ringfold
 
+from ._backend import Backend
+from ._cuda import GpuWork
 from ._group import ProcessGroup
 from ._work import Work
 
@@ -23,20 +25,25 @@ def allreduce_hook(
 
         model.register_comm_hook(None, ringfold.torch.allreduce_hook)
 
-    The first argument is the model's process group, or `None` for the default one. A bucket moves
-    to shared memory when the hook first sees it, so that the ranks of a host reduce it in place.
+    The first argument is the model's process group, or `None` for the default one. A bucket on
+    the CPU moves to shared memory when the hook first sees it, so that the ranks of a host reduce
+    it in place.
     """
     group = dist.group.WORLD if process_group is None else process_group
+    gradients = bucket.buffer()
+    if type(group) is dist.ProcessGroup:
+        backend = group._get_backend(gradients.device)
+        group = backend.group if isinstance(backend, Backend) else group
     if not isinstance(group, ProcessGroup):
         raise ringfold.InvalidArgumentError("this hook needs a group whose backend is ringfold")
-    gradients = bucket.buffer()
     if gradients.is_cpu and gradients.layout is torch.strided:
         _share(gradients.untyped_storage(), group._engine)
     options = dist.AllreduceOptions()
     options.reduceOp = dist.ReduceOp.AVG
     work = group.allreduce([gradients], options)
-    assert isinstance(work, Work)
-    return work._get_future(is_for_ddp=True).then(lambda done: done.value()[0])
+    assert isinstance(work, (Work, GpuWork))
+    future = work._get_future(is_for_ddp=True) if isinstance(work, Work) else work.get_future()
+    return future.then(lambda done: done.value()[0])
 
 
 def _share(storage: torch.UntypedStorage, engine: ringfold.Group) -> None:

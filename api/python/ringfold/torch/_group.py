@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import Any
 
@@ -20,10 +21,11 @@ import ringfold
 from . import _backend
 from ._backlog import Backlog, StagedWork
 from ._calls import Calls
-from ._codes import ALLREDUCE, DTYPES, OPS, Unfit
+from ._codes import ALLREDUCE, DTYPES, OPS, RECEIVE, SEND, Unfit
 from ._collectives import Collectives
+from ._cuda import COLLECTIVES, Gpu, GpuWork, gpu_of
 from ._mailbox import Mailbox
-from ._staging import is_flat
+from ._staging import Staging, is_flat
 from ._watcher import poll, watcher
 from ._work import DONE, Call, Work
 
@@ -67,9 +69,11 @@ class ProcessGroup(Collectives):
         self._last_call: Call | None = None
         self._backlog = Backlog()
         # DDP keeps such work for its backward pass, but only the C++ half, whose `wait` would hang.
-        self._head_counts: deque[Work] = deque(maxlen=1024)
+        self._head_counts: deque[Work | GpuWork] = deque(maxlen=1024)
         # Made later, it would have to wait for any thread that is in a collective.
         self._mailbox: Mailbox | None = Mailbox(engine)
+        self._gpu = Gpu(engine)
+        self._front: object = None
         _backend.attach(self)
 
     def allreduce(self, *given: Any, **named: Any) -> dist.Work:
@@ -78,32 +82,36 @@ class ProcessGroup(Collectives):
             tensors = given[0]
             if len(tensors) == 1 and is_flat(tensor := tensors[0]) and opts.timeout <= _NO_TIME:
                 dtype, op = _NUMBERS.get(tensor.dtype), OPS.get(hash(opts.reduceOp))
-                if dtype and op and not self._backlog:
+                if dtype and op and tensor.is_cpu and not self._backlog:
                     at, n, timeout = tensor.data_ptr(), tensor.numel(), self._timeout
                     self._engine._call(
                         ALLREDUCE, dtype, op, 0, at, n, at, n, None, None, None, 1.0, timeout
                     )
                     return DONE
         work: dist.Work = super().allreduce(*given, **named)
-        if isinstance(work, Work) and _is_head_count(work._outputs[0]):
+        if isinstance(work, (Work, GpuWork)) and _is_head_count(work._outputs[0]):
             self._head_counts.append(work)
         return work
 
-    def _run(self, describe: Callable[[Calls], None], opts: Any) -> dist.Work:
-        engine = self._engine
-        calls = Calls(engine.rank, engine.size)
+    def _run(self, describe: Callable[[Calls], None], given: Sequence[Any]) -> dist.Work:
+        engine, opts = self._engine, given[-1]
+        timeout = opts.timeout.total_seconds() if opts.timeout > _NO_TIME else self._timeout
+        if (device := gpu_of(given)) is not None:
+            try:
+                return self._gpu.run(COLLECTIVES, device, describe, timeout, is_async=opts.asyncOp)
+            except ringfold.Error:
+                raise
+            except Exception as error:
+                raise self._refuse(error) from error.__cause__
+        calls = Calls(engine.rank, engine.size, Staging())
         if not opts.asyncOp:
             self._catch_up()
         elif self._backlog:
             calls.staging.before_use = self._backlog.deliver_to
         try:
             describe(calls)
-        except Unfit as reason:
-            raise engine._refuse(str(reason)) from None
         except Exception as error:
-            engine._refuse(repr(error))
-            raise
-        timeout = opts.timeout.total_seconds() if opts.timeout > _NO_TIME else self._timeout
+            raise self._refuse(error) from error.__cause__
         staging, request = calls.staging, None
         for kind, dtype, op, root, source, target, sent, received, arrays in calls.list:
             head = (kind, dtype, op, root, *source, *target)
@@ -122,6 +130,13 @@ class ProcessGroup(Collectives):
         watcher.watch(work)
         return work
 
+    def _refuse(self, error: Exception) -> Exception:
+        """Tells the other ranks, and returns what this one is to raise."""
+        if isinstance(error, Unfit):
+            return self._engine._refuse(str(error))
+        self._engine._refuse(repr(error))
+        return error
+
     def _catch_up(self) -> None:
         """Before a blocking call, which would wait for the earlier ones anyway."""
         if self._backlog:
@@ -138,29 +153,41 @@ class ProcessGroup(Collectives):
         self._backlog.deliver_all()
 
     def send(self, tensors: list[Tensor], dstRank: int, tag: int) -> dist.Work:
-        return self._post(Mailbox.send, tensors, dstRank, tag)
+        return self._post(SEND, tensors, dstRank, tag)
 
     def recv(self, tensors: list[Tensor], srcRank: int, tag: int) -> dist.Work:
-        return self._post(Mailbox.receive, tensors, srcRank, tag)
+        return self._post(RECEIVE, tensors, srcRank, tag)
 
     def recv_anysource(self, tensors: list[Tensor], tag: int) -> dist.Work:
-        return self._post(Mailbox.receive, tensors, None, tag)
+        return self._post(RECEIVE, tensors, None, tag)
 
     recvAnysource = recv_anysource
 
-    def _post(
-        self, action: Callable[..., Work], tensors: list[Tensor], peer: int | None, tag: int
-    ) -> Work:
+    def _post(self, kind: int, tensors: list[Tensor], peer: int | None, tag: int) -> dist.Work:
         try:
             if len(tensors) != 1:
                 raise Unfit(f"a message is one tensor, but there are {len(tensors)}")
             if self._mailbox is None:
                 raise Unfit("this group belongs to the process that this one was forked from")
+            if tensors[0].is_cuda:
+                return self._post_on_gpu(self._mailbox, kind, tensors[0], peer)
+            action: Callable[..., Work] = Mailbox.send if kind == SEND else Mailbox.receive
             return action(self._mailbox, tensors[0], peer, tag, self._timeout)
         except Unfit as reason:
             error = ringfold.InvalidArgumentError(str(reason))
             error.rank = self._engine.rank
             raise error from None
+
+    def _post_on_gpu(
+        self, mailbox: Mailbox, kind: int, tensor: Tensor, peer: int | None
+    ) -> dist.Work:
+        """With no envelope: a stream can wait only for a receive that has already been matched."""
+        if peer is None:
+            raise Unfit("a CUDA tensor cannot be received from any rank; name its sender")
+        mailbox.check_peer(peer)
+        add = Calls.send if kind == SEND else Calls.receive
+        describe = functools.partial(add, tensor=tensor, peer=peer)
+        return self._gpu.run((peer, kind), tensor.device, describe, self._timeout, is_async=True)
 
     def set_timeout(self, timeout: timedelta) -> None:
         self._timeout = timeout.total_seconds()
@@ -177,17 +204,21 @@ class ProcessGroup(Collectives):
         if release is None:
             return
         calls = [self._last_call, *(self._mailbox.last_sends.values() if self._mailbox else ())]
+        calls += self._gpu.last_calls()
         try:
+            if deadline:
+                self._gpu.keep_promises()
             poll(lambda: all(call is None or call.test() for call in calls), deadline)
         finally:
             if self._mailbox is not None:
                 leave(self._mailbox.engine)
             release(self, self._engine)
+            self._gpu.close()
 
     def _disown(self) -> None:
         """In a forked child, where the thread that held a lock is gone."""
         self._release = self._mailbox = self._last_call = None
-        self._backlog = Backlog()
+        self._backlog, self._gpu = Backlog(), Gpu(self._engine)
 
     def get_group_store(self) -> dist.Store:
         return self._store

@@ -138,7 +138,7 @@ class Mailbox:
         self.last_sends: dict[int, Call] = {}
 
     def send(self, tensor: Tensor, peer: int, tag: int, timeout: float) -> Work:
-        self._check(peer)
+        self.check_peer(peer)
         staging = Staging()
         address, count = span(staging.read([tensor]))
         dtype = codes.carrier(tensor.dtype)[0]
@@ -152,7 +152,7 @@ class Mailbox:
 
     def receive(self, tensor: Tensor, source: int | None, tag: int, timeout: float) -> Work:
         if source is not None:
-            self._check(source)
+            self.check_peer(source)
         receive = Receive(self, tensor, source, tag, timeout)
         with self._lock:
             for index, letter in enumerate(self._letters):
@@ -186,7 +186,7 @@ class Mailbox:
                     self._give_up_if_hopeless(receive, peers)
                     return
 
-    def _check(self, peer: int) -> None:
+    def check_peer(self, peer: int) -> None:
         if not 0 <= peer < self._size:
             raise codes.Unfit(f"the peer is {peer}, but the ranks are 0 to {self._size - 1}")
         if peer == self.rank:

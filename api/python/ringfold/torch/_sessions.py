@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import atexit
 import os
+import sys
 import time
 from dataclasses import dataclass, field
+from types import FrameType
 from typing import TYPE_CHECKING
 
 import ringfold
 
-from . import _rendezvous
+from . import _backend, _rendezvous
 from ._group import LINGER, ProcessGroup, leave
 from ._watcher import watcher
 
@@ -42,7 +44,7 @@ class Session:
 _sessions: list[Session] = []
 
 
-def create(options: _DistributedBackendOptions) -> ProcessGroup:
+def create(options: _DistributedBackendOptions) -> ProcessGroup | _backend.Backend:
     rank, size, timeout = options.group_rank, options.group_size, options.timeout
     # PyTorch lists no ranks for the default group.
     listed = options.global_ranks_in_group
@@ -57,7 +59,17 @@ def create(options: _DistributedBackendOptions) -> ProcessGroup:
         assert engine is not None
         group = ProcessGroup(engine, options.store, timeout, session.release)
     session.groups.append(group)
-    return group
+    # Given a group, PyTorch would use it for every device, and drop the other backends.
+    return _backend.front(group) if _has_company() else group
+
+
+def _has_company() -> bool:
+    """Whether some device of the group being made has another backend. No argument tells us."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and frame.f_code.co_name != "_new_process_group_helper":
+        frame = frame.f_back
+    config = None if frame is None else frame.f_locals.get("backend_config")
+    return config is not None and len(set(config.get_device_backend_map().values())) > 1
 
 
 def _groups() -> list[ProcessGroup]:

@@ -15,7 +15,6 @@ def is_flat(tensor: Tensor) -> bool:
     """Whether its elements lie in order at its address. A subclass may keep them elsewhere."""
     return (
         (type(tensor) is Tensor or type(tensor) is Parameter)
-        and tensor.is_cpu
         and tensor.layout is strided
         and tensor.is_contiguous()
         and not (tensor.is_neg() or tensor.is_nested)
@@ -26,6 +25,8 @@ class Staging:
     """The memory of one call. It must live until the call has ended."""
 
     __slots__ = ("_held", "before_use", "copies", "outputs")
+
+    device = torch.device("cpu")
 
     def __init__(self) -> None:
         self._held: list[Tensor] = []
@@ -90,26 +91,30 @@ class Staging:
         tensor = tensors[0]
         if len(tensors) > 1 or not is_flat(tensor) or tensor.is_conj() or tensor.is_quantized:
             return False
+        if not tensor.is_cpu and tensor.device != self.device:
+            return False
         # An alias keeps the memory even if the tensor is given other data meanwhile.
         self._held.append(tensor.data)
         return True
 
     def _allocate(self, tensors: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
         for tensor in tensors:
-            _check(tensor)
+            _check(tensor, self.device)
         counts = [tensor.numel() for tensor in tensors]
-        flat = torch.empty(sum(counts), dtype=tensors[0].dtype, device="cpu")
+        flat = torch.empty(sum(counts), dtype=tensors[0].dtype, device=self.device)
         self._held.append(flat)
         pieces = zip(flat.split(counts), tensors, strict=True)
         return flat, [piece.view(tensor.shape) for piece, tensor in pieces]
 
 
-def _check(tensor: Tensor) -> None:
+def _check(tensor: Tensor, device: torch.device) -> None:
     if tensor.is_nested or tensor.is_quantized:
         raise Unfit(f"{'nested' if tensor.is_nested else 'quantized'} tensors are not supported")
     if tensor.layout is not strided:
         raise Unfit(f"the tensor's layout is {tensor.layout}, but it must be dense; use to_dense()")
-    if not tensor.is_cpu:
-        raise Unfit(f"the tensor is on {tensor.device}, but only CPU tensors are supported")
+    if not (tensor.is_cpu or tensor.is_cuda):
+        raise Unfit(f"the tensor is on {tensor.device}, but only CPU and CUDA ones are supported")
+    if not tensor.is_cpu and tensor.device != device:
+        raise Unfit(f"one tensor is on {device}, but another is on {tensor.device}")
     if hasattr(tensor, "placements"):
         raise Unfit("a DTensor is not supported here; pass its to_local()")

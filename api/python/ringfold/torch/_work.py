@@ -22,6 +22,10 @@ from ._watcher import poll, watcher
 _FUTURES_CAN_FAIL = hasattr(torch._C.Future, "_set_exception")
 
 
+def failing_visibly(promise: Future[list[torch.Tensor]]) -> Future[list[torch.Tensor]]:
+    return promise if _FUTURES_CAN_FAIL else promise.then(lambda it: it.wait())
+
+
 class Call(Protocol):
     """A `ringfold.Request`, or something like one."""
 
@@ -88,7 +92,7 @@ class Work(dist.Work):
         with self._lock:
             if self._future is None:
                 self._promise = promise = Promise(self)
-                self._future = promise if _FUTURES_CAN_FAIL else promise.then(lambda it: it.wait())
+                self._future = failing_visibly(promise)
                 if self._is_settled:
                     self._keep_promise()
                 elif is_for_ddp and torch._C._current_graph_task_id() >= 0:
