@@ -237,6 +237,21 @@ def test_a_death_releases_the_stream_and_is_named_by_the_log_and_by_later_waits_
         work.get_future().wait()
 
 
+@on_gpus(2, exits={1: -signals.SIGKILL})
+def test_a_call_reports_a_death_while_the_gpu_is_still_behind(rank):
+    if rank == 1:
+        await_signal("queued")
+        os.kill(os.getpid(), signals.SIGKILL)
+    tensor, stream = zeroes(50), torch.cuda.Stream()
+    with held(stream), torch.cuda.stream(stream):
+        work = dist.all_reduce(tensor, async_op=True)
+        signal("queued")
+        eventually(work.exception)
+        assert not work.is_completed()
+        with pytest.raises(ringfold.PeerLostError, match="rank 1"):
+            dist.all_reduce(tensor)
+
+
 @on_gpus(2)
 def test_the_end_of_a_group_waits_for_the_calls_that_were_taken_for_done(rank):
     tensor, stream = values(rank, 50).cuda(), torch.cuda.Stream()
