@@ -131,13 +131,14 @@ def test_every_collective_takes_cuda_tensors(rank):
     assert objects == [0, 1, 2]
 
 
+@pytest.mark.parametrize("is_async", [False, True])
 @on_gpus(2)
-def test_calls_and_waits_order_the_streams_and_never_block_the_host(rank):
+def test_calls_and_waits_order_the_streams_and_never_block_the_host(rank, is_async):
     source, first, second = values(rank, 50).cuda(), zeroes(50), [zeroes(50), zeroes(50)]
     ours, theirs, copy = torch.cuda.Stream(), torch.cuda.Stream(), zeroes(50)
     torch.cuda.current_stream().synchronize()
     with held(ours), torch.cuda.stream(ours):
-        dist.all_reduce(first.copy_(source))
+        dist.all_reduce(first.copy_(source), async_op=is_async)
         work = dist.all_gather(second, first, async_op=True)
         with torch.cuda.stream(theirs):
             work.wait()
@@ -212,7 +213,7 @@ def test_messages_go_both_ways_at_once_and_beside_those_of_the_cpu(rank):
 @on_gpus(2)
 def test_tensors_on_two_devices_are_refused_on_every_rank(rank):
     output = zeroes(8) if rank else torch.zeros(8)
-    with pytest.raises(ringfold.Error, match="is on cuda:0, but another is on cpu") as caught:
+    with pytest.raises(ringfold.Error, match="is on cpu, but another is on cuda:0") as caught:
         dist.all_gather_single(output, zeroes(4))
         dist.barrier()
     assert caught.value.rank == 0

@@ -33,6 +33,8 @@ from ._work import DONE, failing_visibly
 Way = tuple[int, int]
 COLLECTIVES: Way = (-1, 0)
 
+_LISTS = (list, tuple)
+
 # By GPU, side streams that no group has. PyTorch's own come from a small pool that hands each out
 # again and again, and a send that shared one with a receive could wait for it for ever. None is
 # destroyed, since the allocator remembers them.
@@ -40,12 +42,16 @@ _spare_streams: defaultdict[int, list[torch.cuda.Stream]] = defaultdict(list)
 
 
 def gpu_of(operands: Sequence[Any]) -> torch.device | None:
-    """The GPU of a call, if it is on one. Of a list of tensors, the first speaks for all."""
+    """The GPU of a call, if it is on one. Its first tensor speaks for all."""
     for operand in operands:
-        while isinstance(operand, (list, tuple)) and operand:
+        while type(operand) in _LISTS and operand:
             operand = operand[0]
-        if isinstance(operand, Tensor) and operand.is_cuda:
-            return operand.device
+        if isinstance(operand, Tensor):
+            if operand.is_cuda:
+                return operand.device
+            # An empty one may only hold the place of an output that this rank does not get.
+            if operand.numel():
+                break
     return None
 
 
