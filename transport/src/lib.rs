@@ -5,6 +5,7 @@
 //! - [`control`] is the slow path: authenticated connections that carry small frames.
 //! - [`cuda`] moves bytes to, from and between GPUs.
 //! - [`fork`] keeps all of them out of a forked child's hands.
+//! - [`pci`] says which NICs and cores are near a GPU.
 
 mod channel;
 mod choice;
@@ -12,6 +13,7 @@ pub mod control;
 pub mod cuda;
 pub mod fork;
 mod link;
+pub mod pci;
 pub mod rdma;
 pub mod shm;
 pub mod tcp;
