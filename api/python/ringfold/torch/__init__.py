@@ -41,7 +41,8 @@ def _register() -> None:
     import torch.distributed as dist
 
     if dist.is_available():
-        dist.Backend.register_backend("ringfold", _create, extended_api=True, devices=["cpu"])
+        devices = ["cpu", "cuda"]
+        dist.Backend.register_backend("ringfold", _create, extended_api=True, devices=devices)
 
 
 _register()
