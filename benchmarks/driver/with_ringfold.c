@@ -42,7 +42,8 @@ bool library_choose(collective operation, size_t bytes, int way) {
 }
 
 void library_sum(void *data, size_t count, element type) {
-  static const ringfold_dtype DTYPES[] = {[F32] = RINGFOLD_F32, [BF16] = RINGFOLD_BF16, [F16] = RINGFOLD_F16};
+  static const ringfold_dtype DTYPES[] = {
+      [F32] = RINGFOLD_F32, [BF16] = RINGFOLD_BF16, [F16] = RINGFOLD_F16};
   require(ringfold_allreduce(group, data, data, count, DTYPES[type], RINGFOLD_SUM));
 }
 

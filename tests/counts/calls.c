@@ -110,7 +110,8 @@ int main(int argc, char **argv) {
   if (rank == 0) start_other(argv, coordinator);
 
   const char *settings[] = {"transport=shm", "timeout=60s", "liveness=60s", NULL};
-  ringfold_options options = {sizeof options, rank, 2, rank ? argv[3] : coordinator, "counts", settings};
+  const char *venue = rank == 0 ? coordinator : argv[3];
+  ringfold_options options = {sizeof options, rank, 2, venue, "counts", settings};
   succeed(ringfold_init_with(&options, &group));
   // A first call may wait for more than its message.
   call(barrier, 0);
