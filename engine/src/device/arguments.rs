@@ -17,9 +17,13 @@ pub(crate) fn find_gpu(
 ) -> Result<Option<&'static Gpu>, String> {
     // A call that all ranks know to be empty has no data to be ordered.
     let is_empty = work.call.count == 0 && !work.call.is_pairwise();
-    match is_empty || (errand.stream.is_none() && !cuda::is_loaded()) {
-        true => Ok(None),
-        false => examine(errand, rank, binding),
+    match errand.stream {
+        Some(_) if errand.collective == Collective::Barrier => {
+            Err("a barrier takes no stream".into())
+        }
+        None if !cuda::is_loaded() => Ok(None),
+        _ if is_empty => Ok(None),
+        _ => examine(errand, rank, binding),
     }
 }
 
