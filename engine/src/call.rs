@@ -131,7 +131,7 @@ impl Call {
         self.count * self.dtype.bytes(Form::Element)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn signature(&self) -> Signature {
         use Collective::*;
         let (kind, op, argument) = match self.collective {

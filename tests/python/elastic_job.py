@@ -31,11 +31,12 @@ def run_elastic(founders, main, *, spares=0):
     def work(index):
         place = {"RANK": index, "SIZE": founders} if index < founders else {"JOIN": 1}
         os.environ.update(variables(settings | place))
-        init = ringfold.init
+        init, groups = ringfold.init, []
 
         def init_and_tell(**options):
             group = init(**options)
             is_member[index] = True
+            groups.append(group)
             return group
 
         ringfold.init = init_and_tell
@@ -44,6 +45,9 @@ def run_elastic(founders, main, *, spares=0):
         except BaseException:
             traceback.print_exc()
             sys.exit(1)
+        # A forked process ends with no exit handlers, which slower ranks would take for a crash.
+        for group in groups:
+            group.close()
 
     environment = os.environ | variables(settings)
     command = [COMMAND, "coordinator"]

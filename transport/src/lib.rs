@@ -20,7 +20,7 @@ pub mod tcp;
 mod vigil;
 mod waker;
 
-pub use channel::{Channel, ChannelId};
+pub use channel::{Channel, ChannelId, Flock};
 pub use choice::{Transport, Transports};
 pub use link::{
     CallMemory, DEPTH, Events, LinkError, MESSAGE_BYTES_MAX, Stop, Tag, WINDOW_BYTES, Wire,

@@ -89,7 +89,7 @@ pub(super) fn invalid(message: impl Into<String>) -> Error {
     Error::new(ErrorKind::InvalidArgument, message)
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn guard(action: impl FnOnce() -> Result<()>) -> ringfold_status {
     match catch_unwind(AssertUnwindSafe(action)) {
         Ok(Ok(())) => RINGFOLD_OK,
@@ -100,7 +100,7 @@ pub(super) fn guard(action: impl FnOnce() -> Result<()>) -> ringfold_status {
 
 /// # Safety
 /// `handle` is null or a live handle.
-#[inline]
+#[inline(always)]
 pub(super) unsafe fn with_group(
     handle: *mut ringfold_group,
     action: impl FnOnce(&mut Group) -> Result<()>,

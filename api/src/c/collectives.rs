@@ -69,7 +69,7 @@ pub unsafe extern "C" fn ringfold_set_tree(
     }
 }
 
-#[inline]
+#[inline(always)]
 unsafe fn call(
     group: *mut ringfold_group,
     collective: Result<Collective, String>,

@@ -1,12 +1,12 @@
 //! Calls on a GPU's memory.
 //!
-//! Such a call becomes a [`program`]: work for the GPU, in turns with ordinary calls of the host.
+//! Such a call becomes a `program`: work for the GPU, in turns with ordinary calls of the host.
 //! All of the GPU's work is queued at once, so the caller's stream can wait for it by an event. The
-//! two sides then meet at the [`board`], and whoever drives the lane never calls the driver. It must
+//! two sides then meet at the `board`, and whoever drives the lane never calls the driver. It must
 //! not: `cudaFree` holds up every thread until the streams are done, and they wait for that driver.
 //!
-//! [`staged`] programs go through page-locked memory, and [`windowed`] ones through device memory
-//! that peers and NICs reach. [`setup`] finds out which will work. A lane's [`station`] runs them.
+//! `staged` programs go through page-locked memory, and `windowed` ones through device memory
+//! that peers and NICs reach. `setup` finds out which will work. A lane's `station` runs them.
 
 #![allow(unsafe_code)]
 

@@ -101,7 +101,7 @@ impl Station {
     pub(crate) unsafe fn start(
         self: &Arc<Self>,
         lane: Arc<Lane>,
-        work: Work,
+        work: &Work,
         stream: Stream,
     ) -> Result<Request> {
         self.gpu.sweep();
@@ -111,7 +111,7 @@ impl Station {
             let script = async move |caller: Caller| station.set_up(&caller, stub).await;
             Request::submit(Arc::clone(&lane), Some(self.gpu), script)?.wait()?;
         }
-        let Program { shifts, script } = self.program(&work);
+        let Program { shifts, script } = self.program(work);
         let passage = self.board.admit(script.turns.len());
         let (first, timeout) = (passage.count(0), work.timeout);
         let script = async move |caller: Caller| {

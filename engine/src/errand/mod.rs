@@ -50,6 +50,7 @@ impl Span {
     /// No elements.
     pub const NONE: Self = Self { data: std::ptr::null_mut(), count: 0 };
 
+    #[inline]
     fn bytes(self, dtype: DType) -> Result<usize, String> {
         let Self { data, count } = self;
         match count.saturating_mul(dtype.bytes(Form::Element)) {
@@ -145,7 +146,7 @@ impl Errand {
 }
 
 /// For a call whose input and output are each one array of its count.
-#[inline]
+#[inline(always)]
 pub(crate) fn flat(
     call: &Call,
     input: *const u8,
@@ -186,7 +187,7 @@ fn check_root(root: Rank, size: usize) -> Result<(), String> {
     (root < size).then_some(()).ok_or_else(stranger)
 }
 
-#[inline]
+#[inline(always)]
 fn reducer(dtype: DType, op: Op, size: usize) -> Result<Reducer, String> {
     Reducer::new(dtype, op, size as u32).map_err(|why| why.to_string())
 }

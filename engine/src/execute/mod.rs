@@ -5,6 +5,7 @@
 
 #![allow(unsafe_code)]
 
+mod brief;
 mod direct;
 mod gpudirect;
 mod operation;

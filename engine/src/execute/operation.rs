@@ -2,13 +2,15 @@
 
 use ringfold_transport::{Channel, Stop, Tag};
 
+use super::brief::{self, Brief};
 use super::direct::Lease;
 use super::party::Parties;
 use super::plans::Plans;
 use super::run::{Context, Run, Workspace};
 use super::{Among, Work};
 use crate::membership::LEAD_MAX;
-use crate::plan::{Algorithm, Chooser, Forced, Planner, Topology, Tree};
+use crate::plan::{Algorithm, Choice, Chooser, Forced, Planner, Topology, Tree};
+use crate::reduce::{Form, Operand};
 use crate::{Call, Rank};
 
 /// What [`Executor::advance`] achieved.
@@ -69,12 +71,20 @@ pub(crate) struct Executor {
     plans: Plans,
     parties: Parties,
     workspace: Workspace,
+    /// One for each rank, if the short cut can be taken.
+    operands: Box<[Operand]>,
 }
+
+// SAFETY: the operands mean something only within one call.
+unsafe impl Send for Executor {}
 
 impl Executor {
     pub(crate) fn new(channel: Channel, topology: &Topology, rank: Rank, forced: Forced) -> Self {
         let planner = Planner::new(topology, forced.reproducible);
+        let is_near = topology.hosts().len() == 1 && topology.size() <= brief::RANKS_MAX;
+        let operand = Operand { data: std::ptr::null(), form: Form::Element };
         Self {
+            operands: vec![operand; if is_near { topology.size() } else { 0 }].into(),
             channel,
             place: (rank, topology.size()),
             chooser: Chooser::new(&planner, forced),
@@ -111,9 +121,7 @@ impl Executor {
             true => Lease::offer(&mut self.channel, self.place, &tag, work),
             false => None,
         };
-        // In a call with a root some ranks wait for nobody, so without these barriers they could
-        // get any number of calls ahead.
-        let (phase, plan, first) = if root.is_some() && tag.sequence.is_multiple_of(LEAD_MAX) {
+        let (phase, plan, first) = if is_fenced(call, &tag) {
             (Phase::Fencing(own), self.plans.find(self.chooser.barrier(), 0), &Call::BARRIER)
         } else {
             (if lease.is_some() { Phase::Negotiating } else { Phase::Running }, own, call)
@@ -121,6 +129,42 @@ impl Executor {
         // SAFETY: the caller's promise.
         let run = unsafe { Run::new(self.plans.get(plan), first, work) };
         Operation { tag, phase, plan, run, lease }
+    }
+
+    /// Tries the short cut. If that does not get to the end, it says how many steps it has done.
+    ///
+    /// # Safety
+    /// That of [`Self::start`].
+    #[inline(always)]
+    pub(crate) unsafe fn hasten(&mut self, work: &Work, tag: &Tag) -> Result<(), usize> {
+        if self.operands.is_empty() || work.pieces.is_some() || is_fenced(&work.call, tag) {
+            return Err(0);
+        }
+        let (Choice { algorithm, try_direct: false }, Some(flock)) =
+            (work.choose(&self.chooser), self.channel.flock())
+        else {
+            return Err(0);
+        };
+        let brief = Brief { flock, rank: self.place.0, operands: &mut self.operands, work };
+        // SAFETY: the caller's promise.
+        unsafe {
+            match &work.parts {
+                None => brief.whole(algorithm, tag),
+                Some(parts) => brief.in_parts(algorithm, parts, tag),
+            }
+        }
+    }
+
+    /// Like [`Self::start`], after so many steps of the short cut.
+    ///
+    /// # Safety
+    /// That of [`Self::start`].
+    pub(crate) unsafe fn resume(&mut self, work: &Work, tag: Tag, steps: usize) -> Operation {
+        self.channel.announce();
+        // SAFETY: the caller's promise.
+        let mut operation = unsafe { self.start(work, tag) };
+        operation.run.skip(steps);
+        operation
     }
 
     /// Never waits. After an error other than `Blocked` or `Unopened`, cancel the operation.
@@ -191,4 +235,11 @@ impl Executor {
         operation.run = unsafe { Run::new(self.plans.get(plan), &work.call, work) };
         (operation.plan, operation.phase) = (plan, Phase::Running);
     }
+}
+
+/// In a call with a root some ranks wait for nobody, so unless some began with a barrier, they could
+/// get any number of calls ahead.
+#[inline]
+fn is_fenced(call: &Call, tag: &Tag) -> bool {
+    tag.sequence.is_multiple_of(LEAD_MAX) && call.collective.root().is_some()
 }

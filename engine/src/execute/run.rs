@@ -107,6 +107,11 @@ impl Run {
         }
     }
 
+    /// For steps that have been done by other means.
+    pub(super) fn skip(&mut self, steps: usize) {
+        self.step += steps;
+    }
+
     /// Changes whenever a step is done.
     #[inline]
     pub(super) fn position(&self) -> (usize, usize) {

@@ -69,12 +69,12 @@ impl Work {
         Self { timeout: self.timeout, ..Self::new(self.call, Buffers::NONE, None) }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn signature(&self) -> Signature {
         self.role.as_ref().map_or(&self.call, |role| &role.whole).signature()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn choose(&self, chooser: &Chooser) -> Choice {
         match &self.parts {
             None => chooser.choose(&self.call),

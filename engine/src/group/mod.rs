@@ -109,13 +109,30 @@ impl Group {
     /// Unless they are null or overlap in part, which is refused, `input` can be read and `output`
     /// written for the call's elements, and nothing else uses `output` until this returns.
     pub unsafe fn call(&mut self, call: &Call, input: *const u8, output: *mut u8) -> Result<()> {
-        if cuda::is_loaded() && call.count > 0 && is_on_device(input, output) {
-            let span = |data| Span { data, count: call.count };
-            let errand =
-                Errand::new(call.collective, call.dtype, span(input.cast_mut()), span(output));
-            // SAFETY: the caller's promise.
-            return unsafe { self.run(&errand) };
+        use Collective::*;
+        // Each of the usual calls gets its own copy of the path, with only its own branches.
+        let of = |collective| Call::new(collective, call.dtype, call.count);
+        // SAFETY: the caller's promise.
+        unsafe {
+            match call.collective {
+                _ if cuda::is_loaded() && call.count > 0 && is_on_device(input, output) => {
+                    self.call_on_device(call, input, output)
+                }
+                Allreduce(op) => self.call_on_host(&of(Allreduce(op)), input, output),
+                Broadcast(root) => self.call_on_host(&of(Broadcast(root)), input, output),
+                Barrier => self.call_on_host(&Call::BARRIER, input, output),
+                _ => self.call_on_host(call, input, output),
+            }
         }
+    }
+
+    #[inline(always)]
+    unsafe fn call_on_host(
+        &mut self,
+        call: &Call,
+        input: *const u8,
+        output: *mut u8,
+    ) -> Result<()> {
         let state = self.usable()?;
         let work = crate::errand::flat(call, input, output, state.circle.view.members.len());
         let work = work.map_err(|reason| self.refuse(reason))?;
@@ -123,18 +140,39 @@ impl Group {
         unsafe { self.state.lane.call(&work) }.map_err(|error| self.state.break_with(error))
     }
 
+    #[inline(never)]
+    unsafe fn call_on_device(
+        &mut self,
+        call: &Call,
+        input: *const u8,
+        output: *mut u8,
+    ) -> Result<()> {
+        let span = |data| Span { data, count: call.count };
+        let errand = Errand::new(call.collective, call.dtype, span(input.cast_mut()), span(output));
+        // SAFETY: the caller's promise.
+        unsafe { self.run(&errand) }
+    }
+
     /// Runs any call on this thread.
     ///
     /// # Safety
     /// That of [`Self::call`], for each of the errand's spans.
     pub unsafe fn run(&mut self, errand: &Errand) -> Result<()> {
-        let (lane, work, station) = self.prepare(errand)?;
-        let stream = errand.stream.unwrap_or_default();
+        self.usable()?;
+        let work = errand.prepare(self.rank(), self.size());
+        let work = match work {
+            Ok(ref work) => work,
+            Err(reason) => return Err(self.refuse(reason)),
+        };
+        let (pair, station) = self.route(errand, work)?;
+        let lane = pair.as_ref().unwrap_or(&self.state.lane);
         // SAFETY: as in `call`.
         let outcome = unsafe {
             match station {
-                None => lane.call(&work),
-                Some(station) => station.start(lane, work, stream).and_then(|it| it.wait()),
+                None => lane.call(work),
+                Some(station) => station
+                    .start(Arc::clone(lane), work, errand.stream.unwrap_or_default())
+                    .and_then(|request| request.wait()),
             }
         };
         outcome.map_err(|error| self.state.break_with(error))
@@ -145,12 +183,16 @@ impl Group {
     /// # Safety
     /// That of [`Self::run`], until the request has a result.
     pub unsafe fn start(&mut self, errand: &Errand) -> Result<Request> {
-        let (lane, work, station) = self.prepare(errand)?;
+        self.usable()?;
+        let work =
+            errand.prepare(self.rank(), self.size()).map_err(|reason| self.refuse(reason))?;
+        let (pair, station) = self.route(errand, &work)?;
+        let lane = pair.unwrap_or_else(|| Arc::clone(&self.state.lane));
         // SAFETY: the caller's promise.
         let request = unsafe {
             match station {
                 None => Request::start(lane, work),
-                Some(station) => station.start(lane, work, errand.stream.unwrap_or_default()),
+                Some(station) => station.start(lane, &work, errand.stream.unwrap_or_default()),
             }
         };
         request.map_err(|error| self.state.break_with(error))
@@ -184,29 +226,28 @@ impl Group {
         GradientSet::new(&self.state.seat, tensors, options, gpu)
     }
 
-    /// A call on device memory comes with its lane's station.
-    fn prepare(&mut self, errand: &Errand) -> Result<(Arc<Lane>, Work, Option<Arc<Station>>)> {
-        self.usable()?;
-        let (rank, binding) = (self.rank(), &self.state.circle.era.terms.gpu);
-        let checked = errand
-            .prepare(rank, self.size())
-            .and_then(|work| Ok((find_gpu(errand, &work, rank, binding)?, work)));
-        let (gpu, work) = checked.map_err(|reason| self.refuse(reason))?;
-        let equipped = self.lane_for(errand.collective).and_then(|lane| {
-            let station = gpu.map(|gpu| lane.equip(gpu, &self.state.circle)).transpose()?;
-            Ok((lane, work, station))
-        });
-        equipped.map_err(|error| self.state.break_with(error))
-    }
-
-    fn lane_for(&self, collective: Collective) -> Result<Arc<Lane>> {
-        let pair = match collective {
-            Collective::Send(peer) => [self.rank(), peer],
-            Collective::Receive(peer) => [peer, self.rank()],
-            _ => return Ok(Arc::clone(&self.state.lane)),
+    /// The lane of a send or a receive, and the station of a call on device memory.
+    #[inline]
+    fn route(
+        &mut self,
+        errand: &Errand,
+        work: &Work,
+    ) -> Result<(Option<Arc<Lane>>, Option<Arc<Station>>)> {
+        let gpu = find_gpu(errand, work, self.rank(), &self.state.circle.era.terms.gpu);
+        let gpu = gpu.map_err(|reason| self.refuse(reason))?;
+        let pair = match errand.collective {
+            Collective::Send(peer) => Some([self.rank(), peer]),
+            Collective::Receive(peer) => Some([peer, self.rank()]),
+            _ => None,
         };
-        let strand = Strand::Messages(pair.map(|rank| self.view().members[rank].id));
-        self.state.circle.lane(strand, None).map(|(lane, _)| lane)
+        let State { circle, lane, .. } = &**self.state;
+        let strand = |pair: [Rank; 2]| Strand::Messages(pair.map(|it| circle.view.members[it].id));
+        let pair = pair.map(|pair| circle.lane(strand(pair), None).map(|(lane, _)| lane));
+        let routed = pair.transpose().and_then(|pair| {
+            let equip = |gpu| pair.as_ref().unwrap_or(lane).equip(gpu, circle);
+            gpu.map(equip).transpose().map(|station| (pair, station))
+        });
+        routed.map_err(|error| self.state.break_with(error))
     }
 
     /// Fails the next call for a reason that a binding found, so that the peers are not left waiting.
@@ -221,7 +262,7 @@ impl Group {
         state.break_with(error)
     }
 
-    #[inline]
+    #[inline(always)]
     fn usable(&mut self) -> Result<&mut State> {
         self.check_process()?;
         match &self.state.broken {

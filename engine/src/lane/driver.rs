@@ -7,6 +7,7 @@ use ringfold_transport::{Interest, LinkError, Stop, Tag};
 
 use super::links::Links;
 use super::{Lane, interrupt};
+use crate::call::Signature;
 use crate::execute::{self, Halt, Operation, Patience, Progress, Work};
 use crate::membership::{Cause, Fault, Plea};
 use crate::{Error, Rank, Result};
@@ -61,13 +62,50 @@ impl Driver {
 
     /// # Safety
     /// The work's memory is the call's until `step`, with the same work, gives `Done` or an error.
-    #[inline]
     pub(super) unsafe fn begin(&mut self, lane: &Lane, work: &Work) -> Result<()> {
+        (self.timeout, self.since) = (work.timeout.unwrap_or(lane.timeout), None);
+        self.enter(lane, &work.signature())
+    }
+
+    /// A whole call, on this thread.
+    ///
+    /// # Safety
+    /// The work's memory is the call's until this returns.
+    #[inline(always)]
+    pub(super) unsafe fn call(&mut self, lane: &Lane, work: &Work) -> Result<()> {
+        let tag = tag(lane, self.number, work);
+        self.enter(lane, &tag.call)?;
+        // SAFETY: the caller's promise.
+        let hasten = |links: &mut Links| unsafe { links.executor.hasten(work, &tag) };
+        match self.links.as_mut().map_or(Err(0), hasten) {
+            Ok(()) => {
+                lane.ledger.finish(self.number);
+                self.number += 1;
+                Ok(())
+            }
+            // SAFETY: the caller's promise.
+            Err(steps) => unsafe { self.see_through(lane, work, steps) },
+        }
+    }
+
+    /// Finishes or cancels a call, of which the short cut has done so many steps.
+    #[inline(never)]
+    unsafe fn see_through(&mut self, lane: &Lane, work: &Work, steps: usize) -> Result<()> {
+        (self.timeout, self.since) = (work.timeout.unwrap_or(lane.timeout), None);
+        if let (Some(links), 1..) = (&mut self.links, steps) {
+            let tag = tag(lane, self.number, work);
+            // SAFETY: the caller's promise.
+            self.operation = Some(unsafe { links.executor.resume(work, tag, steps) });
+        }
+        self.persist(lane, |driver| driver.step(lane, work))
+    }
+
+    #[inline(always)]
+    fn enter(&mut self, lane: &Lane, signature: &Signature) -> Result<()> {
         if let Some(error) = &self.broken {
             return Err(error.clone());
         }
-        lane.ledger.begin(self.number, &work.signature());
-        (self.timeout, self.since) = (work.timeout.unwrap_or(lane.timeout), None);
+        lane.ledger.begin(self.number, signature);
         if lane.alarm.is_raised(self.number) { Err(self.conclude(lane, None)) } else { Ok(()) }
     }
 
@@ -205,8 +243,7 @@ impl Driver {
                 if let Some(peer) = links.unmoored(lane).map_err(cannot)? {
                     return Ok(Pulse::Blocked(Wait::Peer(peer)));
                 }
-                let (epoch, sequence) = (lane.view.epoch as u32, self.number as u32);
-                let tag = Tag { epoch, sequence, call: work.signature() };
+                let tag = tag(lane, self.number, work);
                 // SAFETY: promised to `begin`.
                 self.operation.insert(unsafe { links.executor.start(work, tag) })
             }
@@ -272,6 +309,11 @@ impl Driver {
         }
         self.broken.insert(error).clone()
     }
+}
+
+#[inline(always)]
+fn tag(lane: &Lane, number: u64, work: &Work) -> Tag {
+    Tag { epoch: lane.view.epoch as u32, sequence: number as u32, call: work.signature() }
 }
 
 /// If a peer sent data of this call or an earlier one, under other arguments: the two calls.

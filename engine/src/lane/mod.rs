@@ -77,15 +77,13 @@ impl Lane {
     ///
     /// # Safety
     /// The work's memory is ours until this returns. Nobody submits a task meanwhile.
-    #[inline]
+    #[inline(always)]
     pub(crate) unsafe fn call(self: &Arc<Self>, work: &Work) -> Result<()> {
         if !self.is_idle() {
             self.attend(|| self.is_idle());
         }
-        let driver = &mut lock(&self.crew).driver;
-        // SAFETY: the caller's promise, and `persist` finishes or cancels the call.
-        unsafe { driver.begin(self, work) }?;
-        driver.persist(self, |driver| driver.step(self, work))
+        // SAFETY: the caller's promise.
+        unsafe { lock(&self.crew).driver.call(self, work) }
     }
 
     /// Queues a task. It will hear of its end, unless there is no thread, which fails the lane.

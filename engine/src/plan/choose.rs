@@ -124,7 +124,7 @@ impl Chooser {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn choose(&self, call: &Call) -> Choice {
         let bytes = call.bytes();
         let (algorithm, try_direct) = match (call.collective, self.allreduce) {

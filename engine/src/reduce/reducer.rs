@@ -82,7 +82,7 @@ impl Reducer {
     /// # Panics
     ///
     /// Unless there are 1 to 1024 sources and at least one target.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn reduce(
         &self,
         sources: &[Operand],

@@ -11,9 +11,9 @@ impl Channel {
         local(&mut self.local).board()
     }
 
-    /// Wakes every local peer to look at our board.
+    /// Wakes every local peer to look at our board, or at what we have sent.
     pub fn announce(&mut self) {
-        local(&mut self.local).wake_all();
+        local(&mut self.local).ring_all();
     }
 
     /// A local peer and its board.

@@ -1,12 +1,14 @@
 //! A member's links to all of its peers, for one ordered stream of calls.
 
 mod direct;
+mod flock;
 mod open;
 mod sleep;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use self::flock::Flock;
 use crate::shm::{Berth, Local};
 use crate::{CallMemory, DeviceRegion, LinkError, Stop, Tag, Waker, Wire};
 

@@ -8,6 +8,7 @@
 #![allow(unsafe_code)]
 
 use std::io;
+use std::ops::Range;
 use std::ptr::slice_from_raw_parts_mut;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -97,6 +98,13 @@ struct Link {
     in_to_wake: bool,
 }
 
+impl Link {
+    #[inline(always)]
+    fn bell(&self) -> (&Doorbell, impl FnOnce()) {
+        (&*self.peer.pool.desk(self.channel).doorbell, || waker::knock(&self.peer.knocker))
+    }
+}
+
 /// Links are numbered by their position among the local peers.
 pub(crate) struct Local {
     channel: ChannelId,
@@ -161,6 +169,11 @@ impl Local {
     }
 
     #[inline]
+    pub(crate) fn links(&self) -> usize {
+        self.links.len()
+    }
+
+    #[inline]
     pub(crate) fn has_room(&mut self, link: usize) -> bool {
         self.links[link].queue.has_room()
     }
@@ -212,10 +225,51 @@ impl Local {
         Ok(())
     }
 
+    /// Like `send`, but it checks for room, and whoever calls it must wake all peers.
+    #[inline(always)]
+    pub(crate) fn send_quietly(&mut self, links: Range<usize>, tag: &Tag, payload: &[u8]) -> bool {
+        let bytes = payload.len();
+        for link in &mut self.links[links.clone()] {
+            if !link.queue.has_room() {
+                return false;
+            }
+        }
+        if bytes > INLINE_BYTES {
+            let write = |slot: &mut [u8]| slot.copy_from_slice(payload);
+            return self.send((links.clone(), links.len()), tag, (bytes, write), false).is_ok();
+        }
+        for link in &mut self.links[links] {
+            link.queue.push(|envelope| {
+                envelope.body.as_mut_bytes()[..bytes].copy_from_slice(payload);
+                envelope.address(tag, bytes, place::INLINE);
+            });
+        }
+        true
+    }
+
+    /// Like `peek` for a message that was sent, but it wakes nobody and gives no reason.
+    #[inline(always)]
+    pub(crate) fn glimpse(&self, link: usize, tag: &Tag, bytes: usize) -> Option<*const u8> {
+        self.watch(link, bytes);
+        let Link { queue, peer, .. } = &self.links[link];
+        let envelope = queue.front().filter(|it| it.tag == *tag && it.bytes() == bytes)?;
+        match envelope.place() {
+            place::INLINE if bytes <= INLINE_BYTES => Some(envelope.body.as_ptr().cast()),
+            place::SENT => peer.pool.payload(envelope.body[0], bytes).map(<*mut u8>::cast_const),
+            _ => None,
+        }
+    }
+
+    /// Like `release` after a `glimpse`, but whoever calls it must wake all peers.
+    #[inline(always)]
+    pub(crate) fn pop_quietly(&mut self, link: usize) {
+        self.links[link].queue.pop();
+    }
+
     /// Watches an empty link for a moment. Going back to the caller for each look would add half
     /// of that round trip, some 50 ns, to every exchange.
-    fn linger(&mut self, link: usize, bytes: usize) {
-        self.wake_peers();
+    #[inline(always)]
+    fn watch(&self, link: usize, bytes: usize) {
         let queue = &self.links[link].queue;
         let last_line = match bytes {
             ..=INLINE_BYTES => size_of::<Cell<Envelope>>() - INLINE_BYTES + bytes - 1,
@@ -233,7 +287,8 @@ impl Local {
     #[inline]
     pub(crate) fn peek(&mut self, link: usize, tag: &Tag, bytes: usize) -> Result<*mut [u8], Stop> {
         if self.links[link].queue.front().is_none() {
-            self.linger(link, bytes);
+            self.wake_peers();
+            self.watch(link, bytes);
         }
         let Link { queue, peer, rank, .. } = &self.links[link];
         let envelope = queue.front().ok_or(Stop::Blocked(*rank))?;
@@ -282,25 +337,31 @@ impl Local {
     #[inline]
     pub(crate) fn wake_peers(&mut self) {
         if !self.to_wake.is_empty() {
-            Doorbell::ring_all(self.to_wake.iter().map(|&link| {
-                let Link { peer, channel, .. } = &self.links[link];
-                (&*peer.pool.desk(*channel).doorbell, || waker::knock(&peer.knocker))
-            }));
-            self.to_wake.drain(..).for_each(|link| self.links[link].in_to_wake = false);
+            Doorbell::ring_all(self.to_wake.iter().map(|&link| self.links[link].bell()));
+            self.forget_wakes();
+        }
+    }
+
+    /// Rings the bells of all peers.
+    #[inline(always)]
+    pub(crate) fn ring_all(&mut self) {
+        Doorbell::ring_all(self.links.iter().map(Link::bell));
+        self.forget_wakes();
+    }
+
+    #[inline(always)]
+    fn forget_wakes(&mut self) {
+        while let Some(link) = self.to_wake.pop() {
+            self.links[link].in_to_wake = false;
         }
     }
 
     /// Lets other channels have the ring once its messages are read. No slot may be out on loan.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn return_ring(&mut self) {
         if let Some(ring) = self.ring.take() {
             self.pool.rings[ring.index].store(Some(ring));
         }
-    }
-
-    pub(crate) fn wake_all(&mut self) {
-        (0..self.links.len()).for_each(|link| self.wake_later(link));
-        self.wake_peers();
     }
 
     #[inline]
