@@ -50,7 +50,7 @@ impl Span {
     /// No elements.
     pub const NONE: Self = Self { data: std::ptr::null_mut(), count: 0 };
 
-    #[inline]
+    #[inline(always)]
     fn bytes(self, dtype: DType) -> Result<usize, String> {
         let Self { data, count } = self;
         match count.saturating_mul(dtype.bytes(Form::Element)) {

@@ -17,6 +17,7 @@ struct Side<'a> {
 
 impl Errand {
     /// Away from its root, a gather ignores the output and a scatter the input, with their parts.
+    #[inline(always)]
     pub(super) fn prepare_parts(&self, rank: Rank, size: usize) -> Result<Work, String> {
         use Collective::*;
         let Self { collective, dtype, .. } = *self;
@@ -51,6 +52,7 @@ impl Errand {
     }
 
     /// It has one length in both buffers, and is the only memory that they may share.
+    #[inline(always)]
     fn check_own_part(&self, parts: &Parts, rank: Rank, spans: [Span; 2]) -> Result<(), String> {
         let own = [parts.input.part(rank), parts.output.part(rank)];
         let [given, taken] = own.each_ref().map(|part| part.len());
@@ -77,10 +79,12 @@ impl Errand {
 
 impl Side<'_> {
     /// Never null.
+    #[inline(always)]
     fn start(&self, dtype: DType) -> Result<*mut u8, String> {
         Ok(if self.span.bytes(dtype)? == 0 { Buffers::NONE.output } else { self.span.data })
     }
 
+    #[inline(always)]
     fn only(&self, rank: Rank) -> Result<Division, String> {
         match self.lengths {
             [] => Ok(Division::Only(rank, self.span.count)),
@@ -88,9 +92,10 @@ impl Side<'_> {
         }
     }
 
+    #[inline(always)]
     fn divided(&self, size: usize) -> Result<Division, String> {
         let Self { name, span: Span { count, .. }, lengths } = *self;
-        let sum: u128 = lengths.iter().map(|&length| length as u128).sum();
+        let sum = || lengths.iter().map(|&length| length as u128).sum::<u128>();
         match lengths.len() {
             0 if count.is_multiple_of(size) => Ok(Division::Even(count / size)),
             0 => Err(format!(
@@ -99,14 +104,15 @@ impl Side<'_> {
             listed if listed != size => {
                 Err(format!("the {name} has {listed} parts, but there are {size} ranks"))
             }
-            _ if sum != count as u128 => {
-                Err(format!("the {name} has {count} elements, but its parts add up to {sum}"))
+            _ if sum() != count as u128 => {
+                Err(format!("the {name} has {count} elements, but its parts add up to {}", sum()))
             }
             _ => Ok(Division::new(lengths)),
         }
     }
 
     /// The call in which all ranks must divide this buffer alike.
+    #[inline(always)]
     fn call(&self, errand: &Errand, division: &Division) -> Call {
         let mut call = Call::new(errand.collective, errand.dtype, self.span.count);
         if let Division::Uneven(_) = division {

@@ -75,9 +75,12 @@ impl Driver {
     pub(super) unsafe fn call(&mut self, lane: &Lane, work: &Work) -> Result<()> {
         let tag = tag(lane, self.number, work);
         self.enter(lane, &tag.call)?;
-        // SAFETY: the caller's promise.
-        let hasten = |links: &mut Links| unsafe { links.executor.hasten(work, &tag) };
-        match self.links.as_mut().map_or(Err(0), hasten) {
+        let outcome = match &mut self.links {
+            // SAFETY: the caller's promise.
+            Some(links) => unsafe { links.executor.hasten(work, &tag) },
+            None => Err(0),
+        };
+        match outcome {
             Ok(()) => {
                 lane.ledger.finish(self.number);
                 self.number += 1;

@@ -159,6 +159,7 @@ impl Chooser {
 
     /// For a call in parts, the longest of which has so many elements. Ranks need not agree on that
     /// in the pairwise collectives, so those have one algorithm each.
+    #[inline]
     pub(crate) fn choose_for_parts(&self, call: &Call, longest: usize) -> Choice {
         let is_short = |form| longest * call.dtype.bytes(form) <= self.binomial_bytes_max;
         let algorithm = match call.collective {

@@ -48,7 +48,7 @@ impl Division {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn part(&self, rank: Rank) -> Range<usize> {
         match *self {
             Self::Even(length) => rank * length..(rank + 1) * length,

@@ -45,7 +45,9 @@ impl Flock<'_> {
     /// Discards those of all links.
     #[inline(always)]
     pub fn release_all(&mut self) {
-        (0..self.0.links()).for_each(|link| self.release(link));
+        for link in 0..self.0.links() {
+            self.release(link);
+        }
     }
 
     /// Ends the call.

@@ -45,7 +45,7 @@ impl Doorbell {
     }
 
     /// Rings several bells for the price of one fence. Each comes with its way to knock.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn ring_all<'a>(bells: impl IntoIterator<Item = (&'a Self, impl FnOnce())>) {
         fence(SeqCst);
         for (Self(futex), knock) in bells {
