@@ -19,7 +19,7 @@ pub unsafe extern "C" fn ringfold_allreduce(
     dtype: ringfold_dtype,
     op: ringfold_op,
 ) -> ringfold_status {
-    let collective = arguments::op(op).map(Collective::Allreduce);
+    let collective = || arguments::op(op).map(Collective::Allreduce);
     // SAFETY: the header's conventions.
     unsafe { call(group, collective, input, output, count, dtype) }
 }
@@ -34,7 +34,7 @@ pub unsafe extern "C" fn ringfold_broadcast(
     dtype: ringfold_dtype,
     root: c_int,
 ) -> ringfold_status {
-    let collective = arguments::rank("root", root).map(Collective::Broadcast);
+    let collective = || arguments::rank("root", root).map(Collective::Broadcast);
     // SAFETY: the header's conventions.
     unsafe { call(group, collective, buffer, buffer, count, dtype) }
 }
@@ -72,16 +72,15 @@ pub unsafe extern "C" fn ringfold_set_tree(
 #[inline(always)]
 unsafe fn call(
     group: *mut ringfold_group,
-    collective: Result<Collective, String>,
+    collective: impl FnOnce() -> Result<Collective, String>,
     input: *const c_void,
     output: *mut c_void,
     count: usize,
     dtype: ringfold_dtype,
 ) -> ringfold_status {
-    let dtype = arguments::dtype(dtype);
     // SAFETY: the caller passes a handle, and buffers of `count` elements.
     unsafe {
-        with_group(group, |group| match (collective, dtype) {
+        with_group(group, |group| match (collective(), arguments::dtype(dtype)) {
             (Ok(collective), Ok(dtype)) => {
                 group.engine.call(&Call::new(collective, dtype, count), input.cast(), output.cast())
             }

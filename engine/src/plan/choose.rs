@@ -7,10 +7,9 @@ use super::{Planner, Topology, allreduce, broadcast};
 use crate::reduce::Form;
 use crate::{Call, Collective};
 
-/// One round beats two while a rank reads no more than this from its peers.
+/// One round beats two while a rank reads no more than this from its peers. Beyond it,
+/// reducing between allocated buffers repays the exchange of their addresses too.
 const ONE_ROUND_BYTES_MAX: usize = 4 << 10;
-/// From this size, reducing between allocated buffers repays the exchange of their addresses.
-const DIRECT_BYTES_MIN: usize = 4 << 10;
 /// Beyond so many local ranks, `log n` rounds cost less than a message to each.
 const FLAT_RANKS_MAX: usize = 16;
 /// A ring's plan grows with the ranks, and here takes a megabyte.
@@ -142,7 +141,7 @@ impl Chooser {
             (
                 Collective::Allreduce(_) | Collective::AllreduceList(_) | Collective::Chunk { .. },
                 None,
-            ) => (self.allreduce(bytes), self.one_host && bytes >= DIRECT_BYTES_MIN),
+            ) => (self.allreduce(bytes), self.one_host && bytes > ONE_ROUND_BYTES_MAX),
             (Collective::Vote(_), _) => (self.allreduce(bytes), false),
             (Collective::Broadcast(_), _) => (self.broadcast(bytes), false),
             (Collective::Reduce(..), _) => (self.reduce(bytes), false),

@@ -7,7 +7,9 @@ use crate::Rank;
 use crate::reduce::Form;
 
 /// As in the `two-round` allreduce.
-pub(super) const BLOCK_BYTES: usize = 32 << 10;
+const BLOCK_BYTES: usize = 32 << 10;
+/// Where every rank only copies, out and in at once. On a Zen 3, half of this was a tenth slower.
+pub(super) const COPY_BLOCK_BYTES: usize = 64 << 10;
 
 /// For small buffers or few ranks: the root reduces everything. One latency, and it reads
 /// `(n - 1) m`.
@@ -47,7 +49,7 @@ pub(super) fn two_round_reduce(rank: Rank, size: usize, root: Rank) -> Plan {
 
 /// Each rank sends part `i` to rank `i`. One latency, and `m (n - 1) / n` into each core.
 pub(super) fn reduce_scatter(rank: Rank, size: usize) -> Plan {
-    let mut plan = in_parts(size);
+    let mut plan = in_parts(size, BLOCK_BYTES);
     others(rank, size).for_each(|owner| plan.send(0, block(owner), Buffer::Input, [owner]));
     plan.reduce(1, block(rank), inputs(rank, size), Buffer::Output);
     plan
@@ -55,15 +57,15 @@ pub(super) fn reduce_scatter(rank: Rank, size: usize) -> Plan {
 
 /// Each rank writes its part once, and all the others read it. One latency.
 pub(super) fn all_gather(rank: Rank, size: usize) -> Plan {
-    let mut plan = in_parts(size);
+    let mut plan = in_parts(size, COPY_BLOCK_BYTES);
     plan.send(0, block(rank), Buffer::Input, others(rank, size));
     plan.push(0, block(rank), Action::Copy);
     others(rank, size).for_each(|owner| plan.receive(1, block(owner), owner));
     plan
 }
 
-fn in_parts(size: usize) -> Plan {
-    Plan::new(Shape { cut: Cut::Parts { strands: 1 }, ..Shape::new(size, 2, BLOCK_BYTES) })
+fn in_parts(size: usize, block_bytes: usize) -> Plan {
+    Plan::new(Shape { cut: Cut::Parts { strands: 1 }, ..Shape::new(size, 2, block_bytes) })
 }
 
 fn inputs(rank: Rank, size: usize) -> Vec<Source> {

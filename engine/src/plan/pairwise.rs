@@ -49,6 +49,6 @@ pub(super) fn scatter(topology: &Topology, rank: Rank, root: Rank) -> Plan {
 
 fn in_pairs(topology: &Topology, stages: usize) -> Plan {
     let block_bytes =
-        if topology.hosts().len() == 1 { local::BLOCK_BYTES } else { MESSAGE_BYTES_MAX };
+        if topology.hosts().len() == 1 { local::COPY_BLOCK_BYTES } else { MESSAGE_BYTES_MAX };
     Plan::new(Shape { cut: Cut::Pairs, ..Shape::new(topology.size(), stages, block_bytes) })
 }

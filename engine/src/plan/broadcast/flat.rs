@@ -3,7 +3,9 @@
 use crate::Rank;
 use crate::plan::{Plan, others};
 
-const BLOCK_BYTES: usize = 16 << 10;
+/// On a Zen 3, 16 KiB was a tenth slower from 256 KiB up. With 64 KiB the readers start late, which cost
+/// calls of 32 and 64 KiB a fifth between cores that share no cache.
+const BLOCK_BYTES: usize = 32 << 10;
 
 pub(in crate::plan) fn plan(rank: Rank, size: usize, root: Rank) -> Plan {
     if rank == root {
