@@ -6,5 +6,6 @@ mod buffers;
 mod layouts;
 mod parts;
 mod parts_misused;
+mod short_cut;
 mod startup;
 mod trees;

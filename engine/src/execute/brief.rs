@@ -10,14 +10,14 @@ use std::slice;
 use ringfold_transport::{Flock, Tag};
 
 use super::{Buffers, Work};
-use crate::plan::{Algorithm, Division, Parts};
+use crate::plan::{Algorithm, Division, LEAD, Parts};
 use crate::reduce::{Form, Operand};
 use crate::{Call, Rank};
 
 /// Messages of this size are one chunk of each such plan.
 const BYTES_MAX: usize = 4 << 10;
 /// With more, an all-to-all starts to receive before it has sent everything.
-pub(super) const RANKS_MAX: usize = 13;
+pub(super) const RANKS_MAX: usize = LEAD + 1;
 
 /// A call that might take the short cut.
 pub(super) struct Brief<'a> {

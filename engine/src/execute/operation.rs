@@ -137,7 +137,8 @@ impl Executor {
     /// That of [`Self::start`].
     #[inline(always)]
     pub(crate) unsafe fn hasten(&mut self, work: &Work, tag: &Tag) -> Result<(), usize> {
-        if self.operands.is_empty() || work.pieces.is_some() || is_fenced(&work.call, tag) {
+        let is_plain = work.pieces.is_none() && work.role.is_none();
+        if self.operands.is_empty() || !is_plain || is_fenced(&work.call, tag) {
             return Err(0);
         }
         let (Choice { algorithm, try_direct: false }, Some(flock)) =

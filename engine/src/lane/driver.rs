@@ -54,6 +54,17 @@ pub(super) struct Driver {
     doom: Option<Box<(Fault, Instant)>>,
 }
 
+/// Breaks a lane on every rank, if a bug makes a call unwind from outside a step.
+struct Unwinding<'a>(&'a Lane);
+
+impl Drop for Unwinding<'_> {
+    fn drop(&mut self) {
+        let (lane, cause) = (self.0, Cause::Failed(BUG.into()));
+        lane.alarm.raise(&lane.own_fault(lane.ledger.unfinished(), cause.clone()));
+        lane.declare(cause);
+    }
+}
+
 impl Driver {
     pub(super) fn new(links: Option<Links>, number: u64) -> Self {
         let (broken, operation, timeout, since, doom) = Default::default();
@@ -75,12 +86,13 @@ impl Driver {
     pub(super) unsafe fn call(&mut self, lane: &Lane, work: &Work) -> Result<()> {
         let tag = tag(lane, self.number, work);
         self.enter(lane, &tag.call)?;
+        let unwinding = Unwinding(lane);
         let outcome = match &mut self.links {
             // SAFETY: the caller's promise.
             Some(links) => unsafe { links.executor.hasten(work, &tag) },
             None => Err(0),
         };
-        match outcome {
+        let outcome = match outcome {
             Ok(()) => {
                 lane.ledger.finish(self.number);
                 self.number += 1;
@@ -88,7 +100,9 @@ impl Driver {
             }
             // SAFETY: the caller's promise.
             Err(steps) => unsafe { self.see_through(lane, work, steps) },
-        }
+        };
+        std::mem::forget(unwinding);
+        outcome
     }
 
     /// Finishes or cancels a call, of which the short cut has done so many steps.

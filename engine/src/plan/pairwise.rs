@@ -8,7 +8,7 @@ use crate::Rank;
 
 /// A rank is at most so many sends ahead of its receives. That keeps its links busy, and yet spares
 /// it a burst from every other rank at once.
-const LEAD: usize = 12;
+pub(crate) const LEAD: usize = 12;
 
 /// In turn `i`, each rank sends to the one that is `i` after it.
 pub(super) fn all_to_all(topology: &Topology, rank: Rank) -> Plan {
