@@ -146,6 +146,8 @@ impl Executor {
         else {
             return Err(0);
         };
+        // A later call may have to hand over, and must not then be the first to need the plan.
+        self.plans.find(algorithm, work.call.collective.root().unwrap_or(0));
         let brief = Brief { flock, rank: self.place.0, operands: &mut self.operands, work };
         // SAFETY: the caller's promise.
         unsafe {
