@@ -59,6 +59,9 @@ struct State {
     server: Option<Server>,
 }
 
+/// The lane of a send or a receive, and the station of a call on device memory.
+type Route = (Option<Arc<Lane>>, Option<Arc<Station>>);
+
 impl Group {
     /// Our rank.
     pub fn rank(&self) -> Rank {
@@ -226,13 +229,8 @@ impl Group {
         GradientSet::new(&self.state.seat, tensors, options, gpu)
     }
 
-    /// The lane of a send or a receive, and the station of a call on device memory.
     #[inline]
-    fn route(
-        &mut self,
-        errand: &Errand,
-        work: &Work,
-    ) -> Result<(Option<Arc<Lane>>, Option<Arc<Station>>)> {
+    fn route(&mut self, errand: &Errand, work: &Work) -> Result<Route> {
         let gpu = find_gpu(errand, work, self.rank(), &self.state.circle.era.terms.gpu);
         let gpu = gpu.map_err(|reason| self.refuse(reason))?;
         let pair = match errand.collective {
