@@ -4,7 +4,7 @@ import mindspore as ms
 import numpy as np
 from elastic_job import run_elastic
 from job import FORK, PATIENCE, die, raises, ranks, run, same
-from learner import INPUTS, TARGETS, Oracle, gradient
+from learner import INPUTS, TARGETS, Oracle, average_in_step, gradient
 from mindspore import dataset, nn, train
 from networks import (
     Line,
@@ -52,13 +52,7 @@ def test_synchronous_averaging_in_a_graph_matches_its_formula(group):
 
     class Compare(Policy):
         def after_step(self, trainer):
-            weights = [oracle.weights for oracle in oracles]
-            for oracle, own, half in zip(oracles, weights, np.split(next(batches), 2), strict=True):
-                oracle.weights = {
-                    name: 0.9 * it + 0.05 * (weights[0][name] + weights[1][name])
-                    for name, it in own.items()
-                }
-                oracle.descend(gradient(own, half))
+            average_in_step(oracles, next(batches))
             close(network, oracles[group.rank].weights)
 
     ms.set_context(mode=ms.GRAPH_MODE)
@@ -79,9 +73,7 @@ def test_pair_averaging_matches_its_formula_when_the_workers_take_turns():
         learn = nn.TrainOneStepCell(network, trainer.optimizer)
         for step in trainer.batches(range(3)):
             for rank, batch in enumerate(batches[step]):
-                own, theirs = oracles[rank].weights, oracles[1 - rank].weights
-                oracles[rank].weights = {name: (own[name] + theirs[name]) / 2 for name in own}
-                oracles[rank].descend(gradient(own, batch))
+                oracles[rank].average_with(oracles[1 - rank], batch)
                 if rank == group.rank:
                     learn(*data(batch))
                     close(network, oracles[rank].weights)

@@ -7,7 +7,7 @@ import paddle
 import pytest
 from elastic_job import run_elastic
 from job import FORK, PATIENCE, die, eventually, ranks, run
-from learner import INPUTS, Oracle, gradient
+from learner import INPUTS, Oracle, average_in_step
 from models import Line, arrays, close, learn, line
 from paddle import nn, optimizer
 
@@ -65,13 +65,7 @@ def test_synchronous_averaging_matches_its_formula(group):
     batches = global_batches([8] * 5)
     for batch in trainer.batches(Sampler(len(INPUTS), 4), steps=5):
         learn(model, momentum, batch)
-        weights = [oracle.weights for oracle in oracles]
-        for oracle, own, half in zip(oracles, weights, np.split(next(batches), 2), strict=True):
-            oracle.weights = {
-                name: 0.9 * it + 0.05 * (weights[0][name] + weights[1][name])
-                for name, it in own.items()
-            }
-            oracle.descend(gradient(own, half))
+        average_in_step(oracles, next(batches))
         close(model, oracles[group.rank].weights)
 
 
@@ -84,9 +78,7 @@ def test_pair_averaging_matches_its_formula_when_the_workers_take_turns():
         trainer = Trainer(group, model, momentum, method=PairAveraging())
         for step in trainer.batches(range(3)):
             for rank, batch in enumerate(batches[step]):
-                own, theirs = oracles[rank].weights, oracles[1 - rank].weights
-                oracles[rank].weights = {name: (own[name] + theirs[name]) / 2 for name in own}
-                oracles[rank].descend(gradient(own, batch))
+                oracles[rank].average_with(oracles[1 - rank], batch)
                 if rank == group.rank:
                     learn(model, momentum, batch)
                     close(model, oracles[rank].weights)

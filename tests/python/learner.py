@@ -85,6 +85,23 @@ class Oracle:
     def learn(self, batch):
         self.descend(gradient(self.weights, batch))
 
+    def average_with(self, other, batch):
+        """A step of pair averaging."""
+        own = self.weights
+        self.weights = {name: (own[name] + other.weights[name]) / 2 for name in own}
+        self.descend(gradient(own, batch))
+
+
+def average_in_step(pair, batch):
+    """A step of synchronous averaging, in which each of two oracles takes half of the batch."""
+    weights = [oracle.weights for oracle in pair]
+    for oracle, own, half in zip(pair, weights, np.split(batch, 2), strict=True):
+        oracle.weights = {
+            name: 0.9 * it + 0.05 * (weights[0][name] + weights[1][name])
+            for name, it in own.items()
+        }
+        oracle.descend(gradient(own, half))
+
 
 def close(actual, expected):
     assert actual.keys() == expected.keys()
