@@ -70,8 +70,7 @@ fn advance(
         println!("epoch {}: rank {rank} of {size}, slot {slot}, pid {pid}.", group.epoch());
     }
 
-    let asked = fs::read_to_string("resize").ok().and_then(|text| text.parse().ok());
-    let asked = asked.filter(|_| fs::remove_file("resize").is_ok()).unwrap_or(0);
+    let asked = take_order().unwrap_or(0);
     let mut orders = [Path::new("stop").exists().into(), Path::new("hold").exists().into(), asked];
     group.allreduce::<u64>(&mut orders, Op::Max)?;
     thread::sleep(Duration::from_millis(10));
@@ -81,4 +80,11 @@ fn advance(
         [_, _, 0] => Some(group.update()?.changed),
         [_, _, size] => Some(group.resize(size as usize)?.changed),
     })
+}
+
+/// The file is claimed before it is read. Removing it afterwards might remove the next order.
+fn take_order() -> Option<u64> {
+    let ours = format!("resize.{}", process::id());
+    fs::rename("resize", &ours).ok()?;
+    fs::read_to_string(ours).unwrap().parse().ok()
 }
