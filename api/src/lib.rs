@@ -24,6 +24,7 @@
 mod buffer;
 mod c;
 mod call;
+mod counters;
 pub mod cuda;
 mod elastic;
 mod element;
@@ -42,7 +43,9 @@ mod tests;
 
 pub use half::{bf16, f16};
 pub use ringfold_engine::reduce::Op;
-pub use ringfold_engine::{AbortHandle, Change, Error, ErrorKind, Path, Result, Transport};
+pub use ringfold_engine::{
+    AbortHandle, Change, Counters, Error, ErrorKind, Path, Result, Transport,
+};
 
 pub use self::buffer::Buffer;
 pub use self::call::Call;

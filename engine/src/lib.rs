@@ -6,6 +6,7 @@
 //! many tensors into a few calls.
 
 mod call;
+mod counters;
 pub mod device;
 mod errand;
 mod error;
@@ -19,14 +20,16 @@ pub mod reduce;
 pub mod settings;
 pub mod store;
 mod thread;
+mod trace;
 
 pub use call::{Call, Collective, Motion};
+pub use counters::{Counters, Totals};
 pub use errand::{Errand, Span};
 pub use error::{Error, ErrorKind, Result};
 pub use fusion::{GradientSet, Mark, SetOptions, TensorSpec};
-pub use group::{AbortHandle, Change, Group, Part, Request};
+pub use group::{AbortHandle, Change, Gauge, Group, Part, Request};
 pub use lane::interrupt_with;
-pub use membership::{Attendee, Observer, Path, Roll};
+pub use membership::{Attendee, Observer, Path, Ranks, Roll, census};
 pub use ringfold_transport::Transport;
 pub use ringfold_transport::shm::arena;
 

@@ -203,6 +203,29 @@ static void null_handles_and_bad_options_are_refused(void) {
     REQUIRE_OK(ringfold_finalize(group));
 }
 
+static void counters_are_read_and_bad_arguments_break_nothing(void) {
+    ringfold_group *group = join();
+    int rank = ringfold_rank(group);
+    char bytes[1000] = {0};
+    uint64_t waited_ns[4] = {1, 1, 1, 1};
+    ringfold_counters counters = {0};
+    REQUIRE_ERROR(ringfold_read_counters(group, &counters, NULL, 0), RINGFOLD_INVALID_ARGUMENT, "struct_size");
+    counters.struct_size = sizeof counters;
+    REQUIRE_ERROR(ringfold_read_counters(NULL, &counters, NULL, 0), RINGFOLD_INVALID_ARGUMENT, "group");
+    REQUIRE_ERROR(ringfold_read_counters(group, NULL, NULL, 0), RINGFOLD_INVALID_ARGUMENT, "null");
+    REQUIRE_ERROR(ringfold_read_counters(group, &counters, NULL, 1), RINGFOLD_INVALID_ARGUMENT, "waited_ns");
+    REQUIRE_OK(ringfold_broadcast(group, bytes, sizeof bytes, RINGFOLD_U8, 0));
+    REQUIRE_OK(ringfold_barrier(group));
+    REQUIRE_OK(ringfold_read_counters(group, &counters, waited_ns, 4));
+    REQUIRE(waited_ns[rank] == 0 && waited_ns[3] == 0);
+    REQUIRE(counters.struct_size == sizeof counters && counters.recoveries == 0);
+    bool is_tcp = strcmp(getenv("RINGFOLD_TRANSPORT"), "tcp") == 0;
+    uint64_t sent = is_tcp ? counters.tcp_bytes_sent : counters.shm_bytes_sent;
+    REQUIRE_OK(ringfold_allreduce(group, &sent, &sent, 1, RINGFOLD_U64, RINGFOLD_SUM));
+    REQUIRE(sent == 2 * sizeof bytes && counters.rdma_bytes_sent == 0);
+    REQUIRE_OK(ringfold_finalize(group));
+}
+
 static ringfold_group *last_group;
 
 static void an_exit_handler_can_make_calls_and_need_not_finalize(void) {
@@ -222,6 +245,7 @@ int main(void) {
     a_tree_is_followed_and_a_bad_one_changes_nothing();
     a_group_recovers_synchronises_and_shrinks();
     a_path_has_a_transport_and_a_reason();
+    counters_are_read_and_bad_arguments_break_nothing();
     another_thread_can_abort();
     null_handles_and_bad_options_are_refused();
     last_group = join();

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 /// The order of the header.
-const SOURCES: [&str; 10] = [
+const SOURCES: [&str; 11] = [
     "constants",
     "collectives",
     "elastic",
@@ -14,6 +14,7 @@ const SOURCES: [&str; 10] = [
     "subgroup",
     "peer_store",
     "gradients",
+    "counters",
     "boundary",
 ];
 

@@ -13,6 +13,7 @@ pub mod control;
 pub mod cuda;
 pub mod fork;
 mod link;
+mod odometer;
 pub mod pci;
 pub mod rdma;
 pub mod shm;
@@ -25,6 +26,7 @@ pub use choice::{Transport, Transports};
 pub use link::{
     CallMemory, DEPTH, Events, LinkError, MESSAGE_BYTES_MAX, Stop, Tag, WINDOW_BYTES, Wire,
 };
+pub use odometer::Odometer;
 pub use rdma::DeviceRegion;
 pub use vigil::{Interest, Vigil};
 pub use waker::Waker;

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use rustix::event::PollFlags;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
-use crate::DeviceRegion;
+use crate::{DeviceRegion, Odometer};
 
 /// A link takes a message whenever fewer than this many, and fewer than [`WINDOW_BYTES`], are
 /// unreceived, though word of a receipt may take a moment to reach it. Shared memory also needs a
@@ -143,6 +143,9 @@ pub trait Wire: Send {
     /// What to poll for until a send or a flush can go on or, if `reading`, until more has arrived.
     /// `None` if that may have happened already.
     fn interest(&mut self, reading: bool) -> Option<Events<'_>>;
+
+    /// Counts the payloads that it has taken.
+    fn odometer(&self) -> &Odometer;
 
     /// Lets calls `expose` memory in this region, or says why they cannot. A refusal breaks nothing.
     fn reach(&mut self, _region: &Arc<DeviceRegion>) -> Result<(), String> {

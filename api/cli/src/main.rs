@@ -26,7 +26,7 @@ enum Command {
     Coordinator(coordinator::Arguments),
     /// Change the number of ranks of a running job
     Resize(operator::Resize),
-    /// Print the membership of a running job
+    /// Print a running job's members, paths, calls and counters, and who is late
     Status(operator::Status),
     /// Print the token for a job's HTTP routes
     Token(operator::Target),

@@ -27,13 +27,25 @@ from ._errors import (
     TimeoutError,
 )
 from ._files import get_include, get_library_dir
-from ._native import Buffer, Change, Gradient, GradientSet, Group, Path, Request, __version__, init
+from ._native import (
+    Buffer,
+    Change,
+    Counters,
+    Gradient,
+    GradientSet,
+    Group,
+    Path,
+    Request,
+    __version__,
+    init,
+)
 
 __all__ = [
     "AbortedError",
     "Buffer",
     "Change",
     "CoordinatorLostError",
+    "Counters",
     "DetachedError",
     "Error",
     "EvictedError",

@@ -32,6 +32,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<gradients::Gradient>()?;
     module.add_class::<gradients::GradientSet>()?;
     module.add_class::<group::Change>()?;
+    module.add_class::<group::Counters>()?;
     module.add_class::<group::Group>()?;
     module.add_class::<group::Path>()?;
     module.add_class::<request::Request>()

@@ -6,6 +6,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
+use ringfold_engine::Gauge;
+
 use super::constants::{RINGFOLD_INTERNAL, RINGFOLD_OK, ringfold_status, status};
 use crate::{AbortHandle, Error, ErrorKind, Group, Result};
 
@@ -19,6 +21,7 @@ pub struct ringfold_group {
     aborting: AtomicUsize,
     /// Copied out of `group`, so that any thread can ask at any time.
     pub(super) place: Place,
+    pub(super) gauge: Gauge,
 }
 
 #[derive(Default)]
@@ -57,6 +60,7 @@ impl ringfold_group {
             abort: group.abort_handle(),
             aborting: AtomicUsize::new(0),
             place,
+            gauge: group.engine.gauge(),
             busy: AtomicBool::new(false),
             group: UnsafeCell::new(group),
         }

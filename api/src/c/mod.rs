@@ -7,6 +7,7 @@ mod boundary;
 mod call;
 mod collectives;
 mod constants;
+mod counters;
 mod elastic;
 mod gradients;
 mod lifecycle;

@@ -16,6 +16,7 @@ use crate::lane::{Caller, Circle, Task};
 use crate::membership::{Cause, Excuse};
 use crate::reduce::{DType, Form, Narrow, Op, Reducer};
 use crate::thread::lock;
+use crate::trace::{Event, Span, Track};
 use crate::{Call, Collective, Error, Motion, Result};
 
 pub(super) struct Step {
@@ -24,6 +25,7 @@ pub(super) struct Step {
     caller: Caller,
     /// If the tensors are on a GPU.
     station: Option<Arc<Station>>,
+    track: Option<Track>,
 }
 
 impl Core {
@@ -52,7 +54,8 @@ impl Core {
         let ending =
             move |outcome: Result<()>| outcome.unwrap_or_else(|error| watcher.fail(step, error));
         let submitted = station.and_then(|station| {
-            let script = |caller| Step { core, circle, caller, station }.run(is_active);
+            let track = lane.track.clone();
+            let script = |caller| Step { core, circle, caller, station, track }.run(is_active);
             lane.submit(Task::new(script, ending))
         });
         submitted.inspect_err(|error| {
@@ -81,7 +84,8 @@ impl Core {
 
 impl Step {
     async fn run(self, is_active: bool) -> Result<()> {
-        let age = self.tally().age;
+        let (age, step) = self.note(|tally| (tally.age, tally.step));
+        let _step = self.span(|| Event::Text(format!("step {step}"), None));
         if age == 0 {
             compare::sets(&self).await?;
         }
@@ -99,6 +103,7 @@ impl Step {
         for (done, chunk) in chunks.iter().enumerate() {
             self.note(|tally| (tally.active, tally.chunks_done) = (Some(active), done));
             self.gather(chunk).await;
+            let _chunk = self.span(|| self.contents(chunk));
             let work = self.work(chunk, active);
             let entry = self.core.storage.device.as_ref().map(|it| it.entry(&chunk.stragglers));
             // SAFETY: the chunk's tensors are in flight until `chunks_done` has passed it.
@@ -132,6 +137,7 @@ impl Step {
     async fn gather(&self, chunk: &Chunk) {
         let timeout = self.core.catalogue.options.timeout.unwrap_or(self.circle.era.terms.timeout);
         let mut stragglers = chunk.stragglers.iter().copied().peekable();
+        let mut wait: Option<(usize, Option<Span>)> = None;
         loop {
             let (awaited, waited_since) = self.note(|tally| {
                 while stragglers.next_if(|&index| tally.ready_at(index).is_some()).is_some() {}
@@ -139,10 +145,14 @@ impl Step {
                 (tally.awaited, tally.waited_since)
             });
             let Some(index) = awaited else { return };
+            let name = &self.core.catalogue.tensors[index].name;
+            // The last span must end before the next begins.
+            wait.take_if(|(last, _)| *last != index);
+            let waiting = || Event::Text(format!("waiting for {name}"), None);
+            wait.get_or_insert_with(|| (index, self.span(waiting)));
             match waited_since.and_then(|since| since.checked_add(timeout)) {
                 Some(deadline) if Instant::now() >= deadline => {
-                    let name = self.core.catalogue.tensors[index].name.clone();
-                    self.caller.fail(Cause::Unmarked(timeout, name)).await;
+                    self.caller.fail(Cause::Unmarked(timeout, name.clone())).await;
                 }
                 deadline => self.caller.pause(deadline).await,
             }
@@ -167,6 +177,19 @@ impl Step {
             narrow: self.narrow().filter(|_| dtype == DType::F32),
             timeout: catalogue.options.timeout,
             ..Work::in_pieces(call, pieces, Some(catalogue.reducer(dtype, active)))
+        }
+    }
+
+    fn span(&self, event: impl FnOnce() -> Event) -> Option<Span> {
+        self.track.as_ref().map(|track| track.begin(event()))
+    }
+
+    /// Names a chunk after the tensor that it is expected to wait for longest.
+    fn contents(&self, Chunk { stragglers, .. }: &Chunk) -> Event {
+        let name = stragglers.first().map_or("", |&it| &self.core.catalogue.tensors[it].name);
+        match stragglers.len() {
+            ..2 => Event::Text(name.into(), None),
+            count => Event::Text(format!("{name} and {} more", count - 1), None),
         }
     }
 

@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 mod change;
+mod counters;
 mod request;
 mod seat;
 mod shelf;
@@ -20,6 +21,7 @@ use ringfold_transport::cuda::{self, Device, Memory};
 use ringfold_transport::fork::Generation;
 
 pub use self::change::Change;
+pub use self::counters::Gauge;
 pub use self::request::Request;
 pub(crate) use self::seat::Seat;
 pub use self::state::Part;
@@ -316,6 +318,7 @@ impl State {
         era.halt(cause);
         drop(era.dismantle());
         era.terms.runner.stop();
+        era.terms.trace.iter().for_each(|trace| trace.close());
         self.lodging = None;
     }
 }

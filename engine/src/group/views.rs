@@ -8,6 +8,7 @@ use ringfold_transport::fork::Generation;
 
 use super::shelf::Shelf;
 use super::{Change, Group, Seat, State};
+use crate::counters::Accounts;
 use crate::device::Binding;
 use crate::execute::Pace;
 use crate::lane::{Circle, Era, Lane, Runner, Terms};
@@ -15,17 +16,19 @@ use crate::membership::{
     self, Alarm, Cause, Entered, FIRST_EPOCH, Fault, Joined, Next, Plea, Record, Tenure,
 };
 use crate::settings::Settings;
+use crate::trace::{Span, Trace};
 use crate::{Error, ErrorKind, Result};
 
 impl Group {
     /// Returns when all the founders have joined or, for a newcomer, once it has been admitted.
     pub fn join(settings: &Settings) -> Result<Self> {
+        settings.trace.as_deref().map(Trace::prepare).transpose()?;
         let joined = if settings.join {
             membership::apply(settings)?
         } else {
             match settings.place()? {
                 (_, 1) if settings.rank.is_none() || settings.coordinator.is_none() => {
-                    let mut group = Self::new(settings, None, Entered::alone(FIRST_EPOCH)?);
+                    let mut group = Self::new(settings, None, Entered::alone(FIRST_EPOCH)?)?;
                     return group.open_view().map(|()| group);
                 }
                 place => membership::found(settings, place)?,
@@ -33,7 +36,7 @@ impl Group {
         };
         let Joined { mut tenure, record, server, is_closed } = joined;
         let entered = tenure.enter(&record, None)?;
-        let mut group = Self::new(settings, Some(tenure), entered);
+        let mut group = Self::new(settings, Some(tenure), entered)?;
         group.state.server = server;
         let mut outcome = group.open_view();
         // A newcomer's program has no group yet that it could call `recover` on.
@@ -49,10 +52,19 @@ impl Group {
         Ok(group)
     }
 
-    fn new(settings: &Settings, tenure: Option<Tenure>, entered: Entered) -> Self {
+    fn new(settings: &Settings, tenure: Option<Tenure>, entered: Entered) -> Result<Self> {
         let alarm = tenure.as_ref().map_or_else(Arc::default, |it| Arc::clone(&it.agent.alarm));
         let (host_ranks, shelf) = (entered.host_ranks.clone(), Arc::<Shelf>::default());
-        let lasting = (alarm, Arc::default(), Arc::new(Binding::new(settings.cuda)), &shelf);
+        let group = tenure.as_ref().map_or(entered.view.me(), |tenure| tenure.group);
+        let trace = |folder| Trace::start(folder, group, &entered.view);
+        let lasting = Lasting {
+            alarm,
+            runner: Arc::default(),
+            gpu: Arc::new(Binding::new(settings.cuda)),
+            shelf: &shelf,
+            accounts: tenure.as_ref().map(|it| Arc::clone(&it.agent.accounts)).unwrap_or_default(),
+            trace: settings.trace.as_deref().map(trace).transpose()?,
+        };
         let (circle, lane) = settle(entered, settings, tenure.as_ref(), lasting);
         let state = State {
             seat: Seat::new(&circle, shelf),
@@ -68,11 +80,16 @@ impl Group {
             tenure,
             server: None,
         };
-        Self { generation: Generation::current(), state: ManuallyDrop::new(Box::new(state)) }
+        Ok(Self { generation: Generation::current(), state: ManuallyDrop::new(Box::new(state)) })
     }
 
     /// Gives up our view for the next, and does so again for as long as members are lost on the way.
     pub(super) fn mend(&mut self) -> Result<Change> {
+        let _span = self.state.begin_change("recover");
+        self.find_view().inspect(|_| self.state.circle.era.terms.accounts.count_recovery())
+    }
+
+    fn find_view(&mut self) -> Result<Change> {
         let deadline = Instant::now() + self.state.settings.timeout;
         loop {
             self.state.end_era(self.state.reason_to_recover());
@@ -86,6 +103,7 @@ impl Group {
 
     /// Moves to the planned view that some rank has seen.
     pub(super) fn follow_plan(&mut self) -> Result<Change> {
+        let _span = self.state.begin_change("planned change");
         let deadline = Instant::now() + self.state.settings.timeout;
         let next =
             self.state.tenure.as_ref().expect("a plan needs a store").clerk.await_planned(deadline);
@@ -142,6 +160,10 @@ impl State {
         if self.lane.alarm.fault(u64::MAX).is_some() { Cause::Abandoned } else { Cause::Recovering }
     }
 
+    fn begin_change(&self, name: &str) -> Option<Span> {
+        self.circle.era.terms.trace.as_ref().map(|trace| trace.begin_change(name))
+    }
+
     /// Ends all that is in flight. The others' side lanes end too, since we may be what they wait for.
     fn end_era(&self, cause: Cause) {
         let era = &self.circle.era;
@@ -160,24 +182,45 @@ impl State {
     }
 
     fn adopt(&mut self, entered: Entered) {
-        let Terms { runner, gpu, .. } = &self.circle.era.terms;
-        let (runner, gpu) = (Arc::clone(runner), Arc::clone(gpu));
-        let lasting = (Arc::clone(&self.lane.alarm), runner, gpu, &self.seat.shelf);
+        let Terms { runner, gpu, accounts, trace, .. } = &self.circle.era.terms;
+        let lasting = Lasting {
+            alarm: Arc::clone(&self.lane.alarm),
+            runner: Arc::clone(runner),
+            gpu: Arc::clone(gpu),
+            shelf: &self.seat.shelf,
+            accounts: Arc::clone(accounts),
+            trace: trace.clone(),
+        };
         (self.host_ranks, self.broken) = (entered.host_ranks.clone(), None);
         (self.circle, self.lane) = settle(entered, &self.settings, self.tenure.as_ref(), lasting);
         self.offspring.clear();
     }
 }
 
-/// Begins the era of a view, with what lasts through all of them.
+/// What lasts through all of a member's views.
+struct Lasting<'a> {
+    alarm: Arc<Alarm>,
+    runner: Arc<Runner>,
+    gpu: Arc<Binding>,
+    shelf: &'a Arc<Shelf>,
+    accounts: Arc<Accounts>,
+    trace: Option<Arc<Trace>>,
+}
+
+/// Begins the era of a view.
 fn settle(
     Entered { view, ledger, links, .. }: Entered,
     settings: &Settings,
     tenure: Option<&Tenure>,
-    (alarm, runner, gpu, shelf): (Arc<Alarm>, Arc<Runner>, Arc<Binding>, &Arc<Shelf>),
+    Lasting { alarm, runner, gpu, shelf, accounts, trace }: Lasting<'_>,
 ) -> (Arc<Circle>, Arc<Lane>) {
     let (channel, pace) = links.unzip();
+    accounts.enter(&view);
+    trace.iter().for_each(|trace| trace.enter(&view));
     let era = Era::new(Terms {
+        world: Arc::clone(&view),
+        accounts,
+        trace,
         intercom: tenure.map(|tenure| tenure.agent.intercom(view.epoch)).unwrap_or_default(),
         runner,
         gpu,

@@ -11,6 +11,8 @@ use super::crew::Crew;
 use super::driver::Driver;
 use super::era::{Era, Harbour, Terms};
 use super::links::Links;
+use super::timer::Timer;
+use crate::counters::Stopwatch;
 use crate::execute::Executor;
 use crate::membership::{
     Alarm, Cause, Charter, Excuse, Fault, GroupId, LaneId, Ledger, MemberId, Plea, Porter, Scope,
@@ -18,6 +20,7 @@ use crate::membership::{
 };
 use crate::plan::Topology;
 use crate::thread::lock;
+use crate::trace::Track;
 use crate::{Call, Error, ErrorKind, Rank, Result};
 
 /// For how long a rank that leaves a group goes on with the sends that it has started.
@@ -151,14 +154,27 @@ impl Circle {
         Ok(Draft { id, ledger, alarm: Arc::new(alarm), executor, berth: told })
     }
 
+    fn members(&self, id: LaneId) -> Vec<MemberId> {
+        id.pair().map_or_else(|| self.view.members.iter().map(|it| it.id).collect(), Vec::from)
+    }
+
     /// A lane's members, how they share hosts, and our rank among them.
     fn company(&self, id: LaneId) -> (Vec<MemberId>, Topology, Rank) {
-        let View { members, topology, rank, .. } = &*self.view;
-        let Some(pair) = id.pair() else {
-            return (members.iter().map(|member| member.id).collect(), topology.clone(), *rank);
-        };
+        let View { topology, rank, .. } = &*self.view;
+        let Some(pair) = id.pair() else { return (self.members(id), topology.clone(), *rank) };
         let ranks = pair.map(|member| self.view.rank_of(member).expect("a pair is in its group"));
         (pair.into(), self.view.topology_of(&ranks), usize::from(ranks[1] == *rank))
+    }
+
+    /// What a lane's calls are timed on. Serving fetches is no call of the program's.
+    fn instruments(&self, id: LaneId) -> (Option<Arc<Stopwatch>>, Option<Track>) {
+        let Terms { world, accounts, trace, .. } = &self.era.terms;
+        if matches!(id.strand, Strand::Fetches([_, owner]) if owner == world.me()) {
+            return (None, None);
+        }
+        let title = || id.title(&world.ranks_of(&self.view), |member| world.rank_of(member));
+        let track = trace.as_ref().map(|trace| trace.track(id.group, title()));
+        (Some(accounts.add_lane(self.members(id))), track)
     }
 
     fn enrol(
@@ -169,14 +185,17 @@ impl Circle {
         porter: Option<Porter>,
     ) -> Arc<Lane> {
         let Draft { id, ledger, alarm, executor, berth } = draft;
-        let (Terms { intercom, runner, pace, timeout, .. }, (deliveries, delivered)) =
+        let (Terms { world, intercom, runner, pace, timeout, .. }, (deliveries, delivered)) =
             (&self.era.terms, mpsc::channel());
         let links = executor
             .map(|(executor, locals)| Links::new(executor, delivered, locals.into_iter(), *pace));
+        let (stopwatch, track) = self.instruments(id);
+        let timer = stopwatch.clone().map(|it| Timer::new(it, track.clone(), world));
+        let driver = Driver::new(links, ledger.unfinished(), timer.unwrap_or_default());
         let lane = Arc::new(Lane {
             id,
             view: Arc::clone(&self.view),
-            crew: Mutex::new(Crew::new(Driver::new(links, ledger.unfinished()))),
+            crew: Mutex::new(Crew::new(driver)),
             ledger: Arc::clone(&ledger),
             alarm: Arc::clone(&alarm),
             intercom: intercom.clone(),
@@ -187,6 +206,7 @@ impl Circle {
             tasks: Default::default(),
             desk: Default::default(),
             moved: Default::default(),
+            track,
             station: Default::default(),
         });
         let group = Arc::clone(&self.view);
@@ -195,6 +215,7 @@ impl Circle {
             group,
             ledger,
             alarm,
+            stopwatch,
             deliveries,
             berth,
             excuse,

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use ringfold_transport::{Interest, LinkError, Stop, Tag};
 
 use super::links::Links;
+use super::timer::Timer;
 use super::{Lane, interrupt};
 use crate::call::Signature;
 use crate::execute::{self, Halt, Operation, Patience, Progress, Work};
@@ -24,6 +25,13 @@ pub(super) enum Pulse {
     /// It got further, and may get further still.
     More,
     Blocked(Wait),
+}
+
+impl Pulse {
+    #[inline]
+    fn blocker(&self) -> Option<Rank> {
+        if let Self::Blocked(Wait::Peer(peer)) = *self { Some(peer) } else { None }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -52,6 +60,7 @@ pub(super) struct Driver {
     since: Option<Instant>,
     /// What we think has gone wrong, and until when we wait for the agent to know better.
     doom: Option<Box<(Fault, Instant)>>,
+    timer: Timer,
 }
 
 /// Breaks a lane on every rank, if a bug makes a call unwind from outside a step.
@@ -66,15 +75,16 @@ impl Drop for Unwinding<'_> {
 }
 
 impl Driver {
-    pub(super) fn new(links: Option<Links>, number: u64) -> Self {
+    pub(super) fn new(links: Option<Links>, number: u64, timer: Timer) -> Self {
         let (broken, operation, timeout, since, doom) = Default::default();
-        Self { links, broken, number, operation, timeout, since, doom }
+        Self { links, broken, number, operation, timeout, since, doom, timer }
     }
 
     /// # Safety
     /// The work's memory is the call's until `step`, with the same work, gives `Done` or an error.
     pub(super) unsafe fn begin(&mut self, lane: &Lane, work: &Work) -> Result<()> {
         (self.timeout, self.since) = (work.timeout.unwrap_or(lane.timeout), None);
+        self.timer.begin_call(self.number, &work.signature());
         self.enter(lane, &work.signature())
     }
 
@@ -84,6 +94,24 @@ impl Driver {
     /// The work's memory is the call's until this returns.
     #[inline(always)]
     pub(super) unsafe fn call(&mut self, lane: &Lane, work: &Work) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            if self.timer.is_tracing() { self.trace(lane, work) } else { self.run(lane, work) }
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    unsafe fn trace(&mut self, lane: &Lane, work: &Work) -> Result<()> {
+        self.timer.begin_call(self.number, &work.signature());
+        // SAFETY: the caller's promise.
+        let outcome = unsafe { self.run(lane, work) };
+        self.timer.end_call();
+        outcome
+    }
+
+    #[inline(always)]
+    unsafe fn run(&mut self, lane: &Lane, work: &Work) -> Result<()> {
         let tag = tag(lane, self.number, work);
         self.enter(lane, &tag.call)?;
         let unwinding = Unwinding(lane);
@@ -131,11 +159,13 @@ impl Driver {
     pub(super) fn step(&mut self, lane: &Lane, work: &Work) -> Result<Pulse> {
         let mut pulse = Pulse::More;
         if self.doom.is_none() {
+            self.timer.begin_step();
             // Even after a bug, the peers must be told and must let go of the caller's buffers.
             let outcome = catch_unwind(AssertUnwindSafe(|| self.advance(lane, work)));
             match outcome.unwrap_or_else(|_| Err(Trouble::Own(Cause::Failed(BUG.into())))) {
                 Ok(Pulse::Done) => {
                     lane.ledger.finish(self.number);
+                    self.timer.end_call();
                     (self.number, self.operation) = (self.number + 1, None);
                     return Ok(Pulse::Done);
                 }
@@ -143,6 +173,7 @@ impl Driver {
                 Err(trouble) => self.report(lane, trouble),
             }
         }
+        self.timer.end_step(pulse.blocker());
         self.unless_failed(lane, Some(work), pulse)
     }
 
@@ -268,7 +299,13 @@ impl Driver {
         let position = operation.position();
         let blocker = match links.executor.advance(operation, work) {
             Ok(Progress::Done) => return Ok(Pulse::Done),
-            Ok(Progress::More) => None,
+            Ok(Progress::More) => {
+                // Else it was the barrier that some calls start with.
+                if operation.position().0 > 0 {
+                    self.timer.end_chunk();
+                }
+                None
+            }
             Err(Halt::Link(Stop::Blocked(peer))) => Some(peer),
             Err(Halt::Link(Stop::Failed(peer, error))) => return Err(Trouble::Link(peer, error)),
             Err(Halt::Revoked) => return Err(Trouble::Own(Cause::Failed(REVOKED.into()))),
@@ -324,6 +361,7 @@ impl Driver {
             error = error
                 .prefixed(&format!("a stopped peer may still write to the output ({cause}); "));
         }
+        self.timer.fail(&error);
         self.broken.insert(error).clone()
     }
 }

@@ -8,18 +8,24 @@ use ringfold_transport::Channel;
 use ringfold_transport::shm::{Peer, Pool};
 
 use super::{Lane, Runner};
+use crate::counters::Accounts;
 use crate::device::Binding;
 use crate::execute::Pace;
-use crate::membership::{Cause, Intercom, LaneId, MemberId, Plea, Scope};
+use crate::membership::{Cause, Intercom, LaneId, MemberId, Plea, Scope, View};
 use crate::plan::Forced;
 use crate::thread::lock;
+use crate::trace::Trace;
 
 /// For how long the end of an epoch waits for a GPU to get past the calls that have failed.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// What all lanes of an epoch have in common.
 pub(crate) struct Terms {
+    /// The view of the whole group.
+    pub(crate) world: Arc<View>,
     pub(crate) intercom: Intercom,
+    pub(crate) accounts: Arc<Accounts>,
+    pub(crate) trace: Option<Arc<Trace>>,
     pub(crate) runner: Arc<Runner>,
     pub(crate) gpu: Arc<Binding>,
     pub(crate) pace: Pace,

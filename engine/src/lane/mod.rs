@@ -17,6 +17,7 @@ mod interrupt;
 mod links;
 mod runner;
 mod task;
+mod timer;
 
 use std::collections::VecDeque;
 use std::sync::atomic::AtomicUsize;
@@ -36,6 +37,7 @@ use crate::execute::{Pace, Work};
 use crate::membership::{Alarm, Cause, Fault, Intercom, LaneId, Ledger, MemberId, Plea, View};
 use crate::plan::Tree;
 use crate::thread::lock;
+use crate::trace::Track;
 use crate::{Error, ErrorKind, Rank, Result};
 
 pub(crate) struct Lane {
@@ -57,6 +59,8 @@ pub(crate) struct Lane {
     moved: Condvar,
     /// Whoever holds it drives the lane.
     crew: Mutex<Crew>,
+    /// Its row of the trace, if there is one.
+    pub(crate) track: Option<Track>,
     /// From its first call on device memory.
     pub(crate) station: OnceLock<Arc<Station>>,
 }

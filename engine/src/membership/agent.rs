@@ -16,6 +16,7 @@ use super::endpoint::Endpoint;
 use super::switch::{Colleagues, LINGER, Request, Switch, WORLD, Wires};
 use super::view::MemberId;
 use super::{Alarm, Intercom, Ledger, Paths, View};
+use crate::counters::Accounts;
 use crate::settings::Settings;
 use crate::{Error, Result};
 
@@ -45,6 +46,7 @@ pub(crate) struct Agent {
     pub(super) inbox: Arc<Inbox>,
     pub(crate) alarm: Arc<Alarm>,
     pub(crate) pool: Option<Arc<Pool>>,
+    pub(crate) accounts: Arc<Accounts>,
     paths: Paths,
     thread: Option<JoinHandle<()>>,
     _guard: Guard,
@@ -115,9 +117,10 @@ impl Agent {
         let caller = Waker::for_channel(WORLD, pool.as_ref()).map_err(cannot_listen)?;
         let alarm = Arc::new(Alarm::new(caller, switchboard.waker()));
         let guard = Guard::post(pool.clone())?;
+        let accounts = Arc::<Accounts>::default();
         let (colleagues, links) = (
             Colleagues { alarm: Arc::clone(&alarm), desk, sentry: Arc::clone(&guard.sentry) },
-            Wires::new(settings, rdma, paths.clone()),
+            Wires::new(settings, rdma, paths.clone(), Arc::clone(&accounts)),
         );
         let switch =
             Switch::new(me, settings.liveness, colleagues, switchboard, pool.clone(), links);
@@ -130,7 +133,8 @@ impl Agent {
             running.retain(|(_, inbox)| inbox.strong_count() > 0);
             running.push(entry);
         });
-        Ok((Self { inbox, alarm, pool, paths, thread: Some(thread), _guard: guard }, shares, tcp))
+        let thread = Some(thread);
+        Ok((Self { inbox, alarm, pool, accounts, paths, thread, _guard: guard }, shares, tcp))
     }
 
     pub(crate) fn intercom(&self, epoch: u64) -> Intercom {

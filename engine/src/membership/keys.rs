@@ -7,6 +7,8 @@
 //! | `join/N/ROUND/RANK` | See `rendezvous.rs` | while the group forms |
 //! | `group/G/founder/MEMBER` | A founder's card | with the member |
 //! | `group/G/status/MEMBER` | Its `Status` | with the member |
+//! | `group/G/report/MEMBER` | Its answer to the last question that it has heard | with the member |
+//! | `group/G/news/question` | An operator's last `Question` | always |
 //! | `group/G/news/card/MEMBER` | A newcomer's card | with the member |
 //! | `group/G/news/view` | The `Record` | always, unless the group ends with its first view |
 //! | `group/G/news/lead` | The `Lead` | with its holder |
@@ -22,6 +24,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::card::Card;
+use super::census::Question;
 use super::roster::{Lead, Record, Status};
 use super::view::MemberId;
 use crate::store::{Change, Outage, Revision, Store, Write};
@@ -57,6 +60,7 @@ pub(super) enum Entry {
     Lead(Option<Lead>),
     Wanted(Wanted),
     Notice(String),
+    Question(Question),
 }
 
 impl Keys {
@@ -88,6 +92,9 @@ impl Keys {
             }
             ("news", "lead") => Entry::Lead(decode(change)),
             ("news", "wanted") => Entry::Wanted(decode(change)?),
+            ("news", "question") => {
+                Entry::Question(Question { revision: change.revision, lost: decode(change)? })
+            }
             _ => return None,
         })
     }

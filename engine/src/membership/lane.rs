@@ -14,7 +14,9 @@ use serde::{Deserialize, Serialize};
 use super::agent::Inbox;
 use super::switch::Request;
 use super::view::MemberId;
-use super::{Alarm, Cause, Fault, Ledger, View};
+use super::{Alarm, Cause, Fault, Ledger, Ranks, View};
+use crate::Rank;
+use crate::counters::Stopwatch;
 
 /// Names a group within an epoch.
 pub(crate) type GroupId = u64;
@@ -61,6 +63,22 @@ impl LaneId {
             Strand::Collectives | Strand::Gradients(_) => None,
         }
     }
+
+    /// Its name for people. `group` and `rank_of` go by the ranks of the whole group.
+    pub(crate) fn title(self, group: &Ranks, rank_of: impl Fn(MemberId) -> Option<Rank>) -> String {
+        let rank = |member| rank_of(member).map_or("?".into(), |rank| rank.to_string());
+        let strand = match self.strand {
+            Strand::Collectives => "collectives".into(),
+            Strand::Gradients(number) => format!("gradient set {number}"),
+            Strand::Messages([from, to]) => format!("sends from {} to {}", rank(from), rank(to)),
+            Strand::Fetches([by, from]) => format!("fetches by {} from {}", rank(by), rank(from)),
+        };
+        match self.group {
+            0 => strand,
+            _ if self.pair().is_some() => format!("{strand} in a subgroup"),
+            _ => format!("{strand} of {group}"),
+        }
+    }
 }
 
 impl Strand {
@@ -93,6 +111,8 @@ pub(crate) struct Charter {
     pub(crate) group: Arc<View>,
     pub(crate) ledger: Arc<Ledger>,
     pub(crate) alarm: Arc<Alarm>,
+    /// A lane that serves fetches has none.
+    pub(crate) stopwatch: Option<Arc<Stopwatch>>,
     pub(crate) deliveries: Sender<(MemberId, Delivery)>,
     /// Our berth, and the local members that must be told of it.
     pub(crate) berth: Option<(ChannelId, Vec<MemberId>)>,

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::card::Card;
 use super::keys::{self, Entry, FORMED, Keys, Wanted};
+use super::path::Means;
 use super::roster::Record;
 use super::view::MemberId;
 use crate::store::{Change, Event, Outage, Revision, Store, Write};
@@ -69,9 +70,10 @@ struct Group {
     cards: BTreeMap<MemberId, Known>,
 }
 
-struct Known {
-    attendee: Attendee,
-    is_present: bool,
+pub(super) struct Known {
+    pub(super) attendee: Attendee,
+    pub(super) means: Means,
+    pub(super) is_present: bool,
     was_admitted: bool,
 }
 
@@ -155,6 +157,13 @@ impl Observer {
         self.groups.get(&id)?.roll(id)
     }
 
+    /// The newest group's keys and view, and the cards that we have seen of it.
+    pub(super) fn newest(&self) -> Option<(Keys, &Record, &BTreeMap<MemberId, Known>)> {
+        let (_, keys) = self.newest?;
+        let Group { record, cards, .. } = self.groups.get(&keys.0)?;
+        Some((keys, record.as_deref()?, cards))
+    }
+
     fn handle_change(&mut self, change: &Change) -> Option<bool> {
         let (id, _) = change.key.strip_prefix("group/")?.split_once('/')?;
         let id = MemberId(u64::from_str_radix(id, 16).ok()?);
@@ -220,6 +229,7 @@ impl Group {
         let was_admitted = is_founder
             || self.cards.get(&id).is_some_and(|known| known.was_admitted)
             || self.record.as_ref().is_some_and(|it| it.rank_of(id).is_some());
-        self.cards.insert(id, Known { attendee, is_present: true, was_admitted });
+        self.cards
+            .insert(id, Known { attendee, means: member.means, is_present: true, was_admitted });
     }
 }

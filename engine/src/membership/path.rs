@@ -39,18 +39,7 @@ impl Path {
 
     /// What the view alone says.
     pub(super) fn foreseen(view: &View, peer: Rank) -> Self {
-        let pair = Pair::of(view, peer);
-        let (transport, reason) = match pair.lack_of_rdma() {
-            _ if view.is_local(peer) => (Some(Transport::Shm), "they share memory".into()),
-            Some((rank, lack)) => {
-                (Some(Transport::Tcp), pair.reason(&format!("rank {rank} {lack}")))
-            }
-            None => {
-                let only = (!pair.allows(Transport::Tcp)).then_some(Transport::Rdma);
-                (only, pair.reason("both have RDMA, but no call has linked them yet"))
-            }
-        };
-        Self { transport, reason, monitor: None }
+        Pair::of(view, peer).foresee(view.is_local(peer))
     }
 }
 
@@ -61,8 +50,11 @@ pub(crate) struct Paths(Arc<Mutex<BTreeMap<MemberId, Path>>>);
 impl Paths {
     /// The way to another rank, as far as it is known.
     pub(crate) fn get(&self, view: &View, peer: Rank) -> Path {
-        let opened = lock(&self.0).get(&view.members[peer].id).cloned();
-        opened.unwrap_or_else(|| Path::foreseen(view, peer))
+        self.opened(view.members[peer].id).unwrap_or_else(|| Path::foreseen(view, peer))
+    }
+
+    pub(super) fn opened(&self, member: MemberId) -> Option<Path> {
+        lock(&self.0).get(&member).cloned()
     }
 
     /// Returns whether it was noted: a side lane's wire counts only while there is no other.
@@ -128,6 +120,24 @@ impl Pair {
 
     pub(super) fn lack_of_rdma(&self) -> Option<(Rank, Lack)> {
         self.0.iter().find_map(|(rank, means)| Some((*rank, means.rdma.err()?)))
+    }
+
+    /// What they will use, unless it takes a try to find out.
+    pub(super) fn transport(&self, is_local: bool) -> Option<Transport> {
+        match self.lack_of_rdma() {
+            _ if is_local => Some(Transport::Shm),
+            Some(_) => Some(Transport::Tcp),
+            None => (!self.allows(Transport::Tcp)).then_some(Transport::Rdma),
+        }
+    }
+
+    pub(super) fn foresee(&self, is_local: bool) -> Path {
+        let reason = match self.lack_of_rdma() {
+            _ if is_local => "they share memory".into(),
+            Some((rank, lack)) => self.reason(&format!("rank {rank} {lack}")),
+            None => self.reason("both have RDMA, but no call has linked them yet"),
+        };
+        Path { transport: self.transport(is_local), reason, monitor: None }
     }
 
     /// Whether one has RDMA, and the other would like to.

@@ -15,7 +15,7 @@ use super::keys::Keys;
 use super::path::Means;
 use super::roster::Record;
 use super::venue::Venue;
-use super::view::Member;
+use super::view::{Member, MemberId};
 use super::{Agent, Ledger, View};
 use crate::execute::Pace;
 use crate::plan::Topology;
@@ -37,6 +37,8 @@ pub(crate) struct Joined {
 pub(crate) struct Tenure {
     pub(crate) agent: Agent,
     pub(crate) clerk: Clerk,
+    /// Tells the group from others that the job forms.
+    pub(crate) group: MemberId,
     card: Card,
     quota: Option<f64>,
 }
@@ -110,7 +112,7 @@ impl Enrolment {
         let (secret, inbox) = (settings.secret()?, Arc::clone(&agent.inbox));
         let brief = Brief { group, card: card.clone(), settings, secret, venue, inbox };
         let clerk = Clerk::start(desk, Arc::clone(&agent.alarm), brief)?;
-        Ok(Tenure { agent, clerk, card, quota: cores::quota() })
+        Ok(Tenure { agent, clerk, group: group.0, card, quota: cores::quota() })
     }
 }
 

@@ -5,6 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::Ranks;
 use super::endpoint::Endpoint;
 use super::path::Means;
 use crate::Rank;
@@ -36,6 +37,10 @@ pub(crate) struct View {
 }
 
 impl MemberId {
+    pub(crate) fn bits(self) -> u64 {
+        self.0
+    }
+
     /// The name of its Unix socket.
     pub(super) fn socket_name(self) -> String {
         format!("ringfold-{:016x}", self.0)
@@ -84,6 +89,11 @@ impl View {
 
     pub(crate) fn rank_of(&self, id: MemberId) -> Option<Rank> {
         self.ranks.get(&id).copied()
+    }
+
+    /// Those that the members of a subgroup have here.
+    pub(crate) fn ranks_of(&self, subgroup: &Self) -> Ranks {
+        subgroup.members.iter().filter_map(|member| self.rank_of(member.id)).collect()
     }
 
     pub(super) fn is_local(&self, rank: Rank) -> bool {

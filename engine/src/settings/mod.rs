@@ -62,6 +62,7 @@ pub struct Settings {
     pub liveness: Duration,
     pub forced: Forced,
     pub log: Option<LevelFilter>,
+    pub trace: Option<PathBuf>,
 }
 
 impl Default for Settings {
@@ -88,6 +89,7 @@ impl Default for Settings {
             liveness: Duration::from_secs(10),
             forced: Forced::default(),
             log: None,
+            trace: None,
         }
     }
 }
@@ -120,6 +122,7 @@ const SETTINGS: &[(&str, Setter)] = &[
     }),
     ("barrier_algorithm", |to, text| algorithm(&mut to.forced.barrier, text, Algorithm::BARRIER)),
     ("reproducible", |to, text| switch(text).map(|value| to.forced.reproducible = value)),
+    ("trace", |to, text| put(&mut to.trace, Ok(PathBuf::from(text)))),
     ("log", |to, text| {
         let expected = "expected off, error, warn, info, debug or trace";
         put(&mut to.log, text.parse().map_err(|_| expected.into()))

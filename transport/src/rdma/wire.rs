@@ -10,7 +10,7 @@ use super::frame::PLACED;
 use super::link::{Bells, Link};
 use super::verbs::Device;
 use super::{Counters, DeviceRegion};
-use crate::{CallMemory, Events, LinkError, Tag, Wire};
+use crate::{CallMemory, Events, LinkError, Odometer, Tag, Wire};
 
 /// [`super::LINGER`] after a failed call, when the network may be what failed.
 const LINGER_AFTER_FAILURE: Duration = Duration::from_millis(100);
@@ -27,6 +27,7 @@ pub struct RdmaLink {
     /// The background thread takes the lock for a moment now and then, and as the process exits.
     link: Arc<Mutex<Link>>,
     bells: Arc<Bells>,
+    odometer: Odometer,
 }
 
 fn lock(link: &Mutex<Link>) -> MutexGuard<'_, Link> {
@@ -35,7 +36,8 @@ fn lock(link: &Mutex<Link>) -> MutexGuard<'_, Link> {
 
 impl RdmaLink {
     pub(super) fn new(link: Link) -> Self {
-        Self { bells: Arc::clone(&link.bells), link: Arc::new(Mutex::new(link)) }
+        let (bells, odometer) = (Arc::clone(&link.bells), Odometer::default());
+        Self { bells, odometer, link: Arc::new(Mutex::new(link)) }
     }
 
     /// A handle that does not keep the link open.
@@ -52,6 +54,7 @@ impl Wire for RdmaLink {
     }
 
     fn send(&mut self, tag: &Tag, payload: &[u8]) -> Result<(), LinkError> {
+        self.odometer.add(payload.len());
         lock(&self.link).send_copy(tag, payload)
     }
 
@@ -61,6 +64,7 @@ impl Wire for RdmaLink {
         payload: &[u8],
         offset: Option<usize>,
     ) -> Result<(), LinkError> {
+        self.odometer.add(payload.len());
         let mut link = lock(&self.link);
         let body = link.body(tag, payload, offset);
         // SAFETY: the caller's promise.
@@ -106,6 +110,7 @@ impl Wire for RdmaLink {
     fn reply(&mut self, tag: &Tag) -> Result<(), LinkError> {
         let mut link = lock(&self.link);
         let arrival = link.inbound.next().expect("a message has been peeked at");
+        self.odometer.add(arrival.body.len());
         // SAFETY: it has not been released.
         let sent = link.send_copy(tag, unsafe { &*arrival.body });
         link.release();
@@ -129,6 +134,10 @@ impl Wire for RdmaLink {
         }
         link.release();
         Ok(true)
+    }
+
+    fn odometer(&self) -> &Odometer {
+        &self.odometer
     }
 
     fn interest(&mut self, _reading: bool) -> Option<Events<'_>> {

@@ -17,7 +17,7 @@ use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use self::outbox::Outbox;
 use crate::fork::Fd;
-use crate::{Events, LinkError, MESSAGE_BYTES_MAX, Tag, Wire};
+use crate::{Events, LinkError, MESSAGE_BYTES_MAX, Odometer, Tag, Wire};
 
 /// The most connections in one link.
 pub const STREAMS_MAX: usize = 16;
@@ -48,6 +48,7 @@ pub struct TcpLink {
     peeked: bool,
     /// By socket, how many bytes make it readable.
     low_water: [usize; STREAMS_MAX],
+    odometer: Odometer,
 }
 
 /// The next message, as it comes in.
@@ -71,6 +72,7 @@ impl TcpLink {
             inbox: vec![0; MESSAGE_BYTES_MAX].into(),
             peeked: false,
             low_water: [1; STREAMS_MAX],
+            odometer: Odometer::default(),
         }
     }
 
@@ -123,6 +125,7 @@ impl Wire for TcpLink {
     }
 
     fn send(&mut self, tag: &Tag, payload: &[u8]) -> Result<(), LinkError> {
+        self.odometer.add(payload.len());
         self.outbox.send(&self.sockets, tag, payload)
     }
 
@@ -133,6 +136,7 @@ impl Wire for TcpLink {
         payload: &[u8],
         _offset: Option<usize>,
     ) -> Result<(), LinkError> {
+        self.odometer.add(payload.len());
         // SAFETY: the caller's promise.
         unsafe { self.outbox.send_borrowed(&self.sockets, tag, payload) }
     }
@@ -168,6 +172,7 @@ impl Wire for TcpLink {
     fn reply(&mut self, tag: &Tag) -> Result<(), LinkError> {
         let bytes = self.arrival.received - HEADER_BYTES;
         self.release();
+        self.odometer.add(bytes);
         self.outbox.send(&self.sockets, tag, &self.inbox[..bytes])
     }
 
@@ -182,6 +187,10 @@ impl Wire for TcpLink {
             self.release();
         }
         Ok(whole)
+    }
+
+    fn odometer(&self) -> &Odometer {
+        &self.odometer
     }
 
     fn interest(&mut self, reading: bool) -> Option<Events<'_>> {

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use ringfold_engine::census::Census;
 use ringfold_engine::store::{self, Outage, Store};
 use ringfold_engine::{Attendee, Observer, Roll};
 use serde_json::{Value, json};
@@ -47,6 +48,12 @@ impl Client {
     pub(super) fn roll(&self) -> Result<Roll, Refusal> {
         let is_running = |roll: &Roll| roll.members.iter().any(Option::is_some);
         self.observer.roll().filter(is_running).ok_or(Refusal::NoGroup)
+    }
+
+    /// Asks the members what they are doing. Afterwards, the roll is that of the census.
+    pub(super) fn census(&mut self, patience: Duration) -> Result<Census, Refusal> {
+        self.roll()?;
+        Census::take(&mut *self.store, &mut self.observer, patience)?.ok_or(Refusal::NoGroup)
     }
 
     /// Returns the roll from before the request.
@@ -98,7 +105,7 @@ impl Client {
     }
 }
 
-/// The membership, as `ringfold status --json` and the HTTP route give it.
+/// The membership, as the HTTP route gives it. `ringfold status --json` adds to it.
 pub(super) fn describe(roll: &Roll) -> Value {
     let process = |it: &Attendee| json!({ "host": it.host, "pid": it.pid });
     json!({

@@ -2,6 +2,7 @@
 
 mod client;
 pub(crate) mod http;
+mod status;
 mod token;
 
 use std::io::{self, Write};
@@ -10,9 +11,9 @@ use std::time::Instant;
 
 use ringfold_engine::settings::{Coordinator, Settings};
 use ringfold_engine::store::Secret;
-use ringfold_engine::{Attendee, Roll};
 
 use self::client::{Client, Refusal};
+pub(crate) use self::status::{Status, status};
 use crate::launch::{self, Error, Outcome, desk};
 use crate::run::parse_ranks;
 
@@ -49,16 +50,6 @@ pub(crate) struct Resize {
     target: Target,
 }
 
-#[derive(clap::Args)]
-pub(crate) struct Status {
-    /// Print JSON, for programs to read
-    #[arg(long)]
-    json: bool,
-
-    #[command(flatten)]
-    target: Target,
-}
-
 pub(crate) fn resize(arguments: &Resize) -> ExitCode {
     answer(|settings| {
         let Resize { size, no_wait, ref target } = *arguments;
@@ -77,31 +68,6 @@ pub(crate) fn resize(arguments: &Resize) -> ExitCode {
         client.await_size(&before, size, Instant::now() + settings.timeout).map_err(cannot)?;
         Ok(format!("the job's size is {size}"))
     })
-}
-
-pub(crate) fn status(Status { json, target }: &Status) -> ExitCode {
-    answer(|settings| {
-        let roll = Client::connect(&target.find(settings)?).and_then(|client| client.roll());
-        let roll = roll.map_err(|why| Error::System {
-            action: "read the membership".into(),
-            reason: why.to_string(),
-        })?;
-        Ok(if *json { format!("{:#}", client::describe(&roll)) } else { tabulate(&roll) })
-    })
-}
-
-fn tabulate(roll: &Roll) -> String {
-    let Roll { epoch, members, newcomers, wanted, size_min, size_max, obstacle, .. } = roll;
-    let process = |it: &Attendee| format!("{}, pid {}", it.host.escape_debug(), it.pid);
-    let size = members.len();
-    let mut lines =
-        vec![format!("epoch {epoch}: size {size}, wanted {wanted}, from {size_min} to {size_max}")];
-    lines.extend(obstacle.iter().map(|why| format!("cannot grow: {}", why.escape_debug())));
-    for (rank, member) in members.iter().enumerate() {
-        lines.push(format!("rank {rank:<4} {}", member.as_ref().map_or("lost".into(), process)));
-    }
-    lines.extend(newcomers.iter().map(|newcomer| format!("newcomer  {}", process(newcomer))));
-    lines.join("\n")
 }
 
 /// The token depends on the secret alone, so it can be had where the job is out of reach.

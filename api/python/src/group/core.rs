@@ -6,7 +6,7 @@ use std::sync::{Mutex, MutexGuard, TryLockError};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use ringfold_engine::{AbortHandle, Group, Result};
+use ringfold_engine::{AbortHandle, Gauge, Group, Result};
 
 use crate::error::invalid;
 use crate::wait;
@@ -23,6 +23,7 @@ pub(super) struct Core {
     is_closed: AtomicBool,
     pub(super) abort: AbortHandle,
     pub(super) place: Place,
+    pub(super) gauge: Gauge,
 }
 
 /// A copy that any thread can read, even during a call.
@@ -38,9 +39,9 @@ pub(super) struct Place {
 
 impl Core {
     pub(super) fn new(engine: Group) -> Self {
-        let (abort, place) = (engine.abort_handle(), Place::default());
+        let (abort, gauge, place) = (engine.abort_handle(), engine.gauge(), Place::default());
         place.copy(&engine);
-        Self { engine: Mutex::new(Some(engine)), is_closed: false.into(), abort, place }
+        Self { engine: Mutex::new(Some(engine)), is_closed: false.into(), abort, place, gauge }
     }
 
     /// Waits for this thread's turn.

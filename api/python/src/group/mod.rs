@@ -4,6 +4,7 @@
 
 mod collectives;
 mod core;
+mod counters;
 mod device;
 mod elastic;
 pub(crate) mod init;
@@ -24,6 +25,7 @@ use ringfold_engine::reduce::DType;
 use ringfold_engine::{Result, Transport};
 
 use self::core::Core;
+pub(crate) use self::counters::Counters;
 pub(crate) use self::elastic::Change;
 use crate::arguments::{self, Given, Location, Object};
 use crate::array::Array;

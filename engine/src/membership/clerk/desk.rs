@@ -9,8 +9,9 @@ use ringfold_transport::Waker;
 
 use crate::Error;
 use crate::membership::card::Card;
+use crate::membership::census::Report;
 use crate::membership::keys::Wanted;
-use crate::membership::roster::{Charge, Record, Roster};
+use crate::membership::roster::{Charge, Record, Roster, Stage};
 use crate::membership::view::MemberId;
 use crate::store::Revision;
 
@@ -34,6 +35,8 @@ pub(super) struct Papers {
     /// The revision of our last write to the news, and of the last news.
     pub(super) written: Revision,
     pub(super) heard: Revision,
+    /// From the agent, for an operator.
+    pub(super) report: Option<Report>,
     pub(super) registered: bool,
     pub(super) lapse: Option<Lapse>,
     /// Why a newcomer can never be admitted.
@@ -78,6 +81,7 @@ impl Desk {
             orders: VecDeque::new(),
             written: 0,
             heard: 0,
+            report: None,
             registered: false,
             lapse: None,
             refusal: None,
@@ -102,6 +106,13 @@ impl Desk {
 
     pub(in crate::membership) fn greeted(&self, by: MemberId, shares_memory: bool) {
         self.tell(|papers| papers.greetings.insert(by, shares_memory));
+    }
+
+    pub(in crate::membership) fn answer(&self, report: Report) {
+        self.tell(|papers| {
+            let is_recovering = papers.roster.stage() == Stage::Recovering;
+            papers.report = Some(Report { is_recovering, ..report });
+        });
     }
 
     pub(super) fn lock(&self) -> MutexGuard<'_, Papers> {

@@ -120,6 +120,10 @@ impl Session<'_> {
             });
             outputs.into_iter().try_for_each(|output| self.carry_out(output).map(drop))?;
             self.obey()?;
+            let report = self.desk.lock().report.take();
+            if let Some(report) = report {
+                self.write(Write::new(group.of("report", card.member.id), &report).leased())?;
+            }
 
             let mut papers = self.desk.lock();
             let (stage, is_first) = (papers.roster.stage(), !papers.registered);
@@ -193,6 +197,7 @@ impl Session<'_> {
                 papers.roster.give_notice()
             }
             Entry::Notice(_) => {}
+            Entry::Question(question) => self.brief.inbox.post(Request::Report(question)),
         }
         None
     }

@@ -4,6 +4,7 @@
 //! on as that pair's control link, for as long as both live. Over TCP the lower rank dials, and a
 //! control link lasts for one view.
 
+mod answer;
 mod control;
 mod duty;
 mod lanes;
@@ -27,6 +28,7 @@ pub(super) use self::pairing::Greeting;
 use self::pairing::Inviter;
 use self::wires::Opening;
 pub(super) use self::wires::Wires;
+use super::census::Question;
 use super::clerk::Desk;
 use super::view::MemberId;
 use super::{Alarm, Cause, Fault, LaneId, Ledger, Plea, Scope, View};
@@ -61,6 +63,8 @@ pub(super) enum Request {
     Abandon(u64),
     /// The store has a view without us.
     Evict,
+    /// An operator wants a report, which goes to the clerk.
+    Report(Question),
     /// From a lane of this epoch.
     Lane(u64, Plea),
     /// Say goodbye, and drop the sender. The links stay open, since a call may still be running.
@@ -203,6 +207,7 @@ impl Switch {
             Request::Greet(greeting) => self.greet(greeting),
             Request::Abandon(epoch) => self.abandoned = self.abandoned.max(epoch),
             Request::Evict => self.evicted = true,
+            Request::Report(question) => self.desk.answer(self.report(&question)),
             Request::Lane(epoch, plea) => self.handle_plea(epoch, plea),
             Request::Exit(done) => {
                 self.leave(false);

@@ -20,6 +20,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Purpose, Switch};
 use crate::Rank;
+use crate::counters::Accounts;
 use crate::membership::path::{Pair, Path};
 use crate::membership::view::MemberId;
 use crate::membership::{Cause, Delivery, Fault, LaneId, Paths, View};
@@ -56,7 +57,8 @@ pub(in crate::membership) struct Wires {
     stop: Arc<AtomicBool>,
     monitors: Vec<((LaneId, MemberId), Monitor)>,
     inspected: Instant,
-    paths: Paths,
+    pub(super) paths: Paths,
+    pub(super) accounts: Arc<Accounts>,
 }
 
 impl Wires {
@@ -64,10 +66,11 @@ impl Wires {
         settings: &Settings,
         rdma: Option<Arc<Host>>,
         paths: Paths,
+        accounts: Arc<Accounts>,
     ) -> Self {
         let (gathering, negotiations, stop, monitors) = Default::default();
         let (streams, inspected) = (settings.tcp_streams, Instant::now());
-        Self { streams, rdma, gathering, negotiations, stop, monitors, inspected, paths }
+        Self { streams, rdma, gathering, negotiations, stop, monitors, inspected, paths, accounts }
     }
 
     pub(super) fn forget_before(&mut self, epoch: u64) {
@@ -207,6 +210,7 @@ impl Switch {
         is_fallback: bool,
     ) {
         let (member, is_world) = (view.members[peer].id, lane == LaneId::WORLD);
+        self.wires.accounts.add_link(path.transport.unwrap_or(Transport::Tcp), wire.odometer());
         match (self.wires.paths.note(member, path.clone(), is_world), is_fallback) {
             (true, true) => tracing::warn!("rank {} to rank {peer} over {path}", view.rank),
             (true, false) => tracing::info!("rank {} to rank {peer} over {path}", view.rank),

@@ -74,19 +74,26 @@ impl Server {
     /// A store that answers only those who ask for `name`.
     pub(crate) fn named(address: &Address, name: u64, secret: Secret) -> io::Result<Self> {
         let mut switchboard = Switchboard::new(secret.clone())?.named(name);
-        let address = switchboard.listen(address)?.to_string();
+        let address = switchboard.listen(address)?;
+        let port = if let Address::Tcp(bound) = address { Some(bound.port()) } else { None };
         let (orders, waker) = (Arc::<Orders>::default(), switchboard.waker());
         let given = Arc::clone(&orders);
         let thread = crate::thread::spawn("ringfold-store", move || {
-            if let Err(error) = serve(switchboard, &given) {
+            if let Err(error) = serve(switchboard, &given, port) {
                 tracing::error!("the store has stopped: {error}");
             }
         });
         let thread = thread.map_err(io::Error::other)?;
-        Ok(Self { address, secret, orders, waker, thread: Some(thread) })
+        Ok(Self { address: address.to_string(), secret, orders, waker, thread: Some(thread) })
     }
 
-    /// Serves only the clients that it has, from now on.
+    /// Where a store that was at `coordinator`, on this host, is once it has left the network.
+    pub fn retreat(coordinator: &Coordinator) -> Option<Coordinator> {
+        let &Coordinator::Tcp(_, port) = coordinator else { return None };
+        coordinator.binding().is_ok().then(|| Coordinator::Unix(retreat_name(port)))
+    }
+
+    /// From now on, takes new clients only at its [`retreat`](Self::retreat).
     pub(crate) fn stop_listening(&self) {
         self.orders.stop_listening.store(true, Relaxed);
         self.waker.wake();
@@ -103,12 +110,20 @@ impl Server {
     }
 }
 
-fn serve(mut switchboard: Switchboard, orders: &Orders) -> io::Result<()> {
+fn retreat_name(port: u16) -> String {
+    format!("ringfold-{}-port-{port}", rustix::process::geteuid().as_raw())
+}
+
+fn serve(mut switchboard: Switchboard, orders: &Orders, mut port: Option<u16>) -> io::Result<()> {
     let (mut table, mut outbox, mut leases) = (Table::new(), Outbox::default(), Leases::default());
     let (mut clients, mut events) = (0, 0);
     while !orders.stop.load(Relaxed) {
-        if orders.stop_listening.load(Relaxed) {
+        if orders.stop_listening.swap(false, Relaxed) {
             switchboard.stop_listening();
+            let retreat = port.take().map(|port| Address::Unix(retreat_name(port)));
+            if let Some(Err(error)) = retreat.map(|address| switchboard.listen(&address)) {
+                tracing::info!("`ringfold status` cannot reach this job: {error}");
+            }
         }
         let now = Instant::now();
         let idle = leases.next_sweep().unwrap_or(now + Duration::from_secs(3600));

@@ -26,6 +26,7 @@ fn a_job_that_was_killed_can_be_started_again_at_once() {
     for options in ["-n 2 --size 2", "-n 2 --min 1 --max 4"] {
         let killed = venue.host(options);
         killed.await_size(2);
+        killed.expect_answers();
         killed.signal(Signal::KILL);
         let mut again = venue.host(options);
         again.await_size(2);

@@ -51,6 +51,15 @@ impl Running {
         })
     }
 
+    /// Fails unless every member tells `status` what it is doing.
+    pub(crate) fn expect_answers(&self) {
+        let status = self.operate("status --json --wait 50s").expect_exit(0).read("stdout");
+        let status: Value = serde_json::from_str(&status).unwrap();
+        for rank in 0..status["members"].as_array().unwrap().len() {
+            assert_eq!(status["ranks"][rank]["calls"][0]["lane"], "collectives", "{status:#}");
+        }
+    }
+
     /// Has the workers call `resize`.
     pub(crate) fn ask(&self, size: usize) {
         fs::write(self.path().join("draft"), size.to_string()).unwrap();

@@ -50,6 +50,7 @@ fn a_private_job_is_resized_within_its_range_by_command_or_over_http() {
         job.operate(&format!("resize {size}")).expect_exit(2).expect_stderr("range of 2 to 4");
     }
     job.await_size(4);
+    job.expect_answers();
     let token = job.operate("token").expect_exit(0).read("stdout");
     assert_eq!(request(&job, &token, "PUT /v1/size", r#"{"size": 3}"#).0, 202);
     job.await_size(3);
