@@ -227,6 +227,9 @@ impl Executor {
         if lease.negotiate(&mut self.channel, &mut self.workspace.peers)? {
             let direct = self.plans.find(Algorithm::Direct, 0);
             self.switch(operation, work, direct);
+            // We read our block from each peer, and write it back.
+            let (bytes, size) = (work.call.bytes(), self.place.1);
+            self.channel.odometer().add(2 * (bytes - bytes / size));
         } else {
             (operation.lease, operation.phase) = (None, Phase::Running);
         }

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, Instant};
 
 use ringfold_transport::shm::{Berth, CHANNELS_MAX, Pool};
-use ringfold_transport::{Channel, ChannelId, Waker};
+use ringfold_transport::{Channel, ChannelId, Transport, Waker};
 
 use super::Lane;
 use super::crew::Crew;
@@ -185,10 +185,15 @@ impl Circle {
         porter: Option<Porter>,
     ) -> Arc<Lane> {
         let Draft { id, ledger, alarm, executor, berth } = draft;
-        let (Terms { world, intercom, runner, pace, timeout, .. }, (deliveries, delivered)) =
-            (&self.era.terms, mpsc::channel());
+        let (
+            Terms { world, intercom, accounts, runner, pace, timeout, .. },
+            (deliveries, delivered),
+        ) = (&self.era.terms, mpsc::channel());
         let links = executor
             .map(|(executor, locals)| Links::new(executor, delivered, locals.into_iter(), *pace));
+        links
+            .iter()
+            .for_each(|it| accounts.add_link(Transport::Shm, it.executor.channel.odometer()));
         let (stopwatch, track) = self.instruments(id);
         let timer = stopwatch.clone().map(|it| Timer::new(it, track.clone(), world));
         let driver = Driver::new(links, ledger.unfinished(), timer.unwrap_or_default());

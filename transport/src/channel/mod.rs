@@ -10,7 +10,7 @@ use std::time::Duration;
 
 pub use self::flock::Flock;
 use crate::shm::{Berth, Local};
-use crate::{CallMemory, DeviceRegion, LinkError, Stop, Tag, Waker, Wire};
+use crate::{CallMemory, DeviceRegion, LinkError, Odometer, Stop, Tag, Waker, Wire};
 
 /// Tells a member's channels apart.
 pub type ChannelId = u16;
@@ -51,6 +51,7 @@ pub struct Channel {
     unblocked: bool,
     nap: Duration,
     waker: Waker,
+    odometer: Odometer,
 }
 
 impl Channel {

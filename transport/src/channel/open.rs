@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::sleep::NAP;
 use super::{Channel, ChannelId, Link};
 use crate::shm::{Berth, Local, Mooring, Peer, Pool};
-use crate::{Waker, Wire};
+use crate::{Odometer, Waker, Wire};
 
 impl Channel {
     /// Opens the links to the `local` peers, who all use this id too. Those to the rest of `size`
@@ -48,6 +48,7 @@ impl Channel {
             unblocked: false,
             nap: NAP,
             waker,
+            odometer: Odometer::default(),
         }
     }
 
@@ -63,7 +64,7 @@ impl Channel {
         pool: Arc<Pool>,
         peers: Vec<(usize, Mooring)>,
     ) -> io::Result<()> {
-        let local = self.local.insert(Local::new(id, pool, peers)?);
+        let local = self.local.insert(Local::new(id, pool, peers, self.odometer.clone())?);
         for (index, (peer, _)) in local.peers().enumerate() {
             self.links[peer] = Link::Local(index);
         }
@@ -91,6 +92,11 @@ impl Channel {
     /// Lets a receive from a local peer look so many times before it reports that it is blocked.
     pub fn set_looks(&mut self, looks: u32) {
         self.local.iter_mut().for_each(|local| local.looks = looks);
+    }
+
+    /// Counts what it sends through shared memory, once for each reader. A wire has its own.
+    pub fn odometer(&self) -> &Odometer {
+        &self.odometer
     }
 
     /// Whether there is a link to `peer` yet.

@@ -21,7 +21,7 @@ use super::queue::{Cell, Queue};
 use super::ring::Ring;
 use super::segment::{self, Mapping};
 use super::{Board, Geometry, Mooring, Peer, Pool, cache};
-use crate::{ChannelId, DEPTH, LinkError, Stop, Tag, waker};
+use crate::{ChannelId, DEPTH, LinkError, Odometer, Stop, Tag, waker};
 
 /// The first 32 share the stamp's cache line, and the rest are in the line that is fetched with it.
 const INLINE_BYTES: usize = 96;
@@ -119,6 +119,7 @@ pub(crate) struct Local {
     pub(crate) starved: Option<Instant>,
     /// How often `peek` looks at an empty link before it gives up.
     pub(crate) looks: u32,
+    odometer: Odometer,
 }
 
 impl Local {
@@ -126,6 +127,7 @@ impl Local {
         channel: ChannelId,
         pool: Arc<Pool>,
         peers: Vec<(usize, Mooring)>,
+        odometer: Odometer,
     ) -> io::Result<Self> {
         let to_wake = Vec::with_capacity(peers.len());
         let links = peers.iter().map(|&(rank, Mooring { ref peer, id })| {
@@ -149,6 +151,7 @@ impl Local {
             to_wake,
             starved: None,
             looks: 0,
+            odometer,
         })
     }
 
@@ -193,6 +196,7 @@ impl Local {
                 envelope.address(tag, bytes, place::INLINE);
             };
             links.for_each(|link| _ = self.push(link, fill));
+            self.odometer.add(bytes * count);
             return Ok(());
         }
         assert!(bytes <= self.roster.geometry.slot_bytes);
@@ -215,6 +219,7 @@ impl Local {
                 self.ring().read_by(slot, link, until);
             }
         }
+        self.odometer.add(bytes * count);
         if !lend && bytes <= PREFETCH_BYTES_MAX {
             let next = self
                 .ring()
@@ -238,6 +243,7 @@ impl Local {
             let write = |slot: &mut [u8]| slot.copy_from_slice(payload);
             return self.send((links.clone(), links.len()), tag, (bytes, write), false).is_ok();
         }
+        self.odometer.add(bytes * links.len());
         for link in &mut self.links[links] {
             link.queue.push(|envelope| {
                 envelope.body.as_mut_bytes()[..bytes].copy_from_slice(payload);
@@ -329,6 +335,7 @@ impl Local {
         let (bytes, location) = (lent.bytes(), [lent.body[0], lent.body[1]]);
         queue.pop();
         self.push(link, |envelope| envelope.point(tag, bytes, place::RETURNED, location));
+        self.odometer.add(bytes);
         Ok(())
     }
 
