@@ -182,6 +182,21 @@ typedef struct {
   uint64_t timeout_ms;
 } ringfold_gradient_options;
 
+// What a rank has done since it joined, in the whole group and all of its subgroups together. Zero
+// it, then set `struct_size`.
+typedef struct {
+  // `sizeof(ringfold_counters)`, which lets later releases add fields.
+  size_t struct_size;
+  // The bytes of data that it has sent through shared memory, once for each rank that reads them.
+  uint64_t shm_bytes_sent;
+  // Those over RDMA.
+  uint64_t rdma_bytes_sent;
+  // Those over TCP.
+  uint64_t tcp_bytes_sent;
+  // How often it has recovered from a failure.
+  uint64_t recoveries;
+} ringfold_counters;
+
 // It succeeded.
 #define RINGFOLD_OK 0
 
@@ -573,6 +588,13 @@ ringfold_status ringfold_gradients_idle(ringfold_gradients *set,
 // Fails a step in flight, on all ranks, and frees the set and its fused buffer, before or after
 // `ringfold_finalize`. No other thread may be calling the set. Null is ignored.
 ringfold_status ringfold_gradients_free(ringfold_gradients *set);
+
+// Fills in `counters`, and the `count` elements of `waited_ns`: for how long this rank's calls have
+// waited for each rank of `group`. Any thread may ask, even during a call.
+ringfold_status ringfold_read_counters(const ringfold_group *group,
+                                       ringfold_counters *counters,
+                                       uint64_t *waited_ns,
+                                       size_t count);
 
 // What went wrong in this thread's last failed call. Never null. The text lasts until the thread's
 // next failed call.

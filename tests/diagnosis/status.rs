@@ -42,7 +42,9 @@ impl Operator {
     /// The first status in which the ranks are in these states, and these are late.
     fn await_status(&self, job: &Running, states: &[&str], late: &[usize]) -> Value {
         job.wait_until(|| {
-            let status = serde_json::from_str(&stdout_of(self.command().arg("--json"))).unwrap();
+            // The first view may not be in the store yet.
+            let output = self.command().arg("--json").output().unwrap();
+            let status = serde_json::from_slice(&output.stdout).ok()?;
             let has = |list: &str, field, values: Value| column(&status, list, field) == values;
             (has("ranks", "state", json!(states)) && has("late", "rank", json!(late)))
                 .then_some(status)
@@ -51,7 +53,7 @@ impl Operator {
 }
 
 fn column(status: &Value, list: &str, field: &str) -> Value {
-    status[list].as_array().unwrap().iter().map(|row| row[field].clone()).collect()
+    status[list].as_array().into_iter().flatten().map(|row| row[field].clone()).collect()
 }
 
 #[track_caller]
@@ -86,7 +88,7 @@ fn a_stuck_job_shows_its_paths_its_calls_its_counters_and_who_is_late() {
                 let status = operator.await_status(job, &["running"; 4], &[2]);
                 let is_waiting = |rank: usize| {
                     let call = &status["ranks"][rank]["calls"][0];
-                    call["number"] == 2 && call["waiting_for"].is_number()
+                    call["number"] == 2 && call["waited"].as_f64() > Some(0.1)
                 };
                 [0, 1, 3].into_iter().all(is_waiting).then_some(status)
             });
@@ -155,12 +157,12 @@ fn ranks_that_hold_up_a_subgroup_a_receive_or_a_gradient_step_are_each_named() {
                 "has not marked the tensor {AWKWARD:?} as ready in gradient set 0, and is in \
                  send or receive #1 (9 u8) in sends from 1 to 0"
             );
+            let lanes = json!(["gradient set 0", "sends from 1 to 0", "collectives of ranks 0, 2"]);
             let status = job.wait_until(|| {
                 let status = operator.await_status(job, &["running"; 3], &[0, 1, 2]);
-                (status["late"][0]["reason"] == unmarked).then_some(status)
+                let is_settled = status["late"][0]["reason"] == unmarked;
+                (is_settled && column(&status, "late", "lane") == lanes).then_some(status)
             });
-            let lanes = ["gradient set 0", "sends from 1 to 0", "collectives of ranks 0, 2"];
-            assert_eq!(column(&status, "late", "lane"), json!(lanes));
             assert_eq!(status["ranks"][0]["calls"][1]["unmarked"], AWKWARD);
             let text = operator.text();
             assert_has(

@@ -2,10 +2,11 @@
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
+use std::process::Command;
 use std::time::Duration;
 
 use ringfold::{ErrorKind, Options};
-use ringfold_tests::{Running, assert_error, sockets, with_hosts};
+use ringfold_tests::{Running, artifacts, assert_error, sockets, stdout_of, with_hosts};
 
 use crate::{exercise, join_and_exercise};
 
@@ -80,13 +81,22 @@ fn a_wrong_secret_is_refused_and_does_not_take_the_rank() {
 
 #[test]
 #[ignore = "needs root"]
-fn a_job_that_turns_out_to_have_one_host_closes_its_ports() {
+fn a_job_that_turns_out_to_have_one_host_closes_its_ports_but_tells_its_user_its_status() {
+    // The processes among the hosts only use the command.
+    if std::env::var_os("TEST_HOSTS").is_none() {
+        artifacts();
+    }
+    let command = std::env::current_exe().unwrap().with_file_name("../ringfold");
     with_hosts(1, |hosts| {
         hosts.job(&[1, 1]).set("PORTS", "30000-30001").run_with(
             |rank| {
                 let _group = join_and_exercise(&[1, 1]);
                 rank.wait_until(|| sockets::tcp().is_empty());
-                rank.post("formed");
+                if rank.index == 0 {
+                    let status = stdout_of(Command::new(&command).args(["status", "--wait", "1m"]));
+                    assert!(status.contains("shm  1 pair, among ranks 0-1"), "{status}");
+                    rank.post("formed");
+                }
                 rank.wait_for("knocked");
             },
             |running| {

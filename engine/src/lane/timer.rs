@@ -104,11 +104,12 @@ impl Timer {
             span.into_iter().for_each(|span| span.end_at(stepped, TRACED_WAIT_MIN));
         }
         let Some(peer) = blocker else { return };
-        let &mut (_, now) = self.stall.insert((peer, Instant::now()));
-        stopwatch.start(peer, now);
         if let Some(Tracer { track, world, wait, .. }) = self.tracer.as_deref_mut() {
             let rank = world.rank_of(stopwatch.members()[peer]);
             *wait = rank.map(|rank| track.begin(Event::Wait(rank)));
         }
+        let now = Instant::now();
+        stopwatch.start(peer, now);
+        self.stall = Some((peer, now));
     }
 }

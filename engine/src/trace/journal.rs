@@ -211,12 +211,12 @@ impl Track {
 }
 
 impl Span {
-    /// Ends it at a moment that is past, and leaves it out if it was shorter than `least`.
+    /// Ends it at a moment that is past. It is left out if it began less than `least` ago.
     pub(crate) fn end_at(self, moment: Instant, least: Duration) {
-        let (mut state, _) = self.journal.stamp();
-        let end = self.journal.time(moment);
+        let (mut state, now) = self.journal.stamp();
+        let end = self.journal.time(moment).clamp(self.start + 1, now);
         let entry = state.open.remove(&self.start);
-        if let Some(entry) = entry.filter(|_| end > self.start + least.as_nanos() as u64) {
+        if let Some(entry) = entry.filter(|_| Duration::from_nanos(now - self.start) >= least) {
             self.journal.add(&mut state, Entry { end: Some(end), ..entry });
         }
     }

@@ -135,7 +135,8 @@ impl Census {
             .map(|(id, host, pid)| (id, Attendee { host: host.clone(), pid: *pid, worker: None }))
             .collect();
 
-        let (paths, rows) = paths::survey(record, &present, &current);
+        let means: Vec<_> = present.iter().map(|card| card.map(|it| it.means)).collect();
+        let (paths, rows) = paths::survey(&record.places, &means, &current);
         let member = |(rank, (id, paths)): (Rank, (MemberId, _))| Member {
             process: cards.get(&id).map(|card| &card.attendee).or(lost.get(&id)).cloned(),
             state: match current[rank] {

@@ -4,9 +4,8 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::Report;
 use crate::membership::Ranks;
-use crate::membership::observer::Known;
-use crate::membership::path::Pair;
-use crate::membership::roster::Record;
+use crate::membership::path::{Means, Pair};
+use crate::membership::roster::Place;
 use crate::{Rank, Transport};
 
 /// So many pairs of each kind are named.
@@ -27,21 +26,21 @@ pub struct Pairs {
 /// A rank's peers, by transport.
 type Row = Vec<(Option<Transport>, Ranks)>;
 
-/// `cards` and `reports` are by rank, and so are the rows. Lost members are left out.
+/// All are by rank, and so are the rows. Lost members have no means, and are left out.
 pub(super) fn survey(
-    record: &Record,
-    cards: &[Option<&Known>],
+    places: &[Place],
+    means: &[Option<Means>],
     reports: &[Option<&Report>],
 ) -> (Vec<Pairs>, Vec<Row>) {
-    let (mut kinds, mut rows) = (BTreeMap::new(), vec![Row::new(); cards.len()]);
-    let present = || cards.iter().enumerate().filter_map(|(rank, it)| Some((rank, (*it)?.means)));
+    let (mut kinds, mut rows) = (BTreeMap::new(), vec![Row::new(); places.len()]);
+    let present = || means.iter().enumerate().filter_map(|(rank, &it)| Some((rank, it?)));
     for one @ (rank, _) in present() {
         let choices = reports[rank].iter().flat_map(|report| &report.choices);
         let choices: HashMap<_, _> =
             choices.map(|(peer, works, why)| (peer, (*works, why))).collect();
         for other @ (peer, _) in present().filter(|&(peer, _)| peer > rank) {
             let (pair, choice) = (Pair::new(one, other), choices.get(&peer));
-            let is_local = record.places[rank].host == record.places[peer].host;
+            let is_local = places[rank].host == places[peer].host;
             let transport = match choice {
                 Some((true, _)) => Some(Transport::Rdma),
                 Some((false, _)) => Some(Transport::Tcp),
@@ -67,5 +66,42 @@ fn enter(row: &mut Row, transport: Option<Transport>, peer: Rank) {
     match row.iter_mut().find(|(known, _)| *known == transport) {
         Some((_, peers)) => peers.push(peer),
         None => row.push((transport, Ranks::from_iter([peer]))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use ringfold_transport::Transports;
+
+    use super::*;
+    use crate::membership::MemberId;
+
+    #[test]
+    fn hundreds_of_ranks_come_to_a_few_kinds_and_a_failure_of_rdma_stands_out() {
+        let place = |rank: u32| Place { id: MemberId(rank.into()), host: rank / 8, wired: true };
+        let places: Vec<_> = (0..512).map(place).collect();
+        let mut means = vec![Some(Means { allowed: Transports::AUTO, rdma: Ok(1) }); 512];
+        (means[300], means[511]) = (Some(Means::ALONE), None);
+        let choices = vec![(8, true, Some("works".into())), (16, false, Some("fails".into()))];
+        let (report, mut reports) = (Report { choices, ..Report::default() }, vec![None; 512]);
+        reports[0] = Some(&report);
+
+        let (kinds, rows) = survey(&places, &means, &reports);
+        let (shm, tcp, rdma) = (Some(Transport::Shm), Some(Transport::Tcp), Some(Transport::Rdma));
+        let (local, lacking) = (63 * 28 + 21, 511 - 8);
+        let rest = 511 * 510 / 2 - local - lacking - 2;
+        assert_eq!(
+            Vec::from_iter(kinds.iter().map(|it| (it.transport, it.count, it.examples[0]))),
+            [
+                (shm, local, [0, 1]),
+                (tcp, lacking, [0, 300]),
+                (tcp, 1, [0, 16]),
+                (rdma, 1, [0, 8]),
+                (None, rest, [0, 9])
+            ]
+        );
+        assert!(kinds[1].reason.contains("rank 300") && kinds[2].reason == "fails");
+        let over_tcp = rows[16].iter().find(|(transport, _)| *transport == tcp).unwrap();
+        assert_eq!(over_tcp.1.runs(), [[0, 0], [300, 300]]);
     }
 }
