@@ -101,9 +101,16 @@ impl Journal {
         is_done(&self.wait(state, patience, is_done))
     }
 
-    /// The same, and `drain` returns.
+    /// The same, after ending every span. `drain` then returns.
     pub(super) fn close(&self, patience: Duration) -> bool {
-        lock(&self.state).is_closing = true;
+        let (mut state, _) = self.stamp();
+        while let Some((_, entry)) = state.open.pop_last() {
+            state.latest += 1;
+            let end = Some(state.latest);
+            self.add(&mut state, Entry { end, ..entry });
+        }
+        state.is_closing = true;
+        drop(state);
         self.flush(patience)
     }
 

@@ -102,7 +102,6 @@ impl Trace {
 
     /// For good. A thread that is stuck on its file system is left to end by itself.
     pub(crate) fn close(&self) {
-        drop(lock(&self.epoch).take());
         if let Some(thread) = lock(&self.thread).take()
             && self.journal.close(LINGER)
         {
