@@ -100,7 +100,7 @@ fn calls(lanes: &[Lane]) -> Vec<String> {
         lines.extend(steps.iter().map(|line| format!("  {line}")));
     }
     let rest = lanes.len() - active.len();
-    lines.extend((rest > 0).then(|| format!("and {rest} more, which --json lists")));
+    lines.extend((rest > 0).then(|| format!("other lanes: {rest}, which --json lists")));
     lines
 }
 
