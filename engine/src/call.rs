@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use ringfold_transport::Tag;
+
 use crate::Rank;
 use crate::reduce::{DType, Form, Op};
 
@@ -161,6 +163,13 @@ impl Call {
             count as u32,
             (count >> 32) as u32 | digest(32),
         ]
+    }
+
+    /// In a pairwise call no other rank knows how long a part is, so its messages carry that as the
+    /// call's count.
+    #[inline]
+    pub(crate) fn tag_for_part(&self, tag: &Tag, count: usize) -> Tag {
+        Tag { call: Self { count, ..*self }.signature(), ..*tag }
     }
 
     /// What to report of a message that came in place of this part. If only their counts differ,

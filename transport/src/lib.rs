@@ -7,6 +7,7 @@
 //! - [`fork`] keeps all of them out of a forked child's hands.
 //! - [`pci`] says which NICs and cores are near a GPU.
 
+mod caches;
 mod channel;
 mod choice;
 pub mod control;
@@ -20,6 +21,7 @@ pub mod tcp;
 mod vigil;
 mod waker;
 
+pub use caches::Caches;
 pub use channel::{Channel, ChannelId, Flock};
 pub use choice::{Transport, Transports};
 pub use link::{

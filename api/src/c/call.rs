@@ -10,6 +10,7 @@ use ringfold_engine::{Collective, Errand, Request, Span};
 use super::arguments;
 use super::boundary::{guard, invalid, ringfold_group, with_group};
 use super::constants::{ringfold_dtype, ringfold_op, ringfold_status};
+use crate::{Error, Group};
 
 /// What a `ringfold_call` does. Some buffers have a part for each rank, end to end in rank order.
 pub type ringfold_operation = i32;
@@ -110,17 +111,62 @@ pub unsafe extern "C" fn ringfold_start(
 ) -> ringfold_status {
     // SAFETY: the header's conventions.
     unsafe {
-        with_group(group, |group| {
-            let errand =
-                read_call(call, group.size()).map_err(|reason| group.engine.refuse(reason))?;
-            if request.is_null() {
-                return group.engine.run(&errand);
-            }
-            let started = ringfold_request(group.engine.start(&errand)?);
-            request.write(Box::into_raw(Box::new(started)));
-            Ok(())
+        with_group(group, |group| match request.is_null() && hasten(group, call).unwrap_or(false) {
+            true => Ok(()),
+            false => start(group, call, request),
         })
     }
+}
+
+/// Tries the short cut before anything is copied out of `call`, if that has no options.
+#[inline(always)]
+unsafe fn hasten(group: &mut Group, call: *const ringfold_call) -> Option<bool> {
+    // SAFETY: the header's conventions, by which every version starts with its size.
+    let call = unsafe {
+        let is_ours = !call.is_null() && call.cast::<usize>().read() == size_of::<ringfold_call>();
+        is_ours.then(|| &*call)?
+    };
+    let options = call.input_parts.addr() | call.output_parts.addr() | call.stream.addr();
+    if options | call.list_count != 0 || call.scale.to_bits() != 0 {
+        return None;
+    }
+    let op = || if call.op == 0 { Some(Op::Sum) } else { Op::from_code(call.op) };
+    let (dtype, [input, output]) = (DType::from_code(call.dtype)?, spans(call));
+    // SAFETY: the header's conventions. `start` comes next if this does not finish.
+    unsafe {
+        Some(match call.operation {
+            RINGFOLD_REDUCE_SCATTER => {
+                group.engine.hasten(Collective::ReduceScatter(op()?), dtype, input, output)
+            }
+            RINGFOLD_ALL_GATHER => group.engine.hasten(Collective::AllGather, dtype, input, output),
+            RINGFOLD_ALL_TO_ALL => group.engine.hasten(Collective::AllToAll, dtype, input, output),
+            _ => false,
+        })
+    }
+}
+
+#[inline(never)]
+unsafe fn start(
+    group: &mut Group,
+    call: *const ringfold_call,
+    request: *mut *mut ringfold_request,
+) -> Result<(), Error> {
+    // SAFETY: the header's conventions.
+    unsafe {
+        let errand = read_call(call, group.size()).map_err(|reason| group.engine.refuse(reason))?;
+        if request.is_null() {
+            return group.engine.run(&errand);
+        }
+        let started = ringfold_request(group.engine.start(&errand)?);
+        request.write(Box::into_raw(Box::new(started)));
+    }
+    Ok(())
+}
+
+#[inline(always)]
+fn spans(call: &ringfold_call) -> [Span; 2] {
+    let input = Span { data: call.input.cast_mut().cast(), count: call.input_count };
+    [input, Span { data: call.output.cast(), count: call.output_count }]
 }
 
 /// Whether the call has ended, well or not. If so, or if `request` is null, `ringfold_wait` returns
@@ -154,8 +200,7 @@ unsafe fn read_call(call: *const ringfold_call, size: usize) -> Result<Errand, S
         Collective::Barrier => DType::U8,
         _ => arguments::dtype(call.dtype)?,
     };
-    let output = Span { data: call.output.cast(), count: call.output_count };
-    let input = Span { data: call.input.cast_mut().cast(), count: call.input_count };
+    let [input, output] = spans(call);
     let input = match collective {
         Collective::Broadcast(_) if input.data.is_null() && input.count == 0 => output,
         Collective::Broadcast(_)

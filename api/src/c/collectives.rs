@@ -80,11 +80,11 @@ unsafe fn call(
 ) -> ringfold_status {
     // SAFETY: the caller passes a handle, and buffers of `count` elements.
     unsafe {
-        with_group(group, |group| match (collective(), arguments::dtype(dtype)) {
-            (Ok(collective), Ok(dtype)) => {
-                group.engine.call(&Call::new(collective, dtype, count), input.cast(), output.cast())
-            }
-            (Err(reason), _) | (_, Err(reason)) => Err(group.engine.refuse(reason)),
+        with_group(group, |group| {
+            let call =
+                collective().and_then(|it| Ok(Call::new(it, arguments::dtype(dtype)?, count)));
+            let call = call.map_err(|reason| group.engine.refuse(reason))?;
+            group.engine.call(&call, input.cast(), output.cast())
         })
     }
 }

@@ -1,5 +1,6 @@
 //! A call as a program describes it, and what can be wrong with one rank's arguments.
 
+mod brief;
 mod parts;
 
 use std::time::Duration;
@@ -79,6 +80,13 @@ impl Errand {
             timeout,
             stream: None,
         }
+    }
+
+    /// Whether it has no option that shows in its messages.
+    #[inline]
+    pub(crate) fn is_plain(&self) -> bool {
+        let has_parts = !(self.input_parts.is_empty() && self.output_parts.is_empty());
+        !has_parts && self.scale.to_bits() == 1f64.to_bits() && self.stream.is_none()
     }
 
     /// The work of this rank, or why it must refuse. That of a send or a receive is for their lane.

@@ -1,147 +1,162 @@
 //! A short cut through the plans in which a rank sends at most one message to each peer, and then
 //! takes at most one from each.
 //!
-//! For a few bytes, interpreting a plan took longer than moving them between cores. This sends and
-//! expects the very same messages, so a peer cannot tell. If one of them is late or wrong, the
-//! executor takes over where this left off, and does all the waiting and reporting.
+//! For a few bytes, describing a call and interpreting its plan took longer than moving them between
+//! cores. This sends and expects the very same messages, so a peer cannot tell. If one of them is late
+//! or wrong, the executor takes over where this left off, and does all the waiting and reporting.
 
+use std::mem::MaybeUninit;
 use std::slice;
 
 use ringfold_transport::{Flock, Tag};
 
-use super::{Buffers, Work};
-use crate::plan::{Algorithm, Division, LEAD, Parts};
-use crate::reduce::{Form, Operand};
+use super::Buffers;
+use crate::plan::LEAD;
+use crate::reduce::{Form, Operand, Reducer};
 use crate::{Call, Rank};
 
-/// Messages of this size are one chunk of each such plan.
-const BYTES_MAX: usize = 4 << 10;
 /// With more, an all-to-all starts to receive before it has sent everything.
 pub(super) const RANKS_MAX: usize = LEAD + 1;
 
-/// A call that might take the short cut.
-pub(super) struct Brief<'a> {
-    pub(super) flock: Flock<'a>,
-    pub(super) rank: Rank,
-    /// One for each rank.
-    pub(super) operands: &'a mut [Operand],
-    pub(super) work: &'a Work,
+/// A valid call, whose messages all have one length.
+#[derive(Clone, Copy)]
+pub(crate) struct Brief {
+    pub(crate) call: Call,
+    pub(crate) pattern: Pattern,
+    pub(crate) buffers: Buffers,
+    /// The elements of a message.
+    pub(crate) count: usize,
+    /// Their size.
+    pub(crate) bytes: usize,
+    pub(crate) reducer: Option<Reducer>,
 }
 
-/// How many of the plan's first steps were done, before something was not ready.
-type Outcome = Result<(), usize>;
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Pattern {
+    Barrier,
+    Allreduce,
+    Broadcast(Rank),
+    ReduceScatter,
+    AllGather,
+    AllToAll,
+}
 
-impl Brief<'_> {
-    /// For a call on one array.
-    ///
+/// How many sends were made, before something was not ready.
+pub(crate) type Outcome = Result<(), usize>;
+
+/// One rank's way through a call.
+struct Dash<'a> {
+    brief: &'a Brief,
+    flock: Flock<'a>,
+    rank: Rank,
+    size: usize,
+    tag: Tag,
+}
+
+impl Brief {
     /// # Safety
     /// That of [`Executor::start`](super::Executor::start).
     #[inline(always)]
-    pub(super) unsafe fn whole(mut self, algorithm: Algorithm, tag: &Tag) -> Outcome {
-        let Work { call, buffers: Buffers { input, output }, .. } = *self.work;
-        let bytes = Some(call.bytes()).filter(|&bytes| bytes <= BYTES_MAX).ok_or(0usize)?;
-        // SAFETY: the caller's promise, and a message is read before it is released.
-        unsafe {
-            match (algorithm, call.collective.root()) {
-                (Algorithm::FlatBroadcast, Some(root)) if root != self.rank => {
-                    let link = self.link(root);
-                    let theirs = self.flock.look(link, tag, bytes).ok_or(0usize)?;
-                    output.copy_from_nonoverlapping(theirs, bytes);
-                    self.flock.release(link);
-                }
-                (Algorithm::FlatBroadcast, _) => self.show(tag, input, bytes)?,
-                (Algorithm::OneRound | Algorithm::FlatBarrier, _) => {
-                    self.show(tag, input, bytes)?;
-                    self.collect(tag, input, bytes).ok_or(1usize)?;
-                    self.reduce(call.count);
-                    self.flock.release_all();
-                }
-                _ => return Err(0),
-            }
-        }
-        self.flock.finish();
-        Ok(())
-    }
-
-    /// For a call whose parts are all of one length.
-    ///
-    /// # Safety
-    /// That of [`Self::whole`].
-    pub(super) unsafe fn in_parts(
-        mut self,
-        algorithm: Algorithm,
-        parts: &Parts,
-        tag: &Tag,
-    ) -> Outcome {
-        let Work { call, buffers: Buffers { input, output }, .. } = *self.work;
-        let count = match (algorithm, &parts.input, &parts.output) {
-            (Algorithm::FlatReduceScatter, &Division::Even(count), _)
-            | (Algorithm::FlatAllGather, _, &Division::Even(count))
-            | (Algorithm::PairwiseAllToAll, &Division::Even(count), Division::Even(_)) => count,
-            _ => return Err(0),
-        };
-        let bytes = count * call.dtype.bytes(Form::Element);
-        if bytes > BYTES_MAX {
-            return Err(0);
-        }
-        let pairwise = Tag { call: Call { count, ..call }.signature(), ..*tag };
-        let (rank, size) = (self.rank, self.operands.len());
-        // An all-to-all has a step after each send, which waits for the next tick.
-        let (tag, stride) = if call.is_pairwise() { (&pairwise, 2) } else { (tag, 1) };
-        // SAFETY: the caller's promise, and a message is read before it is released. A rank's own
-        // parts are the same memory, or disjoint.
-        unsafe {
-            let (ours, steps) = if algorithm == Algorithm::FlatAllGather {
-                self.show(tag, input, bytes).map(|()| (input, 1))?
-            } else {
-                for (done, peer) in (rank + 1..size).chain(0..rank).enumerate() {
-                    let part = slice::from_raw_parts(input.add(peer * bytes), bytes);
-                    self.flock
-                        .hand(self.link(peer), tag, part)
-                        .then_some(())
-                        .ok_or(done * stride)?;
-                }
-                (input.add(rank * bytes), (size - 1) * stride)
-            };
-            self.collect(tag, ours, bytes).ok_or(steps)?;
-            self.reduce(count);
-            for (peer, part) in
-                self.operands.iter().enumerate().filter(|_| self.work.reducer.is_none())
-            {
-                output.add(peer * bytes).copy_from(part.data, bytes);
-            }
-        }
-        self.flock.release_all();
-        self.flock.finish();
-        Ok(())
-    }
-
-    #[inline(always)]
-    unsafe fn show(&mut self, tag: &Tag, data: *const u8, bytes: usize) -> Outcome {
+    pub(super) unsafe fn run(&self, flock: Flock<'_>, rank: Rank, tag: &Tag) -> Outcome {
+        let is_pairwise = self.pattern == Pattern::AllToAll;
+        let tag = if is_pairwise { self.call.tag_for_part(tag, self.count) } else { *tag };
+        let mut dash = Dash { brief: self, size: flock.links() + 1, flock, rank, tag };
         // SAFETY: the caller's promise.
-        self.flock.show(tag, unsafe { slice::from_raw_parts(data, bytes) }).then_some(()).ok_or(0)
+        unsafe {
+            match self.pattern {
+                Pattern::Broadcast(root) if root != rank => dash.receive(root).ok_or(0usize)?,
+                Pattern::Broadcast(_) => dash.show()?,
+                Pattern::Barrier | Pattern::Allreduce | Pattern::AllGather => {
+                    dash.show()?;
+                    dash.collect(self.buffers.input).ok_or(1usize)?;
+                }
+                Pattern::ReduceScatter | Pattern::AllToAll => {
+                    dash.deal()?;
+                    dash.collect(self.buffers.input.add(rank * self.bytes)).ok_or(dash.size - 1)?;
+                }
+            }
+        }
+        dash.flock.finish();
+        Ok(())
+    }
+}
+
+/// Each of these has the safety conditions of [`Brief::run`].
+impl Dash<'_> {
+    /// Sends the input to all.
+    #[inline(always)]
+    unsafe fn show(&mut self) -> Outcome {
+        // SAFETY: it is one message long.
+        let input = unsafe { slice::from_raw_parts(self.brief.buffers.input, self.brief.bytes) };
+        if self.flock.send(0..self.size - 1, &self.tag, input) { Ok(()) } else { Err(0) }
     }
 
-    /// Finds every rank's operand.
+    /// Sends each peer its part of the input, in the order of the plan.
     #[inline(always)]
-    fn collect(&mut self, tag: &Tag, ours: *const u8, bytes: usize) -> Option<()> {
-        self.operands[self.rank].data = ours;
-        for link in 0..self.operands.len() - 1 {
-            self.operands[link + usize::from(link >= self.rank)].data =
-                self.flock.look(link, tag, bytes)?;
+    unsafe fn deal(&mut self) -> Outcome {
+        let (Brief { buffers, bytes, .. }, mut peer) = (*self.brief, self.rank);
+        for sent in 0..self.size - 1 {
+            peer = if peer + 1 < self.size { peer + 1 } else { 0 };
+            // SAFETY: it has a part for each rank.
+            let part = unsafe { slice::from_raw_parts(buffers.input.add(peer * bytes), bytes) };
+            let link = self.link(peer);
+            if !self.flock.send(link..link + 1, &self.tag, part) {
+                return Err(sent);
+            }
         }
+        Ok(())
+    }
+
+    #[inline(always)]
+    unsafe fn receive(&mut self, root: Rank) -> Option<()> {
+        let (Brief { buffers, bytes, .. }, link) = (*self.brief, self.link(root));
+        self.flock.anticipate(link..link + 1, bytes);
+        // SAFETY: the output is one message long, and that is read before it is released.
+        unsafe {
+            buffers.output.copy_from_nonoverlapping(self.flock.look(link, &self.tag, bytes)?, bytes)
+        };
+        self.flock.release(link);
         Some(())
     }
 
-    /// If the call is a reduction.
+    /// Reduces all ranks' parts, or puts them in their places, unless one is missing.
     #[inline(always)]
-    unsafe fn reduce(&self, count: usize) {
-        if let Some(reducer) = self.work.reducer {
-            // SAFETY: the caller's promise.
-            unsafe {
-                reducer.reduce(self.operands, &[self.work.buffers.output], Form::Element, count)
-            };
+    unsafe fn collect(&mut self, ours: *const u8) -> Option<()> {
+        let Brief { pattern, buffers: Buffers { output, .. }, count, bytes, reducer, .. } =
+            *self.brief;
+        let is_copied = matches!(pattern, Pattern::AllGather | Pattern::AllToAll);
+        // SAFETY: the output has a part for each rank. Our own two are the same memory, or disjoint.
+        let put = |rank: Rank, part: *const u8| unsafe {
+            output.add(rank * bytes).copy_from_nonoverlapping(part, bytes);
+        };
+        // While the others' are on their way.
+        if is_copied && ours != output.wrapping_add(self.rank * bytes) {
+            put(self.rank, ours);
         }
+        self.flock.anticipate(0..self.size - 1, bytes);
+        let mut room = [MaybeUninit::uninit(); RANKS_MAX];
+        let operands = &mut room[..self.size];
+        operands[self.rank].write(Operand { data: ours, form: Form::Element });
+        for link in 0..self.size - 1 {
+            let (peer, data) =
+                (link + usize::from(link >= self.rank), self.flock.look(link, &self.tag, bytes)?);
+            if is_copied {
+                put(peer, data);
+            } else {
+                operands[peer].write(Operand { data, form: Form::Element });
+            }
+        }
+        if let Some(reducer) = reducer {
+            // SAFETY: each operand has been written, and no message has been released.
+            unsafe {
+                let operands = slice::from_raw_parts(operands.as_ptr().cast(), self.size);
+                reducer.reduce(operands, &[output], Form::Element, count);
+            }
+        }
+        for link in 0..self.size - 1 {
+            self.flock.release(link);
+        }
+        Some(())
     }
 
     #[inline(always)]

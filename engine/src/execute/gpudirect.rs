@@ -18,8 +18,9 @@ impl Run {
     pub(super) fn advance_on_device(
         &mut self,
         &Prepared { ref plan, ref remote, place: (rank, size), .. }: &Prepared,
-        Context { channel, tag, work, .. }: &mut Context<'_>,
+        context: &mut Context<'_>,
     ) -> Result<bool, Stop> {
+        let work = context.work;
         let (Buffers { input, output }, parts) = (work.buffers, work.parts.as_ref());
         let width = work.call.dtype.bytes(Form::Element);
         let count = parts.map_or(work.call.count, |parts| parts.output.count(size));
@@ -27,9 +28,9 @@ impl Run {
         let from = if work.call.is_pairwise() { input.addr() } else { output.addr() };
         let memory = CallMemory { input: span(from), output: span(output.addr()) };
         // SAFETY: the buffers are ours until the channel has finished or is cancelled.
-        unsafe { channel.expose(remote, tag, &memory) }?;
+        unsafe { context.channel.expose(remote, context.tag, &memory) }?;
 
-        self.proceed(plan, |run, step, chunk| {
+        self.proceed(plan, context, |run, step, chunk, Context { channel, tag, .. }| {
             let (input_start, start, length) = match parts {
                 None => {
                     let elements = run.layout.elements(chunk, &step.blocks);

@@ -8,6 +8,7 @@
 mod brief;
 mod direct;
 mod gpudirect;
+mod leeway;
 mod operation;
 mod packing;
 mod parted;
@@ -16,8 +17,10 @@ mod patience;
 mod pieces;
 mod plans;
 mod run;
+mod trade;
 mod work;
 
+pub(crate) use self::brief::{Brief, Pattern};
 pub(crate) use self::operation::{Executor, Halt, Operation, Progress};
 pub(crate) use self::patience::{Pace, Patience};
 pub(crate) use self::pieces::Pieces;

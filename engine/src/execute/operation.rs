@@ -1,16 +1,17 @@
 //! A call in progress, from the choice of its plan to its last flush.
 
+use ringfold_transport::shm::arena;
 use ringfold_transport::{Channel, Stop, Tag};
 
-use super::brief::{self, Brief};
+use super::brief::{Brief, Outcome, Pattern};
 use super::direct::Lease;
+use super::leeway::Leeway;
 use super::party::Parties;
 use super::plans::Plans;
 use super::run::{Context, Run, Workspace};
 use super::{Among, Work};
 use crate::membership::LEAD_MAX;
-use crate::plan::{Algorithm, Choice, Chooser, Forced, Planner, Topology, Tree};
-use crate::reduce::{Form, Operand};
+use crate::plan::{Algorithm, Chooser, Forced, Planner, Topology, Tree, Tuning};
 use crate::{Call, Rank};
 
 /// What [`Executor::advance`] achieved.
@@ -71,27 +72,35 @@ pub(crate) struct Executor {
     plans: Plans,
     parties: Parties,
     workspace: Workspace,
-    /// One for each rank, if the short cut can be taken.
-    operands: Box<[Operand]>,
+    /// From the first call that might take the short cut.
+    leeway: Option<Leeway>,
 }
 
-// SAFETY: the operands mean something only within one call.
-unsafe impl Send for Executor {}
-
 impl Executor {
-    pub(crate) fn new(channel: Channel, topology: &Topology, rank: Rank, forced: Forced) -> Self {
-        let planner = Planner::new(topology, forced.reproducible);
-        let is_near = topology.hosts().len() == 1 && topology.size() <= brief::RANKS_MAX;
-        let operand = Operand { data: std::ptr::null(), form: Form::Element };
+    pub(crate) fn new(
+        channel: Channel,
+        topology: &Topology,
+        rank: Rank,
+        (forced, tuning): (Forced, Tuning),
+    ) -> Self {
+        let planner = Planner::new(topology, forced.reproducible).tuned(tuning);
         Self {
-            operands: vec![operand; if is_near { topology.size() } else { 0 }].into(),
             channel,
             place: (rank, topology.size()),
             chooser: Chooser::new(&planner, forced),
             plans: Plans::new(topology.clone(), planner, rank),
             parties: Parties::default(),
             workspace: Workspace::new(topology.size()),
+            leeway: None,
         }
+    }
+
+    /// Forgets its plans and its tree, and goes on with other thresholds.
+    pub(crate) fn retune(&mut self, tuning: Tuning) {
+        let Plans { topology, planner, rank, .. } = &self.plans;
+        let planner = planner.clone().tuned(tuning);
+        (self.chooser, self.parties) = (self.chooser.renewed(&planner), Parties::default());
+        (self.plans, self.leeway) = (Plans::new(topology.clone(), planner, *rank), None);
     }
 
     /// Makes later allreduces follow a tree or, with none, choose for themselves again.
@@ -100,6 +109,7 @@ impl Executor {
             self.plans.insert(Algorithm::UserTree, 0, tree.plan(self.place.0));
         }
         self.chooser.follow_tree(tree.is_some());
+        self.leeway = None;
     }
 
     /// # Safety
@@ -131,42 +141,39 @@ impl Executor {
         Operation { tag, phase, plan, run, lease }
     }
 
-    /// Tries the short cut. If that does not get to the end, it says how many steps it has done.
+    /// Tries the short cut. If that does not get to the end, it says how many sends it has made.
     ///
     /// # Safety
     /// That of [`Self::start`].
     #[inline(always)]
-    pub(crate) unsafe fn hasten(&mut self, work: &Work, tag: &Tag) -> Result<(), usize> {
-        let is_plain = work.pieces.is_none() && work.role.is_none();
-        if self.operands.is_empty() || !is_plain || is_fenced(&work.call, tag) {
+    pub(crate) unsafe fn hasten(&mut self, brief: &Brief, tag: &Tag) -> Outcome {
+        let leeway =
+            self.leeway.get_or_insert_with(|| Leeway::survey(&self.chooser, &mut self.plans));
+        if !leeway.admits(brief) || is_fenced(&brief.call, tag) {
             return Err(0);
         }
-        let (Choice { algorithm, try_direct: false }, Some(flock)) =
-            (work.choose(&self.chooser), self.channel.flock())
-        else {
+        let may_be_asked =
+            brief.pattern == Pattern::Allreduce && brief.bytes > leeway.unasked_bytes;
+        if may_be_asked && arena::locate(brief.buffers.output, brief.bytes).is_some() {
             return Err(0);
-        };
-        // A later call may have to hand over, and must not then be the first to need the plan.
-        self.plans.find(algorithm, work.call.collective.root().unwrap_or(0));
-        let brief = Brief { flock, rank: self.place.0, operands: &mut self.operands, work };
+        }
+        let flock = self.channel.flock().ok_or(0usize)?;
+        if may_be_asked {
+            flock.board().decline(tag);
+        }
         // SAFETY: the caller's promise.
-        unsafe {
-            match &work.parts {
-                None => brief.whole(algorithm, tag),
-                Some(parts) => brief.in_parts(algorithm, parts, tag),
-            }
-        }
+        unsafe { brief.run(flock, self.place.0, tag) }
     }
 
-    /// Like [`Self::start`], after so many steps of the short cut.
+    /// Like [`Self::start`], after the short cut has made so many sends.
     ///
     /// # Safety
     /// That of [`Self::start`].
-    pub(crate) unsafe fn resume(&mut self, work: &Work, tag: Tag, steps: usize) -> Operation {
+    pub(crate) unsafe fn resume(&mut self, work: &Work, tag: Tag, sends: usize) -> Operation {
         self.channel.announce();
         // SAFETY: the caller's promise.
         let mut operation = unsafe { self.start(work, tag) };
-        operation.run.skip(steps);
+        operation.run.skip_sends(&self.plans.get(operation.plan).plan, sends);
         operation
     }
 

@@ -1,6 +1,6 @@
 //! Runs a plan whose blocks are slices of parts.
 
-use ringfold_transport::{CallMemory, LinkError, Stop, Tag};
+use ringfold_transport::{CallMemory, LinkError, Stop};
 
 use super::plans::Prepared;
 use super::run::{Context, EXPOSED_BYTES_MIN, Extent, Run};
@@ -20,7 +20,7 @@ impl Run {
         if !remote.is_empty() && self.position() == (0, 0) {
             expose(prepared, parts, context)?;
         }
-        self.proceed(plan, |run, step, chunk| {
+        self.proceed(plan, context, |run, step, chunk, context| {
             let Some(slice) = parts.slice(cut, &run.layout, step, chunk) else { return Ok(()) };
             match cut {
                 Cut::Pairs => {
@@ -31,7 +31,6 @@ impl Run {
         })
     }
 
-    /// No other rank knows how long the part is, so its messages carry that as the call's count.
     fn perform_for_pair(
         &self,
         step: &Step,
@@ -39,15 +38,14 @@ impl Run {
         count: usize,
         Context { channel, workspace, tag, work }: &mut Context<'_>,
     ) -> Result<(), Stop> {
-        let call = Call { count, ..work.call };
-        let tag = &Tag { call: call.signature(), ..**tag };
+        let tag = &work.call.tag_for_part(tag, count);
         let mut outcome =
             self.perform(step, extent, &mut Context { channel, workspace, tag, work });
         if let Err(Stop::Failed(_, error)) = &mut outcome
             && let LinkError::Unexpected(found) = &mut **error
             && found.sequence == tag.sequence
         {
-            found.call = call.contrast(found.call);
+            found.call = Call { count, ..work.call }.contrast(found.call);
         }
         outcome
     }

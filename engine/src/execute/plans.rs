@@ -7,6 +7,8 @@ use crate::plan::{Algorithm, BlockLimit, Plan, Planner, Topology};
 pub(super) struct Prepared {
     pub(super) plan: Plan,
     pub(super) limit: BlockLimit,
+    /// A call with more bytes writes its results past the cache.
+    pub(super) stream_bytes: usize,
     /// Our place among the ranks that run it, and their number.
     pub(super) place: (Rank, usize),
     /// The peers on other hosts.
@@ -17,7 +19,7 @@ pub(super) struct Prepared {
 
 pub(super) struct Plans {
     pub(super) topology: Topology,
-    planner: Planner,
+    pub(super) planner: Planner,
     pub(super) rank: Rank,
     prepared: Vec<Prepared>,
     /// Indices into `prepared`, by algorithm and then by root.
@@ -68,7 +70,10 @@ impl Plans {
         let mut remote = plan.peers();
         remote.retain(|&peer| !self.topology.are_local(self.rank, peer));
         let (limit, place) = (BlockLimit::new(&plan.shape, among), (place, among.size()));
-        Prepared { limit, place, plan, unopened: remote.clone(), remote }
+        // Between hosts, results are sent on, and a wire puts them in place itself.
+        let stream_bytes =
+            if remote.is_empty() { self.planner.tuning.stream_bytes } else { usize::MAX };
+        Prepared { limit, stream_bytes, place, plan, unopened: remote.clone(), remote }
     }
 
     #[cold]

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::{ptr, slice};
 
+use ringfold_transport::shm::Stores;
 use ringfold_transport::{CallMemory, Channel, Stop, Tag};
 
 use super::packing::Staging;
@@ -53,6 +54,10 @@ pub(super) struct Run {
     bytes: usize,
     dtype: DType,
     pub(super) layout: Layout,
+    /// How results are copied to the output.
+    pub(super) stores: Stores,
+    /// Whether it is a pipeline over plain arrays.
+    may_trade: bool,
     tick: usize,
     step: usize,
 }
@@ -97,19 +102,28 @@ impl Run {
             None => Layout::new(shape, limit, call.dtype, call.count),
             Some(parts) => Layout::of_parts(shape, limit, call.dtype, parts.longest()),
         };
+        let is_plain = work.pieces.is_none() && work.narrow.is_none() && work.role.is_none();
+        let may_trade = is_plain && layout.chunks > 1;
+        let is_streamed = may_trade
+            && work.footprint(prepared.place.1).is_some_and(|bytes| bytes > prepared.stream_bytes);
         Self {
             buffers: work.buffers,
             bytes: call.bytes(),
             dtype: call.dtype,
             layout,
+            stores: if is_streamed { Stores::Streamed } else { Stores::Cached },
+            may_trade,
             tick: 0,
             step: 0,
         }
     }
 
-    /// For steps that have been done by other means.
-    pub(super) fn skip(&mut self, steps: usize) {
-        self.step += steps;
+    /// For the first so many sends, which have been made by other means. Nothing else comes before
+    /// them in the first tick.
+    pub(super) fn skip_sends(&mut self, plan: &Plan, sends: usize) {
+        let steps = plan.steps.iter().enumerate();
+        let made = steps.filter(|(_, step)| matches!(step.action, Action::Send { .. })).take(sends);
+        self.step = made.last().map_or(0, |(index, _)| index + 1);
     }
 
     /// Changes whenever a step is done.
@@ -143,7 +157,7 @@ impl Run {
             // SAFETY: the buffers are ours until the channel has finished or is cancelled.
             unsafe { context.channel.expose(remote, context.tag, &memory) }?;
         }
-        self.proceed(plan, |run, step, chunk| {
+        self.proceed(plan, context, |run, step, chunk, context| {
             let extent = &run.extent(plan, step, chunk);
             match is_packed {
                 true => run.perform_packed(step, extent, context)?,
@@ -161,14 +175,18 @@ impl Run {
     pub(super) fn proceed(
         &mut self,
         plan: &Plan,
-        mut perform: impl FnMut(&Self, &Step, usize) -> Result<(), Stop>,
+        context: &mut Context<'_>,
+        perform: impl Fn(&Self, &Step, usize, &mut Context<'_>) -> Result<(), Stop>,
     ) -> Result<bool, Stop> {
         let ticks = self.layout.chunks + plan.shape.stages - 1;
         while self.tick < ticks {
             while let Some(step) = plan.steps.get(self.step) {
-                let chunk = self.tick.wrapping_sub(step.stage);
-                if chunk < self.layout.chunks {
-                    perform(self, step, chunk)?;
+                match self.chunk(step) {
+                    Some(_) if self.may_trade && self.trade(plan, self.step, context) => {
+                        self.step += 1
+                    }
+                    Some(chunk) => perform(self, step, chunk, context)?,
+                    None => {}
                 }
                 self.step += 1;
             }
@@ -180,8 +198,14 @@ impl Run {
         Ok(true)
     }
 
+    /// The one that a step works on in this tick, if any.
     #[inline]
-    fn extent(&self, plan: &Plan, step: &Step, chunk: usize) -> Extent {
+    pub(super) fn chunk(&self, step: &Step) -> Option<usize> {
+        Some(self.tick.wrapping_sub(step.stage)).filter(|&chunk| chunk < self.layout.chunks)
+    }
+
+    #[inline]
+    pub(super) fn extent(&self, plan: &Plan, step: &Step, chunk: usize) -> Extent {
         let Range { start, end } = self.layout.elements(chunk, &step.blocks);
         let scratch_start = self.layout.scratch_start(&plan.shape, chunk, step.blocks.start);
         Extent { input_start: start, output_start: start, count: end - start, scratch_start }
@@ -221,14 +245,27 @@ impl Run {
                 let (start, bytes) = memory(*into);
                 channel.reclaim(ptr::slice_from_raw_parts(start, bytes))?;
                 // SAFETY: as above. No wire borrows it now, and a checked plan never writes to the input.
-                channel.receive(*from, tag, unsafe { slice::from_raw_parts_mut(start, bytes) })
+                let target = unsafe { slice::from_raw_parts_mut(start, bytes) };
+                if self.stores == Stores::Cached {
+                    return channel.receive(*from, tag, target);
+                }
+                // SAFETY: the message has not been released.
+                self.stores.copy(target, unsafe { &*channel.peek(*from, tag, bytes)? });
+                channel.release(*from);
+                Ok(())
             }
             Action::Copy => {
                 let ((input, _), (output, bytes)) = (memory(Buffer::Input), memory(Buffer::Output));
                 if input != output {
                     channel.reclaim(ptr::slice_from_raw_parts(output, bytes))?;
                     // SAFETY: as above, and the rank's own parts are the same memory or disjoint.
-                    unsafe { output.copy_from_nonoverlapping(input, bytes) };
+                    let (output, input) = unsafe {
+                        (
+                            slice::from_raw_parts_mut(output, bytes),
+                            slice::from_raw_parts(input, bytes),
+                        )
+                    };
+                    self.stores.copy(output, input);
                 }
                 Ok(())
             }

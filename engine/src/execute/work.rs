@@ -82,6 +82,19 @@ impl Work {
         }
     }
 
+    /// The bytes of both buffers among so many ranks, unless it reads the output before it writes there.
+    pub(super) fn footprint(&self, size: usize) -> Option<usize> {
+        let (Buffers { input, output }, width) =
+            (self.buffers, self.call.dtype.bytes(Form::Element));
+        let counts = |parts: &Parts| [parts.input.count(size), parts.output.count(size)];
+        let [read, written] =
+            self.parts.as_ref().map_or([self.call.count; 2], counts).map(|it| it * width);
+        match (output.addr()..output.addr() + written).contains(&input.addr()) {
+            true => self.reducer.is_none().then_some(written),
+            false => Some(read + written),
+        }
+    }
+
     /// An allreduce in place.
     pub(crate) fn in_pieces(call: Call, pieces: Pieces, reducer: Option<Reducer>) -> Self {
         let first = pieces.all().next();

@@ -3,12 +3,14 @@
 #![allow(unsafe_code)]
 
 mod change;
+mod haste;
 mod request;
 mod seat;
 mod shelf;
 mod state;
 mod subgroup;
 mod tree;
+mod tuning;
 mod views;
 mod vote;
 
@@ -64,11 +66,13 @@ type Route = (Option<Arc<Lane>>, Option<Arc<Station>>);
 
 impl Group {
     /// Our rank.
+    #[inline]
     pub fn rank(&self) -> Rank {
         self.view().rank
     }
 
     /// The number of ranks.
+    #[inline]
     pub fn size(&self) -> usize {
         self.view().members.len()
     }
@@ -90,6 +94,7 @@ impl Group {
             .then(|| self.state.paths.get(self.view(), peer))
     }
 
+    #[inline]
     fn view(&self) -> &View {
         &self.state.circle.view
     }
@@ -111,31 +116,32 @@ impl Group {
     /// # Safety
     /// Unless they are null or overlap in part, which is refused, `input` can be read and `output`
     /// written for the call's elements, and nothing else uses `output` until this returns.
+    #[inline(always)]
     pub unsafe fn call(&mut self, call: &Call, input: *const u8, output: *mut u8) -> Result<()> {
-        use Collective::*;
-        // Each of the usual calls gets its own copy of the path, with only its own branches.
-        let of = |collective| Call::new(collective, call.dtype, call.count);
+        let span = |data| Span { data, count: call.count };
         // SAFETY: the caller's promise.
         unsafe {
-            match call.collective {
-                _ if cuda::is_loaded() && call.count > 0 && is_on_device(input, output) => {
-                    self.call_on_device(call, input, output)
-                }
-                Allreduce(op) => self.call_on_host(&of(Allreduce(op)), input, output),
-                Broadcast(root) => self.call_on_host(&of(Broadcast(root)), input, output),
-                Barrier => self.call_on_host(&Call::BARRIER, input, output),
-                _ => self.call_on_host(call, input, output),
+            match self.hasten(call.collective, call.dtype, span(input.cast_mut()), span(output)) {
+                true => Ok(()),
+                false => self.call_in_full(call, input, output),
             }
         }
     }
 
-    #[inline(always)]
-    unsafe fn call_on_host(
+    #[inline(never)]
+    unsafe fn call_in_full(
         &mut self,
         call: &Call,
         input: *const u8,
         output: *mut u8,
     ) -> Result<()> {
+        if cuda::is_loaded() && call.count > 0 && is_on_device(input, output) {
+            let span = |data| Span { data, count: call.count };
+            let errand =
+                Errand::new(call.collective, call.dtype, span(input.cast_mut()), span(output));
+            // SAFETY: the caller's promise.
+            return unsafe { self.run_in_full(&errand) };
+        }
         let state = self.usable()?;
         let work = crate::errand::flat(call, input, output, state.circle.view.members.len());
         let work = work.map_err(|reason| self.refuse(reason))?;
@@ -143,24 +149,22 @@ impl Group {
         unsafe { self.state.lane.call(&work) }.map_err(|error| self.state.break_with(error))
     }
 
-    #[inline(never)]
-    unsafe fn call_on_device(
-        &mut self,
-        call: &Call,
-        input: *const u8,
-        output: *mut u8,
-    ) -> Result<()> {
-        let span = |data| Span { data, count: call.count };
-        let errand = Errand::new(call.collective, call.dtype, span(input.cast_mut()), span(output));
-        // SAFETY: the caller's promise.
-        unsafe { self.run(&errand) }
-    }
-
     /// Runs any call on this thread.
     ///
     /// # Safety
     /// That of [`Self::call`], for each of the errand's spans.
     pub unsafe fn run(&mut self, errand: &Errand) -> Result<()> {
+        let Errand { collective, dtype, input, output, .. } = *errand;
+        // SAFETY: the caller's promise.
+        unsafe {
+            match errand.is_plain() && self.hasten(collective, dtype, input, output) {
+                true => Ok(()),
+                false => self.run_in_full(errand),
+            }
+        }
+    }
+
+    unsafe fn run_in_full(&mut self, errand: &Errand) -> Result<()> {
         self.usable()?;
         let work = errand.prepare(self.rank(), self.size());
         let work = match work {

@@ -183,6 +183,7 @@ fn settle(
         gpu,
         pace: pace.unwrap_or(Pace::Crowded),
         forced: settings.forced,
+        tuning: settings.tuning.over(view.tuning()),
         timeout: settings.timeout,
     });
     let circle = Arc::new(Circle { era, id: 0, view, label: "".into() });

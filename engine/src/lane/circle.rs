@@ -55,8 +55,12 @@ impl Circle {
         let peers = channel.iter().flat_map(Channel::local_peers);
         harbour.peers = peers.map(|(rank, peer)| (members[rank].id, Arc::clone(peer))).collect();
         harbour.pool = pool;
-        let executor = channel
-            .map(|it| (Executor::new(it, topology, *rank, self.era.terms.forced), Vec::new()));
+        let executor = channel.map(|it| {
+            (
+                Executor::new(it, topology, *rank, (self.era.terms.forced, self.era.terms.tuning)),
+                Vec::new(),
+            )
+        });
         let draft = Draft { id: LaneId::WORLD, ledger, alarm, executor, berth: None };
         self.enrol(&mut harbour, draft, None, Some(porter))
     }
@@ -146,7 +150,15 @@ impl Circle {
         );
         let executor = (members.len() > 1).then(|| {
             let channel = Channel::unopened(members.len(), berth, waker);
-            (Executor::new(channel, &topology, rank, self.era.terms.forced), locals)
+            (
+                Executor::new(
+                    channel,
+                    &topology,
+                    rank,
+                    (self.era.terms.forced, self.era.terms.tuning),
+                ),
+                locals,
+            )
         });
         Ok(Draft { id, ledger, alarm: Arc::new(alarm), executor, berth: told })
     }

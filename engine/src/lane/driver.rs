@@ -8,7 +8,7 @@ use ringfold_transport::{Interest, LinkError, Stop, Tag};
 use super::links::Links;
 use super::{Lane, interrupt};
 use crate::call::Signature;
-use crate::execute::{self, Halt, Operation, Patience, Progress, Work};
+use crate::execute::{self, Brief, Halt, Operation, Patience, Progress, Work};
 use crate::membership::{Cause, Fault, Plea};
 use crate::{Error, Rank, Result};
 
@@ -45,6 +45,8 @@ pub(super) struct Driver {
     pub(super) broken: Option<Error>,
     /// That of the call in flight, or else of the next.
     number: u64,
+    /// What the short cut has sent of the next call.
+    sends: usize,
     /// The call in flight, once the links that it starts with are open.
     operation: Option<Operation>,
     timeout: Duration,
@@ -68,62 +70,69 @@ impl Drop for Unwinding<'_> {
 impl Driver {
     pub(super) fn new(links: Option<Links>, number: u64) -> Self {
         let (broken, operation, timeout, since, doom) = Default::default();
-        Self { links, broken, number, operation, timeout, since, doom }
+        Self { links, broken, number, sends: 0, operation, timeout, since, doom }
     }
 
     /// # Safety
     /// The work's memory is the call's until `step`, with the same work, gives `Done` or an error.
     pub(super) unsafe fn begin(&mut self, lane: &Lane, work: &Work) -> Result<()> {
         (self.timeout, self.since) = (work.timeout.unwrap_or(lane.timeout), None);
-        self.enter(lane, &work.signature())
+        if let Some(error) = &self.broken {
+            return Err(error.clone());
+        }
+        lane.ledger.begin(self.number, &work.signature());
+        if let (Some(links), sends @ 1..) = (&mut self.links, std::mem::take(&mut self.sends)) {
+            let tag = tag(lane, self.number, work.signature());
+            // SAFETY: the caller's promise.
+            self.operation = Some(unsafe { links.executor.resume(work, tag, sends) });
+        }
+        if lane.alarm.is_raised(self.number) {
+            Err(self.conclude(lane, Some(work)))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Tries the short cut, and returns whether that has finished the call. If not, the lane's next
+    /// `call` must be this one, and goes on from there.
+    ///
+    /// # Safety
+    /// The memory is the call's until this returns.
+    #[inline(always)]
+    pub(super) unsafe fn hasten(&mut self, lane: &Lane, brief: &Brief) -> bool {
+        let (Some(links), None, 0) = (&mut self.links, &self.broken, self.sends) else {
+            return false;
+        };
+        let tag = tag(lane, self.number, brief.call.signature());
+        lane.ledger.begin(self.number, &tag.call);
+        if lane.alarm.is_raised(self.number) {
+            return false;
+        }
+        let unwinding = Unwinding(lane);
+        // SAFETY: the caller's promise.
+        let outcome = unsafe { links.executor.hasten(brief, &tag) };
+        std::mem::forget(unwinding);
+        match outcome {
+            Ok(()) => {
+                lane.ledger.finish(self.number);
+                self.number += 1;
+            }
+            Err(sends) => self.sends = sends,
+        }
+        outcome.is_ok()
     }
 
     /// A whole call, on this thread.
     ///
     /// # Safety
     /// The work's memory is the call's until this returns.
-    #[inline(always)]
     pub(super) unsafe fn call(&mut self, lane: &Lane, work: &Work) -> Result<()> {
-        let tag = tag(lane, self.number, work);
-        self.enter(lane, &tag.call)?;
         let unwinding = Unwinding(lane);
-        let outcome = match &mut self.links {
-            // SAFETY: the caller's promise.
-            Some(links) => unsafe { links.executor.hasten(work, &tag) },
-            None => Err(0),
-        };
-        let outcome = match outcome {
-            Ok(()) => {
-                lane.ledger.finish(self.number);
-                self.number += 1;
-                Ok(())
-            }
-            // SAFETY: the caller's promise.
-            Err(steps) => unsafe { self.see_through(lane, work, steps) },
-        };
+        // SAFETY: the caller's promise.
+        let outcome = unsafe { self.begin(lane, work) };
+        let outcome = outcome.and_then(|()| self.persist(lane, |driver| driver.step(lane, work)));
         std::mem::forget(unwinding);
         outcome
-    }
-
-    /// Finishes or cancels a call, of which the short cut has done so many steps.
-    #[inline(never)]
-    unsafe fn see_through(&mut self, lane: &Lane, work: &Work, steps: usize) -> Result<()> {
-        (self.timeout, self.since) = (work.timeout.unwrap_or(lane.timeout), None);
-        if let (Some(links), 1..) = (&mut self.links, steps) {
-            let tag = tag(lane, self.number, work);
-            // SAFETY: the caller's promise.
-            self.operation = Some(unsafe { links.executor.resume(work, tag, steps) });
-        }
-        self.persist(lane, |driver| driver.step(lane, work))
-    }
-
-    #[inline(always)]
-    fn enter(&mut self, lane: &Lane, signature: &Signature) -> Result<()> {
-        if let Some(error) = &self.broken {
-            return Err(error.clone());
-        }
-        lane.ledger.begin(self.number, signature);
-        if lane.alarm.is_raised(self.number) { Err(self.conclude(lane, None)) } else { Ok(()) }
     }
 
     /// Takes the call as far as it can go without waiting.
@@ -260,7 +269,7 @@ impl Driver {
                 if let Some(peer) = links.unmoored(lane).map_err(cannot)? {
                     return Ok(Pulse::Blocked(Wait::Peer(peer)));
                 }
-                let tag = tag(lane, self.number, work);
+                let tag = tag(lane, self.number, work.signature());
                 // SAFETY: promised to `begin`.
                 self.operation.insert(unsafe { links.executor.start(work, tag) })
             }
@@ -329,8 +338,8 @@ impl Driver {
 }
 
 #[inline(always)]
-fn tag(lane: &Lane, number: u64, work: &Work) -> Tag {
-    Tag { epoch: lane.view.epoch as u32, sequence: number as u32, call: work.signature() }
+fn tag(lane: &Lane, number: u64, call: Signature) -> Tag {
+    Tag { epoch: lane.view.epoch as u32, sequence: number as u32, call }
 }
 
 /// If a peer sent data of this call or an earlier one, under other arguments: the two calls.

@@ -11,7 +11,7 @@ use super::{Lane, Runner};
 use crate::device::Binding;
 use crate::execute::Pace;
 use crate::membership::{Cause, Intercom, LaneId, MemberId, Plea, Scope};
-use crate::plan::Forced;
+use crate::plan::{Forced, Tuning};
 use crate::thread::lock;
 
 /// For how long the end of an epoch waits for a GPU to get past the calls that have failed.
@@ -24,6 +24,7 @@ pub(crate) struct Terms {
     pub(crate) gpu: Arc<Binding>,
     pub(crate) pace: Pace,
     pub(crate) forced: Forced,
+    pub(crate) tuning: Tuning,
     pub(crate) timeout: Duration,
 }
 

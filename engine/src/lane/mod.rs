@@ -32,9 +32,9 @@ pub use self::interrupt::interrupt_with;
 pub(crate) use self::runner::Runner;
 pub(crate) use self::task::{Caller, Task};
 use crate::device::{Gpu, Station};
-use crate::execute::{Pace, Work};
+use crate::execute::{Brief, Pace, Work};
 use crate::membership::{Alarm, Cause, Fault, Intercom, LaneId, Ledger, MemberId, Plea, View};
-use crate::plan::Tree;
+use crate::plan::{Tree, Tuning};
 use crate::thread::lock;
 use crate::{Error, ErrorKind, Rank, Result};
 
@@ -73,11 +73,20 @@ struct Desk {
 }
 
 impl Lane {
+    /// Whether the short cut has finished a call. If not, [`Self::call`] must follow with the same one.
+    ///
+    /// # Safety
+    /// That of [`Self::call`].
+    #[inline(always)]
+    pub(crate) unsafe fn hasten(&self, brief: &Brief) -> bool {
+        // SAFETY: the caller's promise.
+        self.is_idle() && unsafe { lock(&self.crew).driver.hasten(self, brief) }
+    }
+
     /// Runs a call on this thread, after the tasks before it.
     ///
     /// # Safety
     /// The work's memory is ours until this returns. Nobody submits a task meanwhile.
-    #[inline(always)]
     pub(crate) unsafe fn call(self: &Arc<Self>, work: &Work) -> Result<()> {
         if !self.is_idle() {
             self.attend(|| self.is_idle());
@@ -184,6 +193,11 @@ impl Lane {
     /// For a lane with no tasks.
     pub(crate) fn set_tree(&self, tree: Option<&Tree>) {
         lock(&self.crew).driver.links.iter_mut().for_each(|links| links.executor.set_tree(tree));
+    }
+
+    /// For a lane with no tasks.
+    pub(crate) fn retune(&self, tuning: Tuning) {
+        lock(&self.crew).driver.links.iter_mut().for_each(|links| links.executor.retune(tuning));
     }
 
     /// Fails what is in flight and all that comes later. Afterwards no call's memory is in use.

@@ -3,12 +3,13 @@
 use std::collections::{BTreeSet, HashMap};
 use std::fmt;
 
+use ringfold_transport::Caches;
 use serde::{Deserialize, Serialize};
 
 use super::endpoint::Endpoint;
 use super::path::Means;
 use crate::Rank;
-use crate::plan::Topology;
+use crate::plan::{Topology, Tuning};
 
 /// Names a member for life, whatever its rank. Random, so never used again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -22,6 +23,7 @@ pub(crate) struct Member {
     /// Where it takes TCP connections.
     pub(super) tcp: Option<Endpoint>,
     pub(super) means: Means,
+    pub(super) caches: Caches,
 }
 
 #[derive(Debug)]
@@ -47,12 +49,26 @@ impl Member {
     pub(super) fn new() -> std::io::Result<Self> {
         let id = MemberId(u64::from_le_bytes(ringfold_transport::random()?));
         let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
-        Ok(Self { id, host, pid: std::process::id(), tcp: None, means: Means::ALONE })
+        Ok(Self {
+            id,
+            host,
+            pid: std::process::id(),
+            tcp: None,
+            means: Means::ALONE,
+            caches: Caches::here(),
+        })
     }
 
     /// One that died before we saw its card.
     pub(super) fn unknown(id: MemberId) -> Self {
-        Self { id, host: "unknown host".into(), pid: 0, tcp: None, means: Means::ALONE }
+        Self {
+            id,
+            host: "unknown host".into(),
+            pid: 0,
+            tcp: None,
+            means: Means::ALONE,
+            caches: Caches::default(),
+        }
     }
 
     /// As in `rank 2 (gpu-7, pid 4411)`.
@@ -76,6 +92,14 @@ impl View {
 
     pub(crate) fn topology_of(&self, ranks: &[Rank]) -> Topology {
         Topology::new(ranks.iter().map(|&rank| self.topology.local_ranks(rank)[0]))
+    }
+
+    /// What suits its members' hardware. All of them derive the same.
+    pub(crate) fn tuning(&self) -> Tuning {
+        Tuning::derive(
+            self.members.iter().map(|member| member.caches),
+            self.topology.local_sizes().1,
+        )
     }
 
     pub(crate) fn me(&self) -> MemberId {

@@ -3,13 +3,10 @@
 use super::Algorithm::{self, *};
 use super::cost::{Cost, Demand};
 use super::route::{binomial, halving};
-use super::{Planner, Topology, allreduce, broadcast};
+use super::{Planner, Topology, Tuning, allreduce, broadcast};
 use crate::reduce::Form;
 use crate::{Call, Collective};
 
-/// One round beats two while a rank reads no more than this from its peers. Beyond it,
-/// reducing between allocated buffers repays the exchange of their addresses too.
-const ONE_ROUND_BYTES_MAX: usize = 4 << 10;
 /// Beyond so many local ranks, `log n` rounds cost less than a message to each.
 const FLAT_RANKS_MAX: usize = 16;
 /// A ring's plan grows with the ranks, and here takes a megabyte.
@@ -46,6 +43,8 @@ pub(crate) struct Chooser {
     allreduce: Option<Algorithm>,
     one_host: bool,
     flat: bool,
+    one_round_bytes: usize,
+    block_bytes: usize,
     /// The candidates between teams. Of equals, the first wins.
     allreduces: Vec<(Algorithm, Cost)>,
     /// Those of them that reduce all elements in one order.
@@ -61,7 +60,8 @@ pub(crate) struct Chooser {
 
 impl Chooser {
     pub(crate) fn new(planner: &Planner, mut settings: Forced) -> Self {
-        let size = planner.topology.size();
+        let (size, Tuning { one_round_bytes, block_bytes, latency_bytes, .. }) =
+            (planner.topology.size(), planner.tuning);
         let objection = |algorithm| {
             if settings.reproducible && !planner.keeps_order(algorithm) {
                 return Some(BREAKS_ORDER);
@@ -76,12 +76,13 @@ impl Chooser {
             .map(|algorithm| {
                 let (shards, (_, ranks)) =
                     (planner.levels(algorithm).shards(), planner.pools.local_sizes());
-                (algorithm, Cost::new(demand(planner, algorithm), shards, ranks - 1))
+                (algorithm, Cost::new(demand(planner, algorithm), latency_bytes, shards, ranks - 1))
             })
             .collect();
         let steady = allreduces.iter().copied().filter(|it| is_steady(planner, it.0)).collect();
-        let broadcasts = [BinomialBroadcast, ChainBroadcast]
-            .map(|algorithm| (algorithm, Cost::new(demand(planner, algorithm), 1, 0)));
+        let broadcasts = [BinomialBroadcast, ChainBroadcast].map(|algorithm| {
+            (algorithm, Cost::new(demand(planner, algorithm), latency_bytes, 1, 0))
+        });
         let halves = settings.reproducible && !planner.keeps_order(RingReduceScatter);
         let (shards, ranks) = planner.pools.local_sizes();
         let reduces = match halves {
@@ -89,7 +90,7 @@ impl Chooser {
             false => [(BinomialReduce, 1), (ChainReduce, shards)],
         };
         let reduces = reduces.map(|(algorithm, shards)| {
-            (algorithm, Cost::new(demand(planner, algorithm), shards, ranks - 1))
+            (algorithm, Cost::new(demand(planner, algorithm), latency_bytes, shards, ranks - 1))
         });
         if let Some((algorithm, why)) =
             settings.allreduce.zip(settings.allreduce.and_then(objection))
@@ -103,14 +104,24 @@ impl Chooser {
             allreduce: settings.allreduce,
             one_host,
             flat: one_host && size <= FLAT_RANKS_MAX,
+            one_round_bytes,
+            block_bytes,
             allreduces,
             steady,
             broadcasts: broadcasts.into(),
             reduces: reduces.into(),
             size,
             halves,
-            binomial_bytes_max: binomial::part_bytes_max(planner.teams.hosts().len()),
+            binomial_bytes_max: binomial::part_bytes_max(
+                planner.teams.hosts().len(),
+                latency_bytes,
+            ),
         }
+    }
+
+    /// The same for another planner, and with no tree.
+    pub(crate) fn renewed(&self, planner: &Planner) -> Self {
+        Self::new(planner, self.settings)
     }
 
     /// Makes allreduce follow the program's tree, or stop doing so.
@@ -141,7 +152,7 @@ impl Chooser {
             (
                 Collective::Allreduce(_) | Collective::AllreduceList(_) | Collective::Chunk { .. },
                 None,
-            ) => (self.allreduce(bytes), self.one_host && bytes > ONE_ROUND_BYTES_MAX),
+            ) => (self.allreduce(bytes), self.one_host && bytes > self.one_round_bytes),
             (Collective::Vote(_), _) => (self.allreduce(bytes), false),
             (Collective::Broadcast(_), _) => (self.broadcast(bytes), false),
             (Collective::Reduce(..), _) => (self.reduce(bytes), false),
@@ -182,9 +193,19 @@ impl Chooser {
         self.settings.barrier.unwrap_or(if self.flat { FlatBarrier } else { Dissemination })
     }
 
+    /// Between two ranks, one round moves no more data than two. It is only not pipelined as well.
+    #[inline]
+    pub(crate) fn one_round_bytes_max(&self) -> usize {
+        if self.flat && self.size == 2 {
+            self.one_round_bytes.max(self.block_bytes)
+        } else {
+            self.one_round_bytes
+        }
+    }
+
     #[inline]
     fn allreduce(&self, bytes: usize) -> Algorithm {
-        match bytes <= ONE_ROUND_BYTES_MAX {
+        match bytes <= self.one_round_bytes_max() {
             true if self.flat => OneRound,
             false if self.one_host => TwoRound,
             _ => cheapest(&self.allreduces, bytes),
@@ -196,8 +217,8 @@ impl Chooser {
         let candidates = if is_steady { &self.steady } else { &self.allreduces };
         match forced.filter(|&forced| candidates.iter().any(|it| it.0 == forced)) {
             Some(forced) => (forced, false),
-            None if self.flat && bytes <= ONE_ROUND_BYTES_MAX => (OneRound, false),
-            None if self.one_host && bytes > ONE_ROUND_BYTES_MAX => (TwoRound, true),
+            None if self.flat && bytes <= self.one_round_bytes => (OneRound, false),
+            None if self.one_host && bytes > self.one_round_bytes => (TwoRound, true),
             None => (cheapest(candidates, bytes), false),
         }
     }

@@ -2,8 +2,6 @@
 //!
 //! These are estimates from typical hardware, and only their ratios matter.
 
-/// A latency is worth about this much: 25 µs of 10 Gbit/s Ethernet, or 2.5 µs of 100 Gbit/s RDMA.
-pub(super) const LATENCY_BYTES: f64 = 32.0 * 1024.0;
 /// A core reduces or copies so many times faster than a link carries.
 const CORE_SPEED: f64 = 4.0;
 /// Traffic between distant hosts shares a network's upper links; that between neighbours need not.
@@ -36,12 +34,17 @@ pub(super) struct Cost {
 
 impl Cost {
     /// In each host, `shards` ranks do the work, and together read `local_volume` from the others.
-    pub(super) fn new(demand: Demand, shards: usize, local_volume: usize) -> Self {
+    pub(super) fn new(
+        demand: Demand,
+        latency_bytes: usize,
+        shards: usize,
+        local_volume: usize,
+    ) -> Self {
         let Demand { latencies, volume, serial_volume, distant } = demand;
         let shards = shards as f64;
         let wire = volume * if distant { DISTANCE_PENALTY } else { 1.0 };
         Self {
-            fixed: latencies as f64 * LATENCY_BYTES,
+            fixed: (latencies * latency_bytes) as f64,
             per_byte: wire + (volume + local_volume as f64) / (shards * CORE_SPEED),
             per_first_byte: (serial_volume - volume).max(0.0),
             chunk_bytes: shards * CHUNK_BYTES,

@@ -35,6 +35,12 @@ impl BlockLimit {
         Self { bytes: whole_lines(bytes), scratch_bytes: whole_lines(scratch_bytes) }
     }
 
+    /// For a plan that keeps no partials.
+    #[inline]
+    pub(crate) fn bytes(self) -> usize {
+        self.bytes
+    }
+
     pub(super) fn is_useful(self) -> bool {
         self.bytes >= CACHE_LINE_BYTES
     }

@@ -6,15 +6,10 @@ use super::{Action, Buffer, Cut, Plan, Shape, Source, block, contributions, othe
 use crate::Rank;
 use crate::reduce::Form;
 
-/// As in the `two-round` allreduce.
-const BLOCK_BYTES: usize = 32 << 10;
-/// Where every rank only copies, out and in at once. On a Zen 3, half of this was a tenth slower.
-pub(super) const COPY_BLOCK_BYTES: usize = 64 << 10;
-
 /// For small buffers or few ranks: the root reduces everything. One latency, and it reads
 /// `(n - 1) m`.
-pub(super) fn flat_reduce(rank: Rank, size: usize, root: Rank) -> Plan {
-    let mut plan = Plan::new(Shape::new(1, 1, BLOCK_BYTES));
+pub(super) fn flat_reduce(rank: Rank, size: usize, root: Rank, block_bytes: usize) -> Plan {
+    let mut plan = Plan::new(Shape::new(1, 1, block_bytes));
     if rank == root {
         plan.reduce(0, block(0), inputs(rank, size), Buffer::Output);
     } else {
@@ -25,8 +20,8 @@ pub(super) fn flat_reduce(rank: Rank, size: usize, root: Rank) -> Plan {
 
 /// For large buffers: each of the other ranks reduces one block, and the root only finishes them.
 /// Two latencies, and every rank reads about `m`.
-pub(super) fn two_round_reduce(rank: Rank, size: usize, root: Rank) -> Plan {
-    let mut plan = Plan::new(Shape { partials: true, ..Shape::new(size - 1, 3, BLOCK_BYTES) });
+pub(super) fn two_round_reduce(rank: Rank, size: usize, root: Rank, block_bytes: usize) -> Plan {
+    let mut plan = Plan::new(Shape { partials: true, ..Shape::new(size - 1, 3, block_bytes) });
     let block_of = |owner: Rank| block(owner - usize::from(owner > root));
     for owner in others(rank, size).filter(|&owner| owner != root) {
         plan.send(0, block_of(owner), Buffer::Input, [owner]);
@@ -48,24 +43,24 @@ pub(super) fn two_round_reduce(rank: Rank, size: usize, root: Rank) -> Plan {
 }
 
 /// Each rank sends part `i` to rank `i`. One latency, and `m (n - 1) / n` into each core.
-pub(super) fn reduce_scatter(rank: Rank, size: usize) -> Plan {
-    let mut plan = in_parts(size, BLOCK_BYTES);
+pub(super) fn reduce_scatter(rank: Rank, size: usize, block_bytes: usize) -> Plan {
+    let mut plan = in_parts(size, 2, block_bytes);
     others(rank, size).for_each(|owner| plan.send(0, block(owner), Buffer::Input, [owner]));
     plan.reduce(1, block(rank), inputs(rank, size), Buffer::Output);
     plan
 }
 
 /// Each rank writes its part once, and all the others read it. One latency.
-pub(super) fn all_gather(rank: Rank, size: usize) -> Plan {
-    let mut plan = in_parts(size, COPY_BLOCK_BYTES);
+pub(super) fn all_gather(rank: Rank, size: usize, block_bytes: usize) -> Plan {
+    let mut plan = in_parts(size, 3, block_bytes);
+    others(rank, size).for_each(|owner| plan.receive(2, block(owner), owner));
     plan.send(0, block(rank), Buffer::Input, others(rank, size));
     plan.push(0, block(rank), Action::Copy);
-    others(rank, size).for_each(|owner| plan.receive(1, block(owner), owner));
     plan
 }
 
-fn in_parts(size: usize, block_bytes: usize) -> Plan {
-    Plan::new(Shape { cut: Cut::Parts { strands: 1 }, ..Shape::new(size, 2, block_bytes) })
+fn in_parts(size: usize, stages: usize, block_bytes: usize) -> Plan {
+    Plan::new(Shape { cut: Cut::Parts { strands: 1 }, ..Shape::new(size, stages, block_bytes) })
 }
 
 fn inputs(rank: Rank, size: usize) -> Vec<Source> {

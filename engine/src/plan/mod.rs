@@ -22,6 +22,7 @@ mod route;
 #[cfg(test)]
 mod tests;
 mod topology;
+mod tuning;
 
 use std::ops::Range;
 
@@ -35,6 +36,7 @@ pub(crate) use self::pairwise::LEAD;
 pub(crate) use self::parts::{Division, Parts, Slice};
 pub use self::planner::Planner;
 pub use self::topology::Topology;
+pub use self::tuning::Tuning;
 use crate::Rank;
 use crate::reduce::Form;
 

@@ -3,7 +3,7 @@
 
 use ringfold_transport::MESSAGE_BYTES_MAX;
 
-use super::{Action, Buffer, Cut, Plan, Shape, Topology, block, local, others};
+use super::{Action, Buffer, Cut, Plan, Shape, Topology, block, others};
 use crate::Rank;
 
 /// A rank is at most so many sends ahead of its receives. That keeps its links busy, and yet spares
@@ -11,8 +11,11 @@ use crate::Rank;
 pub(crate) const LEAD: usize = 12;
 
 /// In turn `i`, each rank sends to the one that is `i` after it.
-pub(super) fn all_to_all(topology: &Topology, rank: Rank) -> Plan {
-    let (mut plan, size) = (in_pairs(topology, 2), topology.size());
+pub(super) fn all_to_all(topology: &Topology, rank: Rank, block_bytes: usize) -> Plan {
+    if topology.hosts().len() == 1 && topology.size() <= LEAD + 1 {
+        return by_trading(topology, rank, block_bytes);
+    }
+    let (mut plan, size) = (in_pairs(topology, 2, block_bytes), topology.size());
     let senders: Vec<_> = (1..size).map(|turn| (rank + size - turn) % size).collect();
     // The last receives of a chunk come among the first sends of the next.
     let (prompt, late) = senders.split_at(senders.len().saturating_sub(LEAD));
@@ -25,8 +28,19 @@ pub(super) fn all_to_all(topology: &Topology, rank: Rank) -> Plan {
     plan
 }
 
-pub(super) fn gather(topology: &Topology, rank: Rank, root: Rank) -> Plan {
-    let mut plan = in_pairs(topology, 1);
+/// In a small host, each slice goes out in the memory that one has just come in.
+fn by_trading(topology: &Topology, rank: Rank, block_bytes: usize) -> Plan {
+    let mut plan = in_pairs(topology, 3, block_bytes);
+    for peer in others(rank, topology.size()) {
+        plan.receive(2, block(peer), peer);
+        plan.send(0, block(peer), Buffer::Input, [peer]);
+    }
+    plan.push(0, block(rank), Action::Copy);
+    plan
+}
+
+pub(super) fn gather(topology: &Topology, rank: Rank, root: Rank, block_bytes: usize) -> Plan {
+    let mut plan = in_pairs(topology, 1, block_bytes);
     if rank == root {
         plan.push(0, block(root), Action::Copy);
         others(root, topology.size()).for_each(|from| plan.receive(0, block(from), from));
@@ -36,8 +50,8 @@ pub(super) fn gather(topology: &Topology, rank: Rank, root: Rank) -> Plan {
     plan
 }
 
-pub(super) fn scatter(topology: &Topology, rank: Rank, root: Rank) -> Plan {
-    let mut plan = in_pairs(topology, 1);
+pub(super) fn scatter(topology: &Topology, rank: Rank, root: Rank, block_bytes: usize) -> Plan {
+    let mut plan = in_pairs(topology, 1, block_bytes);
     if rank == root {
         others(root, topology.size()).for_each(|to| plan.send(0, block(to), Buffer::Input, [to]));
         plan.push(0, block(root), Action::Copy);
@@ -47,8 +61,7 @@ pub(super) fn scatter(topology: &Topology, rank: Rank, root: Rank) -> Plan {
     plan
 }
 
-fn in_pairs(topology: &Topology, stages: usize) -> Plan {
-    let block_bytes =
-        if topology.hosts().len() == 1 { local::COPY_BLOCK_BYTES } else { MESSAGE_BYTES_MAX };
+fn in_pairs(topology: &Topology, stages: usize, local_bytes: usize) -> Plan {
+    let block_bytes = if topology.hosts().len() == 1 { local_bytes } else { MESSAGE_BYTES_MAX };
     Plan::new(Shape { cut: Cut::Pairs, ..Shape::new(topology.size(), stages, block_bytes) })
 }

@@ -3,18 +3,22 @@
 use super::Algorithm::{self, *};
 use super::allreduce::two_level::Levels;
 use super::route::{Rails, Route, Seat, binomial, halving, inward, outward, ring};
-use super::{BlockLimit, Plan, Topology, allreduce, barrier, broadcast, exchange, local, pairwise};
+use super::{
+    BlockLimit, Plan, Topology, Tuning, allreduce, barrier, broadcast, exchange, local, pairwise,
+};
 use crate::Rank;
 
 /// Makes the plans of one topology.
 ///
 /// The algorithms for links run between *teams*: ranks of one host that act as one.
+#[derive(Clone)]
 pub struct Planner {
     pub(super) topology: Topology,
     /// The hosts. If there is only one, each rank is a team.
     pub(super) teams: Topology,
     /// The teams of a reduction, which a fixed order can make smaller.
     pub(super) pools: Topology,
+    pub(crate) tuning: Tuning,
 }
 
 impl Planner {
@@ -24,7 +28,12 @@ impl Planner {
         let teams =
             if topology.hosts().len() == 1 { Topology::new(0..size) } else { topology.clone() };
         let pools = if reproducible { subtrees(&teams) } else { teams.clone() };
-        Self { topology: topology.clone(), teams, pools }
+        Self { topology: topology.clone(), teams, pools, tuning: Tuning::default() }
+    }
+
+    /// With these thresholds, in place of the default ones.
+    pub fn tuned(self, tuning: Tuning) -> Self {
+        Self { tuning, ..self }
     }
 
     /// The plan of one rank. `other` is the root, if there is one, or the partner in an exchange.
@@ -33,9 +42,9 @@ impl Planner {
     /// For [`UserTree`], whose plans come from a [`Tree`](super::Tree). In a group of one, for a
     /// reduce, reduce-scatter or all-gather that is not flat.
     pub fn plan(&self, algorithm: Algorithm, rank: Rank, other: Rank) -> Plan {
-        let size = self.topology.size();
+        let (size, block_bytes) = (self.topology.size(), self.tuning.block_bytes);
         let in_two_levels = |between: fn(usize, usize) -> Plan| match size {
-            1 => allreduce::one_round::plan(rank, size),
+            1 => allreduce::one_round::plan(rank, size, block_bytes),
             _ => self.levels(algorithm).plan(rank, between),
         };
         let reduce = |sharded, route: fn(Seat, usize) -> Route| {
@@ -51,35 +60,35 @@ impl Planner {
             outward::plan(&rails, &route(rails.seat()))
         };
         match algorithm {
-            OneRound => allreduce::one_round::plan(rank, size),
-            TwoRound => allreduce::two_round::plan(rank, size),
+            OneRound => allreduce::one_round::plan(rank, size, block_bytes),
+            TwoRound => allreduce::two_round::plan(rank, size, block_bytes),
             Direct => allreduce::direct::plan(rank, size),
             RecursiveDoubling => in_two_levels(allreduce::recursive_doubling::plan),
             HalvingDoubling => in_two_levels(allreduce::halving_doubling::plan),
             Ring => in_two_levels(allreduce::ring::plan),
             DoubleTree => in_two_levels(allreduce::double_tree::plan),
             UserTree => panic!("no tree was given"),
-            FlatBroadcast => broadcast::flat::plan(rank, size, other),
+            FlatBroadcast => broadcast::flat::plan(rank, size, other, block_bytes),
             BinomialBroadcast => broadcast::binomial::plan(&self.teams, rank, other),
             ChainBroadcast => broadcast::chain::plan(&self.teams, rank, other),
             FlatBarrier => barrier::flat::plan(rank, size),
             Dissemination => barrier::dissemination::plan(&self.teams, rank),
-            FlatReduce => local::flat_reduce(rank, size, other),
-            TwoRoundReduce => local::two_round_reduce(rank, size, other),
+            FlatReduce => local::flat_reduce(rank, size, other, block_bytes),
+            TwoRoundReduce => local::two_round_reduce(rank, size, other, block_bytes),
             BinomialReduce => reduce(false, binomial::to_root),
             ChainReduce => reduce(true, ring::to_root),
             TreeReduce => reduce(false, |seat, root| halving::to_root(seat, root, false)),
             HalvingReduce => reduce(true, |seat, root| halving::to_root(seat, root, true)),
-            FlatReduceScatter => local::reduce_scatter(rank, size),
+            FlatReduceScatter => local::reduce_scatter(rank, size, block_bytes),
             BinomialReduceScatter => reduce_scatter(binomial::to_each),
             RingReduceScatter => reduce_scatter(ring::to_each),
             HalvingReduceScatter => reduce_scatter(halving::to_each),
-            FlatAllGather => local::all_gather(rank, size),
+            FlatAllGather => local::all_gather(rank, size, block_bytes),
             BinomialAllGather => all_gather(binomial::from_each),
             RingAllGather => all_gather(ring::from_each),
-            PairwiseAllToAll => pairwise::all_to_all(&self.topology, rank),
-            PairwiseGather => pairwise::gather(&self.topology, rank, other),
-            PairwiseScatter => pairwise::scatter(&self.topology, rank, other),
+            PairwiseAllToAll => pairwise::all_to_all(&self.topology, rank, block_bytes),
+            PairwiseGather => pairwise::gather(&self.topology, rank, other, block_bytes),
+            PairwiseScatter => pairwise::scatter(&self.topology, rank, other, block_bytes),
             Exchange => exchange::plan(rank, other),
         }
     }

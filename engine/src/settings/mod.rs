@@ -8,6 +8,7 @@ mod launchers;
 mod network;
 mod rdma;
 mod secret;
+mod tuning;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -26,6 +27,7 @@ use self::launchers::{Launch, Meeting};
 pub use self::network::Network;
 pub use self::rdma::Rdma;
 pub(crate) use self::secret::{is_personal, personal_folder};
+pub use self::tuning::Thresholds;
 use crate::plan::{Algorithm, Forced};
 use crate::{Error, RANKS_MAX, Rank, Result};
 
@@ -61,6 +63,7 @@ pub struct Settings {
     pub timeout: Duration,
     pub liveness: Duration,
     pub forced: Forced,
+    pub tuning: Thresholds,
     pub log: Option<LevelFilter>,
 }
 
@@ -87,6 +90,7 @@ impl Default for Settings {
             timeout: Duration::from_secs(30 * 60),
             liveness: Duration::from_secs(10),
             forced: Forced::default(),
+            tuning: Thresholds::default(),
             log: None,
         }
     }
@@ -120,6 +124,7 @@ const SETTINGS: &[(&str, Setter)] = &[
     }),
     ("barrier_algorithm", |to, text| algorithm(&mut to.forced.barrier, text, Algorithm::BARRIER)),
     ("reproducible", |to, text| switch(text).map(|value| to.forced.reproducible = value)),
+    ("tuning", |to, text| Thresholds::load(text).map(|value| to.tuning = value)),
     ("log", |to, text| {
         let expected = "expected off, error, warn, info, debug or trace";
         put(&mut to.log, text.parse().map_err(|_| expected.into()))
@@ -236,6 +241,7 @@ impl Settings {
             ("RINGFOLD_ALLREDUCE_ALGORITHM".into(), forced(self.forced.allreduce)),
             ("RINGFOLD_BROADCAST_ALGORITHM".into(), forced(self.forced.broadcast)),
             ("RINGFOLD_BARRIER_ALGORITHM".into(), forced(self.forced.barrier)),
+            ("RINGFOLD_TUNING".into(), self.tuning.to_string()),
         ]
     }
 }

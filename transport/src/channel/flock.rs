@@ -1,9 +1,11 @@
 //! All local peers at once, for a call of one message each. Nothing here waits for long, and nothing
 //! fails: whatever does not work at once is left for the channel's own methods to find.
 
+use std::ops::Range;
+
 use super::Channel;
 use crate::Tag;
-use crate::shm::Local;
+use crate::shm::{Board, Local};
 
 /// A channel's local links, which are numbered in the order of their peers.
 pub struct Flock<'a>(&'a mut Local);
@@ -18,36 +20,52 @@ impl Channel {
 
 /// No peer is woken until `finish`. After giving up halfway, call [`Channel::announce`].
 impl Flock<'_> {
-    /// Sends a message to all, or to none.
+    /// How many there are.
     #[inline(always)]
-    pub fn show(&mut self, tag: &Tag, payload: &[u8]) -> bool {
-        self.0.send_quietly(0..self.0.links(), tag, payload)
+    pub fn links(&self) -> usize {
+        self.0.links()
     }
 
-    /// Sends a message on one link, if it can.
+    /// Our board.
     #[inline(always)]
-    pub fn hand(&mut self, link: usize, tag: &Tag, payload: &[u8]) -> bool {
-        self.0.send_quietly(link..link + 1, tag, payload)
+    pub fn board(&self) -> &Board {
+        self.0.board()
     }
 
-    /// A link's next message, if it comes in a moment, has this tag and length, and was not lent.
+    /// Sends a message on these links, or on none.
+    #[inline(always)]
+    pub fn send(&mut self, links: Range<usize>, tag: &Tag, payload: &[u8]) -> bool {
+        for link in links.clone() {
+            if !self.0.has_room(link) {
+                return false;
+            }
+        }
+        let is_sent = self.0.send((links.clone(), links.len()), tag, payload, false).is_ok();
+        for link in links {
+            self.0.claim_cell(link, payload.len());
+        }
+        is_sent
+    }
+
+    /// Waits a moment for the first of these links' messages, and starts to fetch the others.
+    #[inline(always)]
+    pub fn anticipate(&mut self, links: Range<usize>, bytes: usize) {
+        self.0.anticipate(links, bytes);
+    }
+
+    /// A link's next message, if it comes in a moment, and has this tag and length.
     #[inline(always)]
     pub fn look(&mut self, link: usize, tag: &Tag, bytes: usize) -> Option<*const u8> {
-        self.0.glimpse(link, tag, bytes)
+        if !self.0.has_message(link) {
+            self.0.watch(link, bytes);
+        }
+        self.0.find(link, tag, bytes).map(<*mut u8>::cast_const)
     }
 
     /// Discards the message that `look` returned.
     #[inline(always)]
     pub fn release(&mut self, link: usize) {
-        self.0.pop_quietly(link);
-    }
-
-    /// Discards those of all links.
-    #[inline(always)]
-    pub fn release_all(&mut self) {
-        for link in 0..self.0.links() {
-            self.release(link);
-        }
+        self.0.release(link);
     }
 
     /// Ends the call.

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use self::flock::Flock;
-use crate::shm::{Berth, Local};
+use crate::shm::{Berth, Local, Payload, Trade};
 use crate::{CallMemory, DeviceRegion, LinkError, Stop, Tag, Waker, Wire};
 
 /// Tells a member's channels apart.
@@ -181,17 +181,12 @@ impl Channel {
             && let Link::Local(link) = self.links[peer]
         {
             let local = local(&mut self.local);
-            let room = local.has_room(link);
-            return if room {
-                local.send(
-                    (std::iter::once(link), 1),
-                    tag,
-                    copy_of(payload),
-                    postage == Postage::Lent,
-                )
-            } else {
-                Err(Stop::Blocked(peer))
-            };
+            if !local.has_room(link) {
+                return Err(Stop::Blocked(peer));
+            }
+            local.send((std::iter::once(link), 1), tag, payload, postage == Postage::Lent)?;
+            local.wake_later(link);
+            return Ok(());
         }
         self.post_anywhere(peers, tag, payload, postage)
     }
@@ -205,7 +200,7 @@ impl Channel {
         postage: Postage,
     ) -> Result<(), Stop> {
         peers.iter().try_for_each(|&peer| self.check_room(peer))?;
-        let count = self.post_locally(peers, tag, copy_of(payload), postage == Postage::Lent)?;
+        let count = self.post_locally(peers, tag, payload, postage == Postage::Lent)?;
         if count < peers.len() {
             let send = |wire: &mut dyn Wire| match postage {
                 // SAFETY: promised to `send_borrowed`.
@@ -235,7 +230,7 @@ impl Channel {
         &mut self,
         peers: &[usize],
         tag: &Tag,
-        payload: (usize, impl Fn(&mut [u8])),
+        payload: impl Payload,
         lend: bool,
     ) -> Result<usize, Stop> {
         let links = peers.iter().filter_map(|&peer| match self.links[peer] {
@@ -244,7 +239,9 @@ impl Channel {
         });
         let count = links.clone().count();
         if count > 0 {
-            local(&mut self.local).send((links, count), tag, payload, lend)?;
+            let local = local(&mut self.local);
+            local.send((links.clone(), count), tag, payload, lend)?;
+            links.for_each(|link| local.wake_later(link));
         }
         Ok(count)
     }
@@ -255,7 +252,10 @@ impl Channel {
     #[inline]
     pub fn peek(&mut self, peer: usize, tag: &Tag, bytes: usize) -> Result<*mut [u8], Stop> {
         match &mut self.links[peer] {
-            Link::Local(link) => local(&mut self.local).peek(*link, tag, bytes),
+            Link::Local(link) => {
+                let message = local(&mut self.local).peek(*link, tag, bytes)?;
+                Ok(std::ptr::slice_from_raw_parts_mut(message, bytes))
+            }
             Link::Wire(wire) => {
                 let message = wire.peek(tag, bytes).map_err(|error| Stop::failed(peer, error))?;
                 self.reading = message.is_none().then_some(peer);
@@ -269,7 +269,11 @@ impl Channel {
     #[inline]
     pub fn release(&mut self, peer: usize) {
         match &mut self.links[peer] {
-            Link::Local(link) => local(&mut self.local).release(*link),
+            Link::Local(link) => {
+                let local = local(&mut self.local);
+                local.release(*link);
+                local.wake_later(*link);
+            }
             Link::Wire(wire) => wire.release(),
             Link::Unopened => {}
         }
@@ -279,7 +283,10 @@ impl Channel {
     #[inline]
     pub fn reply(&mut self, peer: usize, tag: &Tag) -> Result<(), Stop> {
         match self.links[peer] {
-            Link::Local(link) => local(&mut self.local).reply(link, tag),
+            Link::Local(link) => {
+                let local = local(&mut self.local);
+                local.reply(link, tag).map(|()| local.wake_later(link))
+            }
             _ => self.write(peer, |wire| wire.reply(tag)),
         }
     }
@@ -299,6 +306,18 @@ impl Channel {
         buffer.copy_from_slice(unsafe { &*message });
         self.release(peer);
         Ok(())
+    }
+
+    /// A `receive` and then a `send` or a `lend`, in one pass over the data. Returns false, and does
+    /// nothing, if it cannot do that at once.
+    pub fn trade(&mut self, peer: usize, trade: Trade<'_>) -> bool {
+        let (&Link::Local(link), []) = (&self.links[peer], &self.backlog[..]) else { return false };
+        let local = local(&mut self.local);
+        if !local.has_message(link) {
+            local.wake_peers();
+            local.watch(link, trade.send.1.len());
+        }
+        local.trade(link, trade).then(|| local.wake_later(link)).is_some()
     }
 
     fn write(
@@ -357,9 +376,4 @@ impl Channel {
 #[inline]
 fn local(local: &mut Option<Local>) -> &mut Local {
     local.as_mut().expect("a channel with local peers has a pool")
-}
-
-#[inline]
-fn copy_of(payload: &[u8]) -> (usize, impl Fn(&mut [u8])) {
-    (payload.len(), |target| target.copy_from_slice(payload))
 }

@@ -5,7 +5,7 @@
 //! | Segment | One for each | Holds |
 //! |---|---|---|
 //! | [`Pool`] | member | the rings of payload slots, and each channel's doorbell and [`Board`] |
-//! | mailbox | peer | for each channel, the queue of cells that announce messages |
+//! | mailbox | peer | for each channel, the queue of cells that announce messages, and shuttles |
 //! | [`arena`] | process | the buffers that the program allocated through us |
 //!
 //! Segments are sparse, so only the pages in use cost memory.
@@ -14,7 +14,9 @@ pub mod arena;
 mod berth;
 mod board;
 mod cache;
+mod courier;
 mod doorbell;
+mod envelope;
 mod link;
 mod peer;
 mod pool;
@@ -22,13 +24,19 @@ mod queue;
 mod ring;
 mod segment;
 mod sentry;
+mod shuttle;
+mod stagger;
+mod stores;
 mod sync;
 
 pub use berth::{Berth, Mooring};
 pub use board::{Board, Offer, Posting};
+pub(crate) use courier::Payload;
 pub(crate) use doorbell::Doorbell;
 pub(crate) use link::Local;
+pub use link::Trade;
 pub use peer::{Invitation, Nonce, Peer};
 pub use pool::{CHANNELS_MAX, Pool};
 pub use ring::{Geometry, LOCAL_RANKS_MAX};
 pub use sentry::Sentry;
+pub use stores::Stores;

@@ -9,10 +9,11 @@ use std::sync::atomic::{AtomicBool, AtomicU8};
 
 use rustix::net::{Shutdown, shutdown};
 
-use super::link::Envelope;
+use super::envelope::Envelope;
 use super::pool::PoolMapping;
 use super::queue::{Lane, Queue};
 use super::segment::{self, Mapping};
+use super::shuttle::{DOCKS, Dock};
 use super::{CHANNELS_MAX, Pool};
 use crate::fork::Fd;
 use crate::{ChannelId, DEPTH};
@@ -28,6 +29,7 @@ pub(super) struct Mailbox {
     /// Set by the owner when it gives a berth up, and so will touch nothing that was sent to it.
     pub(super) left: [AtomicU8; CHANNELS_MAX],
     pub(super) lanes: [Lane<Envelope, DEPTH>; CHANNELS_MAX],
+    docks: [Dock; DOCKS],
 }
 
 /// Our half of a pairing, while we wait for the peer's.
@@ -148,6 +150,11 @@ impl Peer {
         self.used[ours].store(true, Release);
         // SAFETY: the peer opens its end the same way, with the lanes swapped.
         Ok(unsafe { Queue::new(&self.ours().lanes[ours], &self.theirs().lanes[theirs]) }.resumed())
+    }
+
+    /// Those of a channel's shuttles that exist, by our id and the peer's.
+    pub(super) fn docks(&self, [ours, theirs]: [ChannelId; 2]) -> [Option<&Dock>; 2] {
+        [self.ours().docks.get(usize::from(ours)), self.theirs().docks.get(usize::from(theirs))]
     }
 
     /// Lets a channel's queue be opened again.

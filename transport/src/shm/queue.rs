@@ -84,7 +84,7 @@ impl<T: Copy, const N: usize> Queue<T, N> {
 
     /// Has `fill` write the next item in place, over an old one. Returns the count that the other
     /// end's `popped` reaches when it is done with it. Panics unless `has_room` said yes.
-    #[inline]
+    #[inline(always)]
     pub(super) fn push(&mut self, fill: impl FnOnce(&mut T)) -> u64 {
         assert!(self.pushed.wrapping_sub(self.their_popped) < N as u64);
         let cell = &self.lanes().0.cells[self.pushed as usize % N];
@@ -96,10 +96,11 @@ impl<T: Copy, const N: usize> Queue<T, N> {
         self.pushed
     }
 
-    /// Where the next item will arrive.
+    /// Where our next item will go, and where the other end's will arrive.
     #[inline]
-    pub(super) fn next_cell(&self) -> *const Cell<T> {
-        &self.lanes().1.cells[self.popped as usize % N]
+    pub(super) fn next_cells(&self) -> (*const Cell<T>, *const Cell<T>) {
+        let (ours, theirs) = self.lanes();
+        (&ours.cells[self.pushed as usize % N], &theirs.cells[self.popped as usize % N])
     }
 
     /// The oldest item that has not been popped.

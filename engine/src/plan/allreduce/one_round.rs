@@ -7,8 +7,8 @@ use crate::Rank;
 use crate::plan::{Buffer, Plan, Shape, Source, block, contributions, others};
 use crate::reduce::Form;
 
-pub(in crate::plan) fn plan(rank: Rank, size: usize) -> Plan {
-    let mut plan = Plan::new(Shape::new(1, 2, 32 << 10));
+pub(in crate::plan) fn plan(rank: Rank, size: usize, block_bytes: usize) -> Plan {
+    let mut plan = Plan::new(Shape::new(1, 2, block_bytes));
     plan.send(0, block(0), Buffer::Input, others(rank, size));
     let inputs = contributions(rank, size, |peer| Source::Message(peer, Form::Element));
     plan.reduce(1, block(0), inputs, Buffer::Output);

@@ -7,15 +7,14 @@
 use ringfold_transport::{DEPTH, MESSAGE_BYTES_MAX, WINDOW_BYTES};
 
 use super::{Move, Piece, Route, Seat, Verb};
-use crate::plan::cost::LATENCY_BYTES;
 
 /// A team gives so many pieces and then takes as many, which costs one more latency each time.
 const BATCH: usize = DEPTH / 2;
 
 /// Beyond this a part takes longer to send than a latency, or does not fit a bin, and a ring is the
 /// better.
-pub(in crate::plan) fn part_bytes_max(teams: usize) -> usize {
-    Route::bin_bytes(teams).min(LATENCY_BYTES as usize)
+pub(in crate::plan) fn part_bytes_max(teams: usize, latency_bytes: usize) -> usize {
+    Route::bin_bytes(teams).min(latency_bytes)
 }
 
 pub(in crate::plan) fn to_each((team, teams): Seat) -> Route {

@@ -1,0 +1,233 @@
+//! Sending and taking messages. None of this wakes a peer: whoever calls it sees to that.
+
+use std::slice;
+
+use super::{Link, Local};
+use crate::shm::courier::Payload;
+use crate::shm::envelope::{Envelope, INLINE_BYTES, place};
+use crate::shm::shuttle::Shuttles;
+use crate::shm::{Stores, cache};
+use crate::{LinkError, Stop, Tag};
+
+/// So much of the next slot is claimed while we wait. That made calls of 1 to 4 KiB a quarter faster.
+const PREFETCH_BYTES_MAX: usize = 4 << 10;
+
+/// A receive, and a send of as many bytes back to the same peer.
+pub struct Trade<'a> {
+    /// The tag to expect, and where its payload goes.
+    pub receive: (&'a Tag, &'a mut [u8]),
+    /// The tag and the payload to send.
+    pub send: (&'a Tag, &'a [u8]),
+    /// Whether that is a loan.
+    pub lend: bool,
+    /// For what is received.
+    pub stores: Stores,
+}
+
+impl Local {
+    #[inline(always)]
+    pub(crate) fn has_room(&mut self, link: usize) -> bool {
+        self.links[link].queue.has_room()
+    }
+
+    /// Sends one payload on `count` links, all of which have room, unless it has to wait for a slot.
+    #[inline(always)]
+    pub(crate) fn send(
+        &mut self,
+        (links, count): (impl Iterator<Item = usize> + Clone, usize),
+        tag: &Tag,
+        payload: impl Payload,
+        lend: bool,
+    ) -> Result<(), Stop> {
+        let bytes = payload.bytes();
+        if bytes <= INLINE_BYTES && !lend {
+            for link in links {
+                self.links[link].queue.push(|envelope| payload.write(envelope.enclose(tag, bytes)));
+            }
+            return Ok(());
+        }
+        if let (Some(link), 1, false) = (links.clone().next(), count, lend)
+            && let Link { queue, shuttles, .. } = &mut self.links[link]
+            && let Some((shuttle, number)) = shuttles.take(bytes)
+        {
+            // SAFETY: it has room, and is ours until we push.
+            payload.write(unsafe { slice::from_raw_parts_mut(shuttle, bytes) });
+            queue.push(|envelope| envelope.point(tag, bytes, place::SHUTTLE, [number; 2]));
+            return Ok(());
+        }
+        self.send_by_ring((links, count), tag, payload, lend)
+    }
+
+    fn send_by_ring(
+        &mut self,
+        (links, count): (impl Iterator<Item = usize>, usize),
+        tag: &Tag,
+        payload: impl Payload,
+        lend: bool,
+    ) -> Result<(), Stop> {
+        let bytes = payload.bytes();
+        assert!(bytes <= self.roster.geometry.slot_bytes);
+        if self.ring.is_none() {
+            self.borrow_ring();
+        }
+        let Some(slot) = self.ring.as_mut().and_then(|ring| ring.take(count)) else {
+            let reader = self.ring.as_ref().and_then(|ring| ring.slowest_reader());
+            return Err(Stop::Blocked(self.links[reader.unwrap_or(0)].rank));
+        };
+        let offset = self.ring().offset(slot);
+        let target = self.pool.mapping.payload(offset, bytes).expect("a slot in the pool");
+        // SAFETY: the slot is in bounds and was free, so nobody else is using it.
+        let target = unsafe { slice::from_raw_parts_mut(target, bytes) };
+        // A lent slot is usually one that has just come back, and so is in our cache.
+        if lend {
+            payload.write(target)
+        } else {
+            self.courier.deliver(target, &payload)
+        }
+        let place = if lend { place::LENT } else { place::SENT };
+        for link in links {
+            let point = |envelope: &mut Envelope| envelope.point(tag, bytes, place, [offset, slot]);
+            let until = self.links[link].queue.push(point);
+            if !lend {
+                self.ring().read_by(slot, link, until);
+            }
+        }
+        if !lend && bytes <= PREFETCH_BYTES_MAX {
+            let next = self.ring().next_offset();
+            let next = next.and_then(|offset| self.pool.mapping.payload(offset, bytes));
+            next.into_iter().for_each(|next| cache::expect_write(next, bytes));
+        }
+        Ok(())
+    }
+
+    /// Starts to take the cell of a link's next message, if that is like the last, from its reader.
+    #[inline(always)]
+    pub(crate) fn claim_cell(&self, link: usize, bytes: usize) {
+        let cell = self.links[link].queue.next_cells().0.cast::<u8>();
+        cache::expect_write(cell, 1);
+        cache::expect_write(cell.wrapping_add(Envelope::reach(bytes)), 1);
+    }
+
+    /// Whether a link's next message is there.
+    #[inline(always)]
+    pub(crate) fn has_message(&self, link: usize) -> bool {
+        self.links[link].queue.front().is_some()
+    }
+
+    /// Watches an empty link for a moment, and returns how many looks were in vain. Going back to the
+    /// caller for each look would add half of that round trip, some 50 ns, to every exchange.
+    #[inline(always)]
+    pub(crate) fn watch(&self, link: usize, bytes: usize) -> u32 {
+        let last_line = self.last_line(link, bytes);
+        for misses in 0..self.looks {
+            cache::expect_read(last_line);
+            if self.has_message(link) {
+                return misses;
+            }
+            std::hint::spin_loop();
+        }
+        u32::MAX
+    }
+
+    /// Like `watch`, for messages that are likely to be in the making on all these links.
+    #[inline(always)]
+    pub(crate) fn anticipate(&mut self, mut links: impl Iterator<Item = usize>, bytes: usize) {
+        let Some(first) = links.next() else { return };
+        self.stagger.wait();
+        for link in links {
+            cache::expect_read(self.last_line(link, bytes));
+        }
+        self.stagger.learn(self.watch(first, bytes));
+    }
+
+    #[inline(always)]
+    fn last_line(&self, link: usize, bytes: usize) -> *const u8 {
+        self.links[link].queue.next_cells().1.cast::<u8>().wrapping_add(Envelope::reach(bytes))
+    }
+
+    /// The payload of a link's next message, if that is there and is what we expect.
+    #[inline(always)]
+    pub(crate) fn find(&self, link: usize, tag: &Tag, bytes: usize) -> Option<*mut u8> {
+        let Link { queue, shuttles, peer, .. } = &self.links[link];
+        let envelope = queue.front().filter(|it| it.tag == *tag && it.bytes() == bytes)?;
+        let [offset, number] = envelope.location();
+        match envelope.place() {
+            place::INLINE => envelope.enclosure(bytes),
+            place::SHUTTLE => shuttles.find(number, bytes),
+            place::SENT | place::LENT => peer.pool.payload(offset, bytes),
+            place::RETURNED if self.ring.as_ref()?.is_held(number) => {
+                self.pool.mapping.payload(offset, bytes)
+            }
+            _ => None,
+        }
+    }
+
+    /// Like `find`, but it watches for a moment, and says why there is no such message.
+    #[inline]
+    pub(crate) fn peek(&mut self, link: usize, tag: &Tag, bytes: usize) -> Result<*mut u8, Stop> {
+        if !self.has_message(link) {
+            self.wake_peers();
+            self.watch(link, bytes);
+        }
+        let Link { queue, rank, .. } = &self.links[link];
+        let envelope = queue.front().ok_or(Stop::Blocked(*rank))?;
+        self.find(link, tag, bytes).ok_or_else(|| {
+            let differs = LinkError::check((&envelope.tag, envelope.bytes()), (tag, bytes)).err();
+            Stop::failed(
+                *rank,
+                differs.unwrap_or(LinkError::Violation("a payload outside the ring")),
+            )
+        })
+    }
+
+    /// Discards the message that was found.
+    #[inline(always)]
+    pub(crate) fn release(&mut self, link: usize) {
+        let Link { queue, shuttles, .. } = &mut self.links[link];
+        let envelope = queue.front().expect("a message was found");
+        let (place, [_, number]) = (envelope.place(), envelope.location());
+        queue.pop();
+        match place {
+            place::SHUTTLE => shuttles.keep(number),
+            place::RETURNED => self.ring().put_back(number),
+            _ => {}
+        }
+    }
+
+    /// Returns the lent slot at the front of a link that has room.
+    #[inline]
+    pub(crate) fn reply(&mut self, link: usize, tag: &Tag) -> Result<(), Stop> {
+        let Link { queue, rank, .. } = &mut self.links[link];
+        let lent = queue.front().expect("a message was found");
+        if lent.place() != place::LENT {
+            return Err(Stop::failed(*rank, LinkError::Violation("a message that was not lent")));
+        }
+        let (bytes, location) = (lent.bytes(), lent.location());
+        queue.pop();
+        queue.push(|envelope| envelope.point(tag, bytes, place::RETURNED, location));
+        Ok(())
+    }
+
+    /// Answers in the very memory that a message came in. Returns false, and does nothing, unless the
+    /// message is there and that memory can make the trip.
+    pub(crate) fn trade(&mut self, link: usize, trade: Trade<'_>) -> bool {
+        let Trade { receive: (expected, target), send: (tag, source), lend, stores } = trade;
+        let bytes = target.len();
+        let Some(slot) = self.find(link, expected, bytes) else { return false };
+        let queue = &mut self.links[link].queue;
+        let envelope = queue.front().expect("a message was found");
+        let (place, location) = match (envelope.place(), envelope.location(), lend) {
+            (place::RETURNED, location, true) => (place::LENT, location),
+            (place::SHUTTLE, [_, named], false) => (place::SHUTTLE, [Shuttles::renumber(named); 2]),
+            _ => return false,
+        };
+        if source.len() != bytes || !queue.has_room() {
+            return false;
+        }
+        // SAFETY: it has come back to us, or is a shuttle, and so is ours until we push.
+        stores.trade(target, unsafe { slice::from_raw_parts_mut(slot, bytes) }, source);
+        queue.pop();
+        queue.push(|envelope| envelope.point(tag, bytes, place, location));
+        true
+    }
+}
