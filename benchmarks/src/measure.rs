@@ -77,11 +77,13 @@ fn sweep<T: Value>(
     rows.collect()
 }
 
-/// It is drawn between steps only: a thread that ticked would disturb the ranks.
+/// Only rank 0 shows it.
 pub(crate) fn progress(group: &Group, title: String, steps: usize) -> ProgressBar {
-    if group.rank() != 0 {
-        return ProgressBar::hidden();
-    }
+    if group.rank() == 0 { bar(title, steps) } else { ProgressBar::hidden() }
+}
+
+/// It is drawn between steps only: a thread that ticked would disturb the ranks.
+pub(crate) fn bar(title: String, steps: usize) -> ProgressBar {
     let style = ProgressStyle::with_template("{prefix} {bar:40} {msg}");
     ProgressBar::new(steps as u64)
         .with_style(style.expect("the template is valid"))

@@ -58,7 +58,7 @@ pub(crate) fn available_bytes() -> Option<usize> {
     Some(cgroup_limit().unwrap_or(usize::MAX).min(field_bytes(&meminfo, "MemAvailable:")?))
 }
 
-fn field_bytes(table: &str, label: &str) -> Option<usize> {
+pub(crate) fn field_bytes(table: &str, label: &str) -> Option<usize> {
     let rest = table.lines().find_map(|line| line.strip_prefix(label))?;
     rest.split_whitespace().next()?.parse().ok().map(|kibibytes: usize| kibibytes << 10)
 }

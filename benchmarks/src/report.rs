@@ -5,8 +5,9 @@ use std::fmt::{self, Display, Formatter};
 use serde::{Deserialize, Serialize};
 
 use crate::cuda::Figures;
+use crate::plot::{Curve, Plot};
 use crate::size;
-use crate::survey::Survey;
+use crate::survey::{Survey, hostname};
 use crate::trial::{BATCH_CALLS, SINGLY_FROM_BYTES};
 use crate::workload::{Buffers, Operation, Processor, Reduction, Type, Workload};
 
@@ -40,7 +41,7 @@ pub struct Run {
     pub(crate) cuda: Option<Figures>,
 }
 
-#[derive(Default, Deserialize, Serialize)]
+#[derive(Clone, Default, Deserialize, Serialize)]
 pub(crate) struct Row {
     pub(crate) bytes: usize,
     pub(crate) count: usize,
@@ -80,6 +81,15 @@ impl Report {
     pub fn wrong(&self) -> u64 {
         self.rows().map(|row| row.wrong).sum::<u64>()
             + self.survey.as_ref().map_or(0, Survey::wrong)
+    }
+
+    /// Its latency and bandwidth by size, as SVG.
+    pub fn plot(&self) -> String {
+        let runs = self.runs.iter().map(|run| Curve { label: run.heading(), rows: &run.rows });
+        let sides = self.survey.as_ref().map(Survey::curves).filter(|sides| !sides.is_empty());
+        let curves = sides.unwrap_or_else(|| runs.collect());
+        let hosts = self.survey.as_ref().map_or_else(|| vec![hostname()], Survey::host_names);
+        Plot { title: &self.title, curves, hosts, has_bus: self.ranks > 1 }.draw()
     }
 
     fn rows(&self) -> impl Iterator<Item = &Row> {
@@ -133,8 +143,7 @@ impl Display for Report {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         write!(f, "{}\n\n{:20}", self.title, "")?;
         for run in &self.runs {
-            let path = run.cuda.as_ref().map_or(String::new(), |it| format!("{}, ", it.path));
-            write!(f, "  {:-^42}", format!(" {path}{} ", run.transport))?;
+            write!(f, "  {:-^42}", format!(" {} ", run.heading()))?;
         }
         writeln!(f)?;
         let names = ["p50", "p99 ", "algbw", "busbw", "wrong"];
@@ -146,6 +155,13 @@ impl Display for Report {
             self.line(f, [&size, &count], |run| run.rows[at].cells())?;
         }
         self.notes(f)
+    }
+}
+
+impl Run {
+    fn heading(&self) -> String {
+        let path = self.cuda.as_ref().map_or(String::new(), |it| format!("{}, ", it.path));
+        path + &self.transport
     }
 }
 

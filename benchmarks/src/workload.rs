@@ -4,7 +4,7 @@ use std::fmt::{self, Display, Formatter};
 
 use clap::{ValueEnum, value_parser};
 use ringfold::{Group, Op};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::{memory, names, size};
 
@@ -92,7 +92,7 @@ pub(crate) enum Reduction {
     Xor,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, ValueEnum, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum, Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Buffers {
     /// Ordinary memory

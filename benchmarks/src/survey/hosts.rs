@@ -109,7 +109,7 @@ impl Hosts {
     }
 }
 
-fn hostname() -> String {
+pub(crate) fn hostname() -> String {
     let name = fs::read("/proc/sys/kernel/hostname").unwrap_or_default();
     String::from_utf8_lossy(name.trim_ascii_end()).into_owned()
 }

@@ -3,7 +3,7 @@
 use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
-use ringfold::{Group, Options, Result};
+use ringfold::{Error, ErrorKind, Group, Options, Result};
 use serde::Serialize;
 
 use super::hosts::{Host, Hosts, Scope};
@@ -12,7 +12,7 @@ use super::swap::{LATENCY_BYTES, Swapper};
 use super::{Pair, schedule};
 use crate::measure::{self, measure, percentile};
 use crate::names::joined;
-use crate::report::Run;
+use crate::report::{Row, Run};
 use crate::workload::{Operation, Workload};
 
 /// While a host's ranks form their own group they cannot see that one of them has died.
@@ -46,6 +46,9 @@ pub(super) struct Figures {
     pub(super) bandwidth_bytes: usize,
     pub(super) gb_per_s: f64,
     pub(super) wrong: u64,
+    /// Those of a collective.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) rows: Vec<Row>,
 }
 
 impl Summary {
@@ -71,13 +74,18 @@ pub(super) struct Surveyor<'a> {
 
 impl Surveyor<'_> {
     /// `run` is the whole job's.
-    pub(super) fn measure(mut self, options: &Options, run: &Run) -> Result<Summary> {
+    pub(super) fn measure(
+        mut self,
+        options: &Options,
+        run: &Run,
+        every_size: bool,
+    ) -> Result<Summary> {
         let everyone = Vec::from_iter(0..self.group.size());
         // The report counts the run's wrong elements already.
-        let whole_job = Some(Figures { wrong: 0, ..self.collective(&everyone, digest(run)) });
+        let whole_job = Some(Figures { wrong: 0, ..self.collective(&everyone, run.rows.clone()) });
         let (within, between) = match self.hosts.all.len() {
             1 => (whole_job, None),
-            _ => (self.within_a_host(options)?, whole_job),
+            _ => (self.within_a_host(options, every_size)?, whole_job),
         };
         Ok(Summary {
             operation: self.workload.operation,
@@ -112,46 +120,51 @@ impl Surveyor<'_> {
             bandwidth_bytes: bytes,
             gb_per_s: (pairs.len() * bytes) as f64 / long / 1e9,
             wrong,
+            rows: Vec::new(),
         })
     }
 
     /// The collective in a second group, of the fullest host's ranks, while the others wait.
-    fn within_a_host(&mut self, options: &Options) -> Result<Option<Figures>> {
+    fn within_a_host(&mut self, options: &Options, every_size: bool) -> Result<Option<Figures>> {
         let able = self.hosts.all.iter().filter(|host| host.can_meet && host.ranks.len() > 1);
         let Some(Host { ranks, .. }) = able.rev().max_by_key(|host| host.ranks.len()) else {
             return Ok(None);
         };
         let mut name = [RandomState::new().hash_one(())];
         self.group.broadcast(&mut name, ranks[0])?;
-        let mut figures = Digest::default();
+        let mut rows = Vec::new();
         if let Ok(rank) = ranks.binary_search(&self.group.rank()) {
             let options = options.clone().rank(rank).size(ranks.len()).timeout(HOST_GROUP_TIMEOUT);
             let options = options.coordinator(format!("unix:bench-{:x}", name[0]));
-            figures = digest(&measure(&mut ringfold::init_with(&options)?, &self.workload.ends())?);
+            let workload = if every_size { self.workload } else { &self.workload.ends() };
+            rows = measure(&mut ringfold::init_with(&options)?, workload)?.rows;
         }
-        self.group.broadcast(&mut figures, ranks[0])?;
-        Ok(Some(self.collective(ranks, figures)))
+        let rows = share(self.group, &rows, ranks[0])?;
+        Ok(Some(self.collective(ranks, rows)))
     }
 
-    fn collective(&self, ranks: &[usize], digest: Digest) -> Figures {
-        let [latency_bytes, latency_us, bandwidth_bytes, gb_per_s, wrong] = digest;
+    fn collective(&self, ranks: &[usize], rows: Vec<Row>) -> Figures {
+        let (first, last) = (&rows[0], &rows[rows.len() - 1]);
         Figures {
             transport: self.matrix.transports(|rank| ranks.binary_search(&rank).is_ok()),
             ranks: ranks.into(),
-            latency_bytes: latency_bytes as usize,
-            latency_us,
-            bandwidth_bytes: bandwidth_bytes as usize,
-            gb_per_s,
-            wrong: wrong as u64,
+            latency_bytes: first.bytes,
+            latency_us: first.p50_us,
+            bandwidth_bytes: last.bytes,
+            gb_per_s: last.bus_gb_per_s,
+            wrong: rows.iter().map(|row| row.wrong).sum(),
+            rows,
         }
     }
 }
 
-/// The numbers of [`Figures`], in a form that can be broadcast.
-type Digest = [f64; 5];
-
-fn digest(run: &Run) -> Digest {
-    let (first, last) = (&run.rows[0], &run.rows[run.rows.len() - 1]);
-    let wrong: u64 = run.rows.iter().map(|row| row.wrong).sum();
-    [first.bytes as f64, first.p50_us, last.bytes as f64, last.bus_gb_per_s, wrong as f64]
+/// Gives every rank the root's rows.
+fn share(group: &mut Group, rows: &[Row], root: usize) -> Result<Vec<Row>> {
+    let garbled = |why| Error::new(ErrorKind::System, format!("cannot share the figures: {why}"));
+    let mut text = serde_json::to_vec(rows).map_err(garbled)?;
+    let mut bytes = [text.len() as u64];
+    group.broadcast(&mut bytes, root)?;
+    text.resize(bytes[0] as usize, 0);
+    group.broadcast(&mut text, root)?;
+    serde_json::from_slice(&text).map_err(garbled)
 }

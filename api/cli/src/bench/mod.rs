@@ -2,11 +2,14 @@
 
 mod elastic;
 mod model;
+mod plot;
 mod ranks;
+mod scale;
 
 use std::env;
 use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use ringfold::Group;
@@ -33,6 +36,10 @@ pub(crate) struct Arguments {
 
     #[command(flatten)]
     ranks: Ranks,
+
+    /// Also draw latency and bandwidth by size in this SVG file
+    #[arg(long, value_name = "FILE")]
+    plot: Option<PathBuf>,
 }
 
 #[derive(clap::Subcommand)]
@@ -41,6 +48,8 @@ enum Subject {
     Model(model::Arguments),
     /// Check and time a recovery, a shrink, an admission and an idle update
     Elastic(elastic::Arguments),
+    /// Measure start-up and memory as ranks are added, and time a byte as the size grows
+    Scale(scale::Arguments),
 }
 
 /// The exit code of a failure that has been explained on standard error.
@@ -51,6 +60,7 @@ pub(crate) fn main(arguments: Arguments) -> ExitCode {
         Settings::load(&[]).map_err(refuse).and_then(|settings| match &arguments.subject {
             Some(Subject::Elastic(arguments)) => elastic::main(arguments, &settings),
             Some(Subject::Model(arguments)) => model::main(arguments, &settings),
+            Some(Subject::Scale(arguments)) => scale::main(arguments, &settings),
             None if in_a_job(&settings) => join(&arguments, &settings),
             None => lead(&arguments),
         });
@@ -64,14 +74,17 @@ fn in_a_job(settings: &Settings) -> bool {
     settings.rank.is_some() || settings.size.is_some()
 }
 
-fn lead(Arguments { workload, ranks, .. }: &Arguments) -> Result<(), Failed> {
+fn lead(Arguments { workload, ranks, plot, .. }: &Arguments) -> Result<(), Failed> {
     workload.validate(ranks.count()).map_err(refuse)?;
+    plot.as_deref().map_or(Ok(()), plot::check)?;
     let runs = if workload.is_on_gpu() { ranks.start_on_gpus() } else { ranks.start(&["bench"]) };
-    let report = Report::new(workload, ranks.count(), runs?);
-    print(&report, report.wrong(), ranks.json)
+    publish(&Report::new(workload, ranks.count(), runs?), ranks.json, plot.as_deref())
 }
 
-fn join(Arguments { workload, ranks, .. }: &Arguments, settings: &Settings) -> Result<(), Failed> {
+fn join(
+    Arguments { workload, ranks, plot, .. }: &Arguments,
+    settings: &Settings,
+) -> Result<(), Failed> {
     // What can be refused is refused at once, without waiting for the other ranks.
     let options = ranks.options(settings)?;
     workload.validate(1).map_err(refuse)?;
@@ -80,6 +93,14 @@ fn join(Arguments { workload, ranks, .. }: &Arguments, settings: &Settings) -> R
     let broken = broken(&group);
     agree(workload.dissenter(&mut group).map_err(&broken)?)?;
     workload.validate(group.local_size()).map_err(refuse)?;
+    let plot = plot.as_deref().filter(|_| group.rank() == 0 && !ranks.is_handed_over());
+    // Only rank 0's path counts, and the others must not be left waiting if that is refused.
+    let mut verdict = [plot.is_some(), plot.is_some_and(|path| plot::check(path).is_err())];
+    group.broadcast(&mut verdict, 0).map_err(&broken)?;
+    let [is_plotted, is_refused] = verdict;
+    if is_refused {
+        return Err(Failed(BAD_OPTIONS));
+    }
     // No rank may take its buffers while another is still asking how much memory is free.
     group.barrier().map_err(&broken)?;
     let run = match workload.is_on_gpu() {
@@ -90,10 +111,16 @@ fn join(Arguments { workload, ranks, .. }: &Arguments, settings: &Settings) -> R
     if ranks.hand_over(&group, &run)? {
         return Ok(());
     }
-    let survey = (!workload.is_on_gpu()).then(|| survey(&mut group, &options, workload, &run));
+    let survey =
+        (!workload.is_on_gpu()).then(|| survey(&mut group, &options, workload, &run, is_plotted));
     let survey = survey.transpose().map_err(&broken)?;
     let report = Report::new(workload, group.size(), vec![run]).with(survey);
-    if group.rank() == 0 { print(&report, report.wrong(), ranks.json) } else { Ok(()) }
+    if group.rank() == 0 { publish(&report, ranks.json, plot) } else { Ok(()) }
+}
+
+fn publish(report: &Report, json: bool, plot: Option<&Path>) -> Result<(), Failed> {
+    print(report, report.wrong(), json)?;
+    plot.map_or(Ok(()), |path| plot::save(path, report))
 }
 
 fn agree(dissenter: Option<usize>) -> Result<(), Failed> {

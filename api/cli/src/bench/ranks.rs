@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::os::fd::AsRawFd;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::{env, io, process};
 
 use ringfold::{Group, Options};
@@ -49,14 +49,14 @@ impl Ranks {
         command: &[&str],
     ) -> Result<Vec<Run>, Failed> {
         let start =
-            |it: &String| job(command, self.count(), Gpus::None, &[(TRANSPORT_VARIABLE, it)]);
+            |it: &String| job(command, None, self.count(), Gpus::None, &[(TRANSPORT_VARIABLE, it)]);
         transports(&self.transport).iter().map(start).collect()
     }
 
     /// The same for `bench --device cuda`. Unless the user has chosen, it sets staging beside the
     /// best path.
     pub(super) fn start_on_gpus<Run: DeserializeOwned>(&self) -> Result<Vec<Run>, Failed> {
-        let start = |env: &[(&str, &str)]| job(&["bench"], self.count(), Gpus::Auto, env);
+        let start = |env: &[(&str, &str)]| job(&["bench"], None, self.count(), Gpus::Auto, env);
         if !self.transport.is_empty() || set(TRANSPORT_VARIABLE).is_some() {
             let transports = transports(&self.transport);
             return transports.iter().map(|it| start(&[(TRANSPORT_VARIABLE, it)])).collect();
@@ -76,7 +76,7 @@ impl Ranks {
             )));
         }
         match &self.transport[..] {
-            _ if self.report_to.is_some() => Ok(Options::new()),
+            _ if self.is_handed_over() => Ok(Options::new()),
             [] => Ok(Options::new()),
             [only] => Ok(Options::new().set("transport", only)),
             _ => Err(refuse(format!(
@@ -85,18 +85,30 @@ impl Ranks {
         }
     }
 
+    /// Whether a `bench` started this job, and will report on it.
+    pub(super) fn is_handed_over(&self) -> bool {
+        self.report_to.is_some()
+    }
+
     /// Gives the figures to the `bench` that started this job, and says whether one did.
     pub(super) fn hand_over(&self, group: &Group, run: &impl Serialize) -> Result<bool, Failed> {
         if let Some(path) = self.report_to.as_ref().filter(|_| group.rank() == 0) {
-            fs::write(path, serde_json::to_vec(run).map_err(fail)?)
-                .map_err(|error| fail(format!("cannot write {}: {error}", path.display())))?;
+            leave(path, run)?;
         }
-        Ok(self.report_to.is_some())
+        Ok(self.is_handed_over())
     }
 }
 
-fn job<Run: DeserializeOwned>(
+/// Leaves a job's figures where `--report-to` says.
+pub(super) fn leave(path: &Path, run: &impl Serialize) -> Result<(), Failed> {
+    fs::write(path, serde_json::to_vec(run).map_err(fail)?)
+        .map_err(|error| fail(format!("cannot write {}: {error}", path.display())))
+}
+
+/// Runs our own command line, which starts with `command`, as a job with one more `option`.
+pub(super) fn job<Run: DeserializeOwned>(
     command: &[&str],
+    option: Option<&str>,
     ranks: usize,
     gpus: Gpus,
     env: &[(&str, &str)],
@@ -105,7 +117,7 @@ fn job<Run: DeserializeOwned>(
     // A file with no name of its own, so that nothing is left behind however we end.
     let figures = memfd_create("figures", MemfdFlags::CLOEXEC).map_err(|it| cannot(it.into()))?;
     let report_to = format!("--report-to=/proc/{}/fd/{}", process::id(), figures.as_raw_fd());
-    let words = command.iter().map(Into::into).chain([report_to.into()]);
+    let words = command.iter().chain(&option).map(Into::into).chain([report_to.into()]);
     let job = Job {
         args: words.chain(env::args_os().skip(1 + command.len())).collect(),
         env: env.iter().map(|&(name, value)| (name.into(), value.into())).collect(),
