@@ -3,6 +3,8 @@
 #[path = "launcher/double.rs"]
 mod double;
 
+use std::fs;
+use std::os::unix::fs::symlink;
 use std::process::{Command, Output};
 
 use serde_json::{Value, json};
@@ -262,6 +264,176 @@ fn a_reader_that_has_left_is_no_error() {
     let (reader, writer) = std::io::pipe().unwrap();
     drop(reader);
     text(bench("--op barrier").stdout(writer));
+}
+
+/// Runs it with `--plot` over a longer file, and returns its report and its plot.
+fn plotted(mut command: Command) -> (Value, String) {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, "old\n".repeat(20_000)).unwrap();
+    let report = report(command.arg("--plot").arg(file.path()));
+    let plot = fs::read_to_string(&file).unwrap();
+    assert!(plot.starts_with("<svg ") && plot.ends_with("</svg>\n"), "{plot}");
+    assert!(!plot.contains("NaN") && !plot.contains("inf,"), "{plot}");
+    (report, plot)
+}
+
+/// The place of each point, panel by panel and curve by curve.
+fn dots(plot: &str) -> Vec<[f64; 2]> {
+    let circles = plot.lines().filter(|line| line.starts_with("<circle"));
+    circles.map(|it| [1, 3].map(|at| it.split('"').nth(at).unwrap().parse().unwrap())).collect()
+}
+
+#[test]
+fn a_plot_puts_every_figure_of_the_report_in_its_place() {
+    let (report, plot) = plotted(bench("-n3 --min-bytes 16 --max-bytes 64K --factor 16"));
+    assert!(plot.contains(">allreduce of f32, sum, in place, private buffers, 3 ranks</text>"));
+    assert!(plot.contains(">shm</text>") && plot.contains(">tcp</text>"), "{plot}");
+    let rows = [0, 1].map(|run| report["runs"][run]["rows"].as_array().unwrap().clone()).concat();
+    let figures = |key| Vec::from_iter(rows.iter().map(|row| row[key].as_f64().unwrap()));
+    let logarithms = |key| Vec::from_iter(figures(key).into_iter().map(f64::ln));
+    // Each place is a linear function of its figure, which the two extremes determine.
+    let assert_linear = |figures: Vec<f64>, places: Vec<f64>| {
+        let mut pairs = Vec::from_iter(figures.into_iter().zip(places));
+        pairs.sort_by(|a, b| a.0.total_cmp(&b.0));
+        let (low, high) = (pairs[0], pairs[pairs.len() - 1]);
+        let slope = (high.1 - low.1) / (high.0 - low.0);
+        let is_on_line = |it: &(f64, f64)| (low.1 + slope * (it.0 - low.0) - it.1).abs() < 0.2;
+        assert!(slope >= 0.0 && pairs.iter().all(is_on_line), "{pairs:?}");
+    };
+    let dots = dots(&plot);
+    assert_eq!(dots.len(), 2 * rows.len());
+    for (dots, heights) in
+        dots.chunks(rows.len()).zip([logarithms("p50_us"), figures("bus_gb_per_s")])
+    {
+        assert_linear(logarithms("bytes"), dots.iter().map(|[x, _]| *x).collect());
+        assert_linear(heights, dots.iter().map(|[_, y]| -y).collect());
+    }
+}
+
+#[test]
+fn every_kind_of_sweep_can_be_plotted() {
+    for (command, points, words) in [
+        (bench("--op barrier"), 0, " µs; p99 "),
+        (bench("--op broadcast --type u8 --min-bytes 5 --max-bytes 5"), 4, ">5 B<"),
+        (bench("-n1 --transport shm --max-bytes 16"), 4, ">Bandwidth, GB/s<"),
+        (on_gpus(bench("")), 8, ">staging, shm<"),
+        (launched("--max-bytes 64"), 6, ">intra-host, shm: 3 ranks on "),
+    ] {
+        let (_, plot) = plotted(command);
+        assert!(dots(&plot).len() == points && plot.contains(words), "{plot}");
+    }
+}
+
+#[test]
+fn a_plot_that_cannot_be_written_is_refused_before_the_run() {
+    let folder = tempfile::tempdir().unwrap();
+    for path in [folder.path().join("absent/plot.svg"), folder.path().into()] {
+        for mut command in [bench(""), launched("")] {
+            command.arg("--plot").arg(&path);
+            assert_refused(command, &format!("cannot write the plot to {}: ", path.display()));
+        }
+    }
+}
+
+#[test]
+fn a_failed_run_leaves_the_plot_s_path_as_it_was() {
+    let folder = tempfile::tempdir().unwrap();
+    let [old, new, link] = ["old", "new", "link"].map(|name| folder.path().join(name));
+    fs::write(&old, "dear").unwrap();
+    symlink(&new, &link).unwrap();
+    for path in [&old, &new, &link] {
+        let mut command = on_gpus(bench(""));
+        let output = command.env("CUDA_VISIBLE_DEVICES", "").arg("--plot").arg(path).output();
+        assert_eq!(output.unwrap().status.code(), Some(1));
+    }
+    assert_eq!(fs::read_to_string(old).unwrap(), "dear");
+    assert!(!new.exists() && link.is_symlink());
+}
+
+fn scale(options: &str) -> Command {
+    let mut command = Command::new(RINGFOLD);
+    command.env_clear().args(["bench", "scale"]).args(options.split_whitespace());
+    command
+}
+
+#[test]
+fn scale_reports_the_start_and_the_holdings_of_each_job() {
+    let report = report(&mut scale("--only ranks -n 2,5 --rounds 2"));
+    for (run, transport) in ["shm", "tcp"].into_iter().enumerate() {
+        let Value::Object(run) = &report["runs"][run] else { panic!("{report}") };
+        let jobs = &run["by_ranks"];
+        assert!(run["by_size"].is_null());
+        assert_eq!(column(jobs, "ranks"), json!([2, 5]));
+        assert_eq!(column(jobs, "transport"), json!([transport, transport]));
+        assert_eq!(column(jobs, "wrong"), json!([0, 0]));
+        let figure = |job: usize, key: &str| jobs[job][key].as_f64().unwrap();
+        assert!(0.0 < figure(1, "init_ms") && figure(1, "init_ms") < figure(1, "start_ms"));
+        for key in ["init_cpu_ms", "exit_ms", "private_bytes", "threads"] {
+            assert!(figure(1, key) > 0.0, "{key}: {jobs}");
+        }
+        assert_eq!(figure(1, "shared_bytes") > 0.0, transport == "shm", "{jobs}");
+        assert!(figure(0, "descriptors") < figure(1, "descriptors"), "{jobs}");
+    }
+}
+
+#[test]
+fn scale_counts_no_buffer_as_the_library_s_memory() {
+    let options = "--only sizes --min-bytes 6M --max-bytes 16M --rounds 1 --transport shm";
+    let report = report(&mut scale(options));
+    let rows = &report["runs"][0]["by_size"]["rows"];
+    assert_eq!(column(rows, "buffers"), json!([["private"; 3], ["allocated"; 3]].concat()));
+    assert_eq!(column(rows, "bytes"), json!([6 << 20, 8 << 20, 16 << 20].repeat(2)));
+    for at in 0..6 {
+        let figure = |row: usize, key: &str| rows[row][key].as_f64().unwrap();
+        let per_byte = |row| figure(row, "p50_ms") * 1e9 / figure(row, "bytes");
+        for (key, due) in
+            [("ps_per_byte", per_byte(at)), ("growth", per_byte(at) / per_byte(at / 3 * 3))]
+        {
+            assert!((figure(at, key) / due - 1.0).abs() < 1e-9, "{key}: {rows}");
+        }
+        let held = figure(at, "private_bytes") + figure(at, "shared_bytes");
+        assert!(0.0 < held && held < f64::from(12 << 20) && rows[at]["wrong"] == 0, "{rows}");
+    }
+}
+
+#[test]
+fn scale_prints_both_tables() {
+    let table = text(&mut scale("-n 1,3 --min-bytes 1 --max-bytes 8 --rounds 1 --transport tcp"));
+    let rows = table.lines().filter(|line| line.starts_with("tcp") || line.starts_with("none"));
+    let heads = rows.map(|row| row.split_whitespace().nth(1).unwrap());
+    assert!(heads.eq(["1", "3", "private", "private", "allocated", "allocated"]), "{table}");
+    assert!(table.lines().all(|line| line.chars().count() <= 110), "{table}");
+    assert!(table.ends_with("none was wrong.\n"));
+}
+
+#[test]
+fn scale_refuses_a_launcher_and_what_the_host_cannot_hold() {
+    assert_refused(scale("-n 8,0"), "1 to 4096 ranks");
+    assert_refused(scale("-n2 --max-bytes 1M"), "--min-bytes, 64 MiB, is above --max-bytes, 1 MiB");
+    assert_refused(scale("-n2 --max-bytes 4000T"), "lacks the memory for 4 × 4000 TiB");
+    let mut launched = scale("");
+    launched.envs([("RINGFOLD_RANK", "0"), ("RINGFOLD_SIZE", "1")]);
+    assert_refused(launched, "run it with no launcher");
+}
+
+#[test]
+fn ranks_share_memory_even_if_their_soft_limit_on_descriptors_is_too_low() {
+    // Sixteen ranks need some 60 descriptors each.
+    let mut shell = Command::new("/bin/sh");
+    shell.env_clear().args(["-c", r#"ulimit -Sn 48; exec "$0" "$@""#, RINGFOLD, "bench"]);
+    shell.args(["-n16", "--op=barrier", "--transport=auto", "--samples=1"]);
+    assert_eq!(report(&mut shell)["runs"][0]["transport"], "shm");
+}
+
+#[test]
+fn a_rank_whose_hard_limit_on_descriptors_is_too_low_says_so() {
+    // The others may end first, and the launcher must not then stop this rank before it has spoken.
+    let script = r#"[ "$RINGFOLD_RANK" = 11 ] && ulimit -n 40 && trap "" TERM; exec "$0" "$@""#;
+    let launcher = ["run", "-n12", "--no-label", "--", "/bin/sh", "-c", script, RINGFOLD];
+    let Output { status, stderr, .. } = ringfold(&launcher, "--op barrier").output().unwrap();
+    let stderr = String::from_utf8_lossy(&stderr);
+    let reason = "to share memory with 11 others, but may have only 40; raise `ulimit -Hn`";
+    assert!(!status.success() && stderr.contains(reason), "{stderr}");
 }
 
 fn elastic(options: &str) -> Command {

@@ -121,6 +121,24 @@ fn uneven_hosts_in_any_rank_order_get_their_labels_and_transports() {
 
 #[test]
 #[ignore = "needs hosts: tests/run extended bench-hosts"]
+fn a_plot_sets_a_whole_sweep_within_a_host_beside_that_of_the_job() {
+    let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let path = folder.path().join("plot.svg");
+    let options = format!("--max-bytes 64K --plot {}", path.display());
+    // Rank 0 draws it, and is not in the host that is measured.
+    let report = report(&["h1", "h2", "h2"], &options);
+    for scope in ["intra_host", "inter_host"] {
+        let rows = report["summary"][scope]["collective"]["rows"].as_array().unwrap();
+        assert!(rows.iter().map(|row| &row["bytes"]).eq([8, 4096, 65536].iter()), "{rows:?}");
+    }
+    let plot = std::fs::read_to_string(path).unwrap();
+    assert!(plot.contains(">intra-host, shm: 2 ranks on h2<"), "{plot}");
+    assert!(plot.contains(">inter-host, shm+tcp: 3 ranks on 2 hosts<"), "{plot}");
+    assert_eq!(plot.matches("<circle").count(), 12);
+}
+
+#[test]
+#[ignore = "needs hosts: tests/run extended bench-hosts"]
 fn loopback_is_intra_host_even_between_containers() {
     let report = report(&["h1", "h1 unshare --mount --uts", "h2"], "--op barrier --transport tcp");
     assert_eq!(side(&report, "intra_host"), json!(vec![json!(["tcp", [0, 1]]); 3]));

@@ -105,7 +105,7 @@ impl Plot<'_> {
     fn bars(&self, svg: &mut Svg, top: f64) -> f64 {
         let axis = Axis::from_zero(self.all(|row| row.p99_us));
         let (left, bottom) = (2.0 * MARGIN, top + BAR_PITCH * self.curves.len() as f64);
-        let across = |us| left + (WIDTH - 100.0) * axis.share(us);
+        let across = |us| left + (WIDTH - 190.0) * axis.share(us);
         svg.text([left, top - 10.0], "", "Latency, µs (lower is better)");
         for (tick, label) in &axis.ticks {
             svg.grid_line([[across(*tick), top], [across(*tick), bottom]]);
@@ -117,11 +117,8 @@ impl Plot<'_> {
             for (end, opacity) in [(across(row.p99_us), FAINT), (across(row.p50_us), 1.0)] {
                 svg.area(colour, opacity, &[[left, high], [end, high], [end, low], [left, low]]);
             }
-            svg.text(
-                [across(row.p50_us) + 6.0, low - 5.0],
-                "",
-                &format!("{} µs", figure(row.p50_us)),
-            );
+            let label = format!("{} µs; p99 {}", figure(row.p50_us), figure(row.p99_us));
+            svg.text([across(row.p99_us) + 6.0, low - 5.0], "", &label);
         }
         bottom
     }

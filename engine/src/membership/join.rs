@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use ringfold_transport::control::{Closed, Secret};
+use rustix::process::{Resource, getrlimit};
 
 use super::Agent;
 use super::card::{self, Card, Proofs};
@@ -20,6 +21,10 @@ use super::venue::Venue;
 use crate::settings::Settings;
 use crate::store::{Outage, Server};
 use crate::{Error, ErrorKind, RANKS_MAX, Rank, Result};
+
+/// What a rank holds however few its peers, and for each local one: a socket, an arena and an eventfd.
+const FILES_FIXED: usize = 14;
+const FILES_PER_PEER: usize = 3;
 
 /// Returns once all the founders have met. They have yet to enter the view.
 pub(crate) fn found(settings: &Settings, (rank, size): (Rank, usize)) -> Result<Joined> {
@@ -65,6 +70,7 @@ impl Joiner<'_> {
         self.coordinator.all_arrived();
         let names: Vec<_> = self.settings.shared().into_iter().map(|(name, _)| name).collect();
         card::compare_settings(&names, &cards)?;
+        self.check_descriptors(&cards)?;
         let proofs = self.prove(&mut rendezvous, &enrolment.agent, &cards);
         let topology =
             card::topology(&cards, &proofs.map_err(|failure| self.explain(failure, &cards))?)?;
@@ -106,6 +112,23 @@ impl Joiner<'_> {
                 [(rank, card, &card.size), (self.rank, ours, &self.size)],
             )),
         }
+    }
+
+    /// Running out would only show later, as peers that cannot be reached over TCP either.
+    fn check_descriptors(&self, cards: &[Card]) -> Result<()> {
+        let beside = cards.iter().filter(|card| card.local_address(&cards[self.rank]).is_some());
+        let peers = beside.count().saturating_sub(1);
+        let needed = (FILES_FIXED + FILES_PER_PEER * peers) as u64;
+        let Some(limit) = getrlimit(Resource::Nofile).maximum.filter(|&limit| limit < needed)
+        else {
+            return Ok(());
+        };
+        let message = format!(
+            "{} needs {needed} open files to share memory with {peers} others, but may have \
+             only {limit}; raise `ulimit -Hn`",
+            cards[self.rank].member.named(self.rank)
+        );
+        Err(Error::new(ErrorKind::System, message))
     }
 
     /// Pairs with those that may share our memory, and returns every rank's outcome.

@@ -4,6 +4,7 @@
 //! background, so that it has nothing left to do when it is admitted.
 
 use std::io;
+use std::os::fd::{AsFd, AsRawFd};
 use std::sync::Arc;
 use std::sync::mpsc::Sender;
 use std::time::Instant;
@@ -11,6 +12,7 @@ use std::time::Instant;
 use ringfold_transport::control::{Address, ConnectionId, Event, Frame, Target};
 use ringfold_transport::fork::Fd;
 use ringfold_transport::shm::{Invitation, Nonce, Peer};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::control::GREETING;
 use super::duty::DIALLING_MIN;
@@ -18,6 +20,9 @@ use super::{Intro, Purpose, Role, Switch};
 use crate::membership::endpoint::{self, Endpoint};
 use crate::membership::view::MemberId;
 use crate::membership::watch::Message;
+
+/// Free descriptors to keep while we pair: more than a switchboard's callers can take at once.
+const SPARE_FILES: u64 = 320;
 
 type Answer = Result<Nonce, String>;
 
@@ -151,6 +156,7 @@ impl Switch {
         let pool =
             self.pool.as_ref().ok_or_else(|| io::Error::other("shared memory is not allowed"))?;
         let (invitation, segments) = Invitation::new(pool)?;
+        segments.last().inspect(|newest| make_room(newest));
         Ok((invitation, segments, pool.nonce()))
     }
 
@@ -158,5 +164,15 @@ impl Switch {
         let peer = Arc::new(peer.tethered(self.switchboard.tether(id)));
         self.locals.insert(member, (id, peer));
         self.roles.insert(id, Role::Local(member));
+    }
+}
+
+/// Raises the soft limit as we near it: the usual 1,024 descriptors last for some 330 peers, and
+/// leave the program none. The kernel gives out the lowest free number, so that counts those in use.
+fn make_room(newest: &Fd) {
+    let (used, limit) = (newest.as_fd().as_raw_fd() as u64, getrlimit(Resource::Nofile));
+    if limit.current.is_some_and(|soft| soft < used + SPARE_FILES) {
+        let wanted = (used + 2 * SPARE_FILES).min(limit.maximum.unwrap_or(u64::MAX));
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), ..limit });
     }
 }
