@@ -46,7 +46,7 @@ impl Plot<'_> {
             [] | [0] => self.bars(&mut svg, top),
             _ => self.panels(&mut svg, top, &Axis::sizes(&sizes)),
         };
-        let reach = if sizes.len() > 1 || sizes == [0] { ", shaded up to p99" } else { "" };
+        let reach = if sizes.len() > 1 { ", shaded up to p99" } else { "" };
         let method = format!("The median time of one call on the slowest rank{reach}");
         let place = format!("ringfold {} on {}", env!("CARGO_PKG_VERSION"), self.hosts.join(", "));
         svg.text([MARGIN, bottom + 40.0], "small", &method);
@@ -103,7 +103,7 @@ impl Plot<'_> {
 
     /// Returns where they end.
     fn bars(&self, svg: &mut Svg, top: f64) -> f64 {
-        let axis = Axis::from_zero(self.all(|row| row.p99_us));
+        let axis = Axis::from_zero(self.all(|row| row.p50_us));
         let (left, bottom) = (2.0 * MARGIN, top + BAR_PITCH * self.curves.len() as f64);
         let across = |us| left + (WIDTH - 190.0) * axis.share(us);
         svg.text([left, top - 10.0], "", "Latency, µs (lower is better)");
@@ -114,11 +114,10 @@ impl Plot<'_> {
         for (at, (curve, colour)) in self.coloured().enumerate() {
             let Some(row) = curve.rows.first() else { continue };
             let [high, low] = [0.2, 0.8].map(|share| top + BAR_PITCH * (at as f64 + share));
-            for (end, opacity) in [(across(row.p99_us), FAINT), (across(row.p50_us), 1.0)] {
-                svg.area(colour, opacity, &[[left, high], [end, high], [end, low], [left, low]]);
-            }
+            let end = across(row.p50_us);
+            svg.area(colour, 1.0, &[[left, high], [end, high], [end, low], [left, low]]);
             let label = format!("{} µs; p99 {}", figure(row.p50_us), figure(row.p99_us));
-            svg.text([across(row.p99_us) + 6.0, low - 5.0], "", &label);
+            svg.text([end + 6.0, low - 5.0], "", &label);
         }
         bottom
     }
