@@ -65,6 +65,7 @@ pub fn init() -> Result<Group> {
 
 /// Like [`init`], with settings that override the environment.
 pub fn init_with(options: &Options) -> Result<Group> {
+    ringfold_engine::settings::Environment::current().warn();
     let settings = options.load()?;
     log::enable(settings.log);
     ringfold_engine::Group::join(&settings).map(Group::new)

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use ringfold_engine::settings::Settings;
+use ringfold_engine::settings::{Settings, is_secret};
 
 use crate::Result;
 
@@ -85,9 +85,10 @@ impl Options {
 
 impl fmt::Debug for Options {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let shown = self.settings.iter().map(|(name, value)| {
-            (name, if name.to_lowercase().ends_with("secret") { ".." } else { value })
-        });
+        let shown = self
+            .settings
+            .iter()
+            .map(|(name, value)| (name, if is_secret(name) { ".." } else { value }));
         f.debug_map().entries(shown).finish()
     }
 }

@@ -30,6 +30,11 @@ pub use membership::{Attendee, Observer, Path, Roll};
 pub use ringfold_transport::Transport;
 pub use ringfold_transport::shm::arena;
 
+/// What a rank finds out about its host, for `ringfold doctor` to show.
+pub mod host {
+    pub use crate::membership::{cpu_quota, offered_addresses};
+}
+
 /// The most ranks in a group.
 pub const RANKS_MAX: usize = 4096;
 

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use ringfold_tests::{artifacts, repository, stdout_of};
+use ringfold_tests::{artifacts, repository, settings, stdout_of};
 
 #[derive(Clone, Copy, Debug)]
 enum Linkage {
@@ -68,6 +68,26 @@ fn the_c_example_runs_with_either_library() {
             )
         });
     }
+}
+
+#[test]
+fn init_refuses_each_bad_setting_and_warns_of_a_mistyped_one_even_with_nobody_reading() {
+    let folder = tempfile::tempdir().unwrap();
+    let program =
+        compile("cc", "-std=c99", "api/examples/average.c", Linkage::Shared, folder.path());
+    let with = |name: &str, value: &str| {
+        let output = Command::new(&program).env(name, value).output().unwrap();
+        (output.status.success(), String::from_utf8(output.stderr).unwrap())
+    };
+    for (name, (bad, forms)) in settings::cases().filter_map(|it| Some((it.variable, it.bad?))) {
+        let (has_run, error) = with(&name, bad);
+        assert!(!has_run && error.contains(&name) && error.contains(forms), "{error}");
+    }
+    let (has_run, warning) = with("RINGFOLD_TIMEUOT", "1m");
+    assert!(has_run && warning.ends_with("the nearest is RINGFOLD_TIMEOUT\n"), "{warning}");
+
+    let (_, unread) = std::io::pipe().unwrap();
+    stdout_of(Command::new(&program).env("RINGFOLD_TIMEUOT", "1m").stderr(unread));
 }
 
 #[test]

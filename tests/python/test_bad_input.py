@@ -1,9 +1,11 @@
 """What one rank gets wrong is explained to it, and ends the others' wait."""
 
 import pickle
+import re
+from pathlib import Path
 
 import numpy as np
-from job import OnlyDLPack, meeting, raises, ranks, same, total, values
+from job import OnlyDLPack, meeting, raises, ranks, same, script, total, values
 
 import ringfold
 from ringfold import InvalidArgumentError
@@ -128,3 +130,25 @@ def test_a_bad_setting_is_named():
         ringfold.init(timeout="soon")
     with raises(InvalidArgumentError, "-1"):
         ringfold.init(rank=-1, size=2, **meeting())
+
+
+def test_each_bad_value_is_refused_with_the_accepted_forms(monkeypatch):
+    lines = (Path(__file__).parents[1] / "settings.txt").read_text().splitlines()
+    rows = [[cell.strip() for cell in line.split("|")] for line in lines if line[0] != "#"]
+    for name, _, bad, forms in (row for row in rows if row[2]):
+        with raises(InvalidArgumentError, f"{name} is .*{re.escape(forms)}"):
+            ringfold.init(**{name: bad})
+        with monkeypatch.context() as patch:
+            patch.setenv(f"RINGFOLD_{name.upper()}", bad)
+            with raises(InvalidArgumentError, f"{name.upper()} is .*{re.escape(forms)}"):
+                ringfold.init()
+
+
+def test_a_mistyped_variable_gets_one_warning_with_the_nearest():
+    source = """
+        import os, ringfold
+        os.environ["RINGFOLD_LIVENES"] = "1m"
+        ringfold.init(), ringfold.init()
+    """
+    (warning,) = script(source).stderr.splitlines()
+    assert "RINGFOLD_LIVENES is" in warning and warning.endswith("nearest is RINGFOLD_LIVENESS")

@@ -5,6 +5,7 @@ mod hosts;
 mod job;
 pub mod oracle;
 mod rank;
+pub mod settings;
 pub mod sockets;
 
 pub use self::artifacts::{artifacts, repository, stdout_of};

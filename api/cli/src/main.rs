@@ -2,6 +2,7 @@
 
 mod bench;
 mod coordinator;
+mod doctor;
 mod launch;
 mod operator;
 mod run;
@@ -30,6 +31,8 @@ enum Command {
     Status(operator::Status),
     /// Print the token for a job's HTTP routes
     Token(operator::Target),
+    /// Report what this host offers, test it, and say how to fix each problem
+    Doctor(doctor::Arguments),
     /// Check and time a collective, in shared memory and over TCP
     Bench(bench::Arguments),
     /// The launcher's second process, which it starts by itself
@@ -41,15 +44,28 @@ enum Command {
     /// Asks CUDA's driver for the GPUs, on a launcher's behalf
     #[command(name = launch::gpus::SUBCOMMAND, hide = true)]
     Probe,
+    /// Examines one part of the host, on the doctor's behalf
+    #[command(name = doctor::SUBCOMMAND, hide = true)]
+    Examine { part: doctor::Part },
 }
 
 fn main() -> ExitCode {
-    match Cli::parse().command {
+    let command = Cli::parse().command;
+    // `run` and `doctor` say more of their variables, and the launcher's helpers come after `run`.
+    if !matches!(
+        command,
+        Command::Run(_) | Command::Doctor(_) | Command::Keeper { .. } | Command::Agent { .. }
+    ) {
+        launch::warn_of_typos();
+    }
+    match command {
         Command::Run(arguments) => run::main(arguments),
         Command::Coordinator(arguments) => coordinator::main(&arguments),
         Command::Resize(arguments) => operator::resize(&arguments),
         Command::Status(arguments) => operator::status(&arguments),
         Command::Token(target) => operator::token(&target),
+        Command::Doctor(arguments) => doctor::main(&arguments),
+        Command::Examine { part } => doctor::examine(part),
         Command::Agent { patience_ms } => launch::ssh::agent::main(patience_ms),
         Command::Bench(arguments) => bench::main(arguments),
         Command::Keeper { channel } => launch::keeper::main(channel),

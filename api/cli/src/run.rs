@@ -10,7 +10,9 @@ use std::time::Duration;
 
 use clap::ArgGroup;
 use ringfold_engine::RANKS_MAX;
-use ringfold_engine::settings::{Coordinator, Settings, parse_duration};
+use ringfold_engine::settings::{
+    Coordinator, Environment, IGNORE, Settings, Verdict, parse_duration,
+};
 
 use crate::launch::hosts::HostList;
 use crate::launch::{self, Bind, Error, Gpus, Job, Outcome, Terms, meeting, ssh};
@@ -113,6 +115,7 @@ fn run(mut arguments: Arguments) -> Result<Outcome, Error> {
         args: arguments.command.split_off(1),
         ..Job::new(&arguments.command[0], arguments.ranks.unwrap_or(0))
     };
+    vet_variables(&mut job)?;
     let coordinator = or_setting(arguments.coordinator, "RINGFOLD_COORDINATOR", str::parse)?;
     let settings = || Settings::load(&[]).map_err(Error::usage);
     let file =
@@ -152,6 +155,16 @@ fn run(mut arguments: Arguments) -> Result<Outcome, Error> {
             "to meet at {coordinator}, give --size or --min: the ranks of all hosts, where -n is this host's"
         ))),
     }
+}
+
+/// Says once what each rank would otherwise say of its variables.
+fn vet_variables(job: &mut Job) -> Result<(), Error> {
+    let environment = Environment::new(env::vars_os().chain(job.env.iter().cloned()));
+    job.env.extend(environment.warn().map(|names| (IGNORE.into(), names.into())));
+    environment.review().try_for_each(|(_, verdict)| match verdict {
+        Verdict::Bad(error) => Err(Error::usage(error)),
+        Verdict::Good(_) | Verdict::Unknown { .. } => Ok(()),
+    })
 }
 
 fn check_size(size: usize, terms: Terms) -> Result<(), Error> {

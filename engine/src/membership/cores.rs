@@ -90,7 +90,7 @@ fn bitmap(cores: impl Iterator<Item = usize>) -> Vec<u8> {
 }
 
 /// The tightest CPU quota on this process's cgroup and its ancestors, in cores.
-pub(super) fn quota() -> Option<f64> {
+pub fn quota() -> Option<f64> {
     quota_under(Path::new("/sys/fs/cgroup"), &fs::read_to_string("/proc/self/cgroup").ok()?)
 }
 

@@ -84,7 +84,7 @@ pub(super) fn interfaces() -> Vec<Interface> {
 
 /// The addresses to offer: in the user's order, then the fastest, then the one known to work.
 /// With no filter there is at least one.
-fn choose(interfaces: &[Interface], network: &Network, route: Option<IpAddr>) -> Vec<IpAddr> {
+pub fn choose(interfaces: &[Interface], network: &Network, route: Option<IpAddr>) -> Vec<IpAddr> {
     let filter = network.interfaces.clone().unwrap_or_default();
     let ranked = interfaces.iter().filter_map(|interface| {
         let (ip, speed) = (interface.subnet.ip, Reverse(interface.megabits_per_second));

@@ -33,6 +33,8 @@ pub(crate) use self::admission::apply;
 pub(crate) use self::agent::{Agent, Lodging};
 pub(crate) use self::alarm::Alarm;
 pub(crate) use self::clerk::{Clerk, Next, Prospect};
+pub use self::cores::quota as cpu_quota;
+pub use self::endpoint::choose as offered_addresses;
 pub(crate) use self::fault::{Cause, Fault};
 pub(crate) use self::join::found;
 pub(crate) use self::lane::{

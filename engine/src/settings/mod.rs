@@ -7,6 +7,7 @@ mod etcd;
 mod launchers;
 mod network;
 mod rdma;
+mod review;
 mod secret;
 
 use std::path::PathBuf;
@@ -25,10 +26,14 @@ pub(crate) use self::launchers::{JobId, Mpirun, Site};
 use self::launchers::{Launch, Meeting};
 pub use self::network::Network;
 pub use self::rdma::Rdma;
+pub use self::review::{Environment, IGNORE, Verdict, is_secret};
+pub use self::secret::personal_file;
 pub(crate) use self::secret::{is_personal, personal_folder};
 use crate::plan::{Algorithm, Forced};
 use crate::{Error, RANKS_MAX, Rank, Result};
 
+const PREFIX: &str = "RINGFOLD_";
+const LABEL_BYTES_MAX: usize = 100;
 const DURATION_MAX: Duration = Duration::from_secs(10 * 365 * 86_400);
 /// Below this, an ordinary scheduling delay looks like a death.
 const LIVENESS_MIN: Duration = Duration::from_millis(100);
@@ -122,7 +127,7 @@ const SETTINGS: &[(&str, Setter)] = &[
     ("reproducible", |to, text| switch(text).map(|value| to.forced.reproducible = value)),
     ("log", |to, text| {
         let expected = "expected off, error, warn, info, debug or trace";
-        put(&mut to.log, text.parse().map_err(|_| expected.into()))
+        put(&mut to.log, text.trim().parse().map_err(|_| expected.into()))
     }),
 ];
 
@@ -130,6 +135,10 @@ fn every_setting() -> impl Iterator<Item = &'static (&'static str, Setter)> {
     [SETTINGS, network::SETTINGS, rdma::SETTINGS, cuda::SETTINGS, etcd::SETTINGS]
         .into_iter()
         .flatten()
+}
+
+fn variable(setting: &str) -> String {
+    format!("{PREFIX}{}", setting.to_uppercase())
 }
 
 impl Settings {
@@ -149,7 +158,7 @@ impl Settings {
             let overridden = overrides
                 .iter()
                 .any(|(given, _)| given == name || (*name == "secret" && given == "secret_file"));
-            let variable = format!("RINGFOLD_{}", name.to_uppercase());
+            let variable = variable(name);
             if let Some(text) = env(&variable).filter(|text| !overridden && !text.is_empty()) {
                 set(&mut settings, &text).map_err(|why| refuse(&variable, &text, &why))?;
             }
@@ -157,9 +166,9 @@ impl Settings {
         for (name, text) in overrides {
             let Some((_, set)) = every_setting().find(|(known, _)| known == name) else {
                 let names: Vec<_> = every_setting().map(|(name, _)| *name).collect();
-                let names = names.join(", ");
+                let (nearest, names) = (review::nearest(name), names.join(", "));
                 return Err(Error::invalid(format!(
-                    "{name:?} is not a setting; there are {names}"
+                    "{name:?} is not a setting; the nearest is {nearest:?}, and there are {names}"
                 )));
             };
             set(&mut settings, text)
@@ -223,6 +232,23 @@ impl Settings {
         }
     }
 
+    /// Fails if settings that are each good contradict one another, as `init` would find.
+    pub fn check(&self) -> Result<()> {
+        if let Some((min, max)) = self.size_min.zip(self.size_max).filter(|(min, max)| min > max) {
+            return Err(Error::invalid(format!(
+                "RINGFOLD_MIN_SIZE is {min}, but RINGFOLD_MAX_SIZE is only {max}"
+            )));
+        }
+        // A size with no rank is one for `ringfold run`.
+        if self.rank.is_some() && !self.join {
+            self.place()?;
+        }
+        if let Some(Coordinator::Etcd(_)) = self.coordinator {
+            self.etcd.login().map_err(Error::invalid)?;
+        }
+        Ok(())
+    }
+
     /// The settings that every rank must have the same, by variable.
     pub(crate) fn shared(&self) -> Vec<(String, String)> {
         let forced =
@@ -264,10 +290,13 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
 }
 
 fn refuse(name: &str, text: &str, why: &str) -> Error {
+    Error::invalid(format!("{name} is {:?}: {why}", shown(text)))
+}
+
+fn shown(text: &str) -> String {
     // An address may have been written with a password in it.
-    let shown = text.rsplit_once('@').map_or(text.into(), |(_, rest)| format!("...@{rest}"));
-    let shown: String = shown.chars().take(200).collect();
-    Error::invalid(format!("{name} is {shown:?}: {why}"))
+    let text = text.rsplit_once('@').map_or(text.into(), |(_, rest)| format!("...@{rest}"));
+    text.chars().take(200).collect()
 }
 
 fn put<T>(field: &mut Option<T>, value: Result<T, String>) -> Result<(), String> {
@@ -280,8 +309,9 @@ fn number(text: &str, min: usize, max: usize) -> Result<usize, String> {
 }
 
 fn label(text: &str) -> Result<String, String> {
-    let fits = text.len() <= 100 && !text.contains(char::is_control);
-    fits.then(|| text.into()).ok_or_else(|| "expected at most 100 bytes of printable text".into())
+    let fits = text.len() <= LABEL_BYTES_MAX && !text.contains(char::is_control);
+    fits.then(|| text.into())
+        .ok_or_else(|| format!("expected at most {LABEL_BYTES_MAX} bytes of printable text"))
 }
 
 fn switch(text: &str) -> Result<bool, String> {

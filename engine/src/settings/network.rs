@@ -12,7 +12,8 @@ use super::{Coordinator, Setter, put};
 #[derive(Clone, Debug, Default)]
 pub struct Network {
     pub(crate) interfaces: Option<Filter>,
-    pub(crate) ports: Option<RangeInclusive<u16>>,
+    /// Those that a rank may listen on.
+    pub ports: Option<RangeInclusive<u16>>,
     /// A host, by name or address, and its port if that is not the one that we listen on.
     pub(crate) advertise: Option<(String, Option<u16>)>,
 }

@@ -41,9 +41,7 @@ impl Settings {
             return Ok(secret);
         }
         let advice = "set RINGFOLD_SECRET, the same on every rank";
-        let path = personal_folder()
-            .map_err(|error| Error::invalid(format!("{error}: {advice}")))?
-            .join("secret");
+        let path = personal_file().map_err(|error| Error::invalid(format!("{error}: {advice}")))?;
         personal(&path).map_err(|error| {
             Error::invalid(format!("cannot use {}: {error}; mend that or {advice}", path.display()))
         })
@@ -57,9 +55,14 @@ pub(crate) fn personal_folder() -> io::Result<PathBuf> {
     Ok(home.ok_or_else(|| io::Error::other("there is no home directory"))?.join(".config/ringfold"))
 }
 
+/// Where this user's own secret is, or will be.
+pub fn personal_file() -> io::Result<PathBuf> {
+    Ok(personal_folder()?.join("secret"))
+}
+
 /// Whether this is the secret that all of this user's jobs have unless they are given one.
 pub(crate) fn is_personal(secret: &Secret) -> bool {
-    let file = personal_folder().and_then(|folder| File::open(folder.join("secret")));
+    let file = personal_file().and_then(File::open);
     file.and_then(read).is_ok_and(|personal| personal == *secret)
 }
 

@@ -1,3 +1,7 @@
+#[path = "../../../tests/src/settings.rs"]
+#[allow(unreachable_pub)]
+mod table;
+
 use super::*;
 
 fn load(overrides: &[(&str, &str)], env: &[(&str, &str)]) -> Result<Settings> {
@@ -29,23 +33,28 @@ fn code_overrides_the_environment_even_where_that_is_wrong() {
 }
 
 #[test]
-fn a_bad_value_is_refused_with_the_accepted_forms() {
-    for (variable, text, hint) in [
-        ("RINGFOLD_TRANSPORT", "udp", "shm"),
-        ("RINGFOLD_RDMA_DEVICES", "mlx5_0 mlx5_1", "mlx5_0:1"),
-        ("RINGFOLD_RDMA_GID_INDEX", "-1", "from 0 to 255"),
-        ("RINGFOLD_RDMA_TRAFFIC_CLASS", "256", "from 0 to 255"),
-        ("RINGFOLD_RDMA_SERVICE_LEVEL", "16", "from 0 to 15"),
-        ("RINGFOLD_RDMA_MTU", "1500", "1024, 2048"),
-        ("RINGFOLD_SIZE", "0", "from 1 to 4096"),
-        ("RINGFOLD_LIVENESS", "1ms", "at least 100ms"),
-        ("RINGFOLD_COORDINATOR", "node7", "HOST:PORT"),
-        ("RINGFOLD_BARRIER_ALGORITHM", "ring", "dissemination"),
-    ] {
-        let message = load(&[], &[(variable, text)]).unwrap_err().to_string();
-        assert!([variable, text, hint].iter().all(|part| message.contains(part)), "{message}");
+fn every_setting_takes_a_good_value_and_refuses_a_bad_one_with_the_accepted_forms() {
+    for (name, _) in every_setting() {
+        let case = table::cases().find(|case| case.name == *name);
+        let case = case.unwrap_or_else(|| panic!("tests/settings.txt needs a row for {name}"));
+        let both_ways =
+            |text| [load(&[(name, text)], &[]), load(&[], &[(case.variable.as_str(), text)])];
+        both_ways(case.good).into_iter().for_each(|settings| _ = settings.unwrap());
+        let Some((bad, forms)) = case.bad else { continue };
+        for (outcome, called) in both_ways(bad).into_iter().zip([*name, &case.variable]) {
+            let (message, start) =
+                (outcome.unwrap_err().to_string(), format!("{called} is {bad:?}"));
+            assert!(message.contains(&start) && message.contains(forms), "{message}");
+        }
     }
-    assert!(load(&[("timeuot", "1")], &[]).unwrap_err().to_string().contains("timeout"));
+}
+
+#[test]
+fn a_mistyped_name_in_code_is_refused_with_the_nearest() {
+    for name in ["timeuot", "RINGFOLD_TIMEOUT"] {
+        let message = load(&[(name, "1")], &[]).unwrap_err().to_string();
+        assert!(message.contains("the nearest is \"timeout\""), "{message}");
+    }
 }
 
 #[test]

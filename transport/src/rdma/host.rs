@@ -1,5 +1,6 @@
 //! The ports that one rank may use.
 
+use std::net::IpAddr;
 use std::path::Path;
 use std::time::Duration;
 
@@ -8,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Config;
 use super::route::{self, Terminal};
-use super::survey::{self, DEVICES, Port};
+use super::survey::{self, DEVICES, Fabric, Port};
 use super::verbs::{self, Device};
 use crate::control::Interface;
 use crate::pci::{self, Address, Location};
@@ -29,6 +30,18 @@ pub enum Lack {
     NoActivePort,
     #[error("has no active port among RINGFOLD_RDMA_DEVICES")]
     NoneListed,
+}
+
+/// A port that a rank may use, as people are told of it.
+pub struct Rail {
+    /// Such as `mlx5_0:1`.
+    pub name: String,
+    /// `InfiniBand` or `RoCE`.
+    pub fabric: &'static str,
+    /// Its rate, a second.
+    pub gigabits: u32,
+    /// The index and the value of each GID that a link may try, best first.
+    pub gids: Vec<(u8, IpAddr)>,
 }
 
 /// No device is opened until a link needs it.
@@ -76,6 +89,20 @@ impl Host {
     /// Equal on the ranks of a machine that must take turns: see [`super::Party::turn`].
     pub fn nearest(&self) -> u32 {
         self.nearest
+    }
+
+    /// In their order.
+    pub fn rails(&self) -> Vec<Rail> {
+        let rail = |port: &Port| {
+            let gids = port.gids(self.config.gid_index).into_iter();
+            Rail {
+                name: port.to_string(),
+                fabric: if port.fabric == Fabric::Roce { "RoCE" } else { "InfiniBand" },
+                gigabits: port.gigabits,
+                gids: gids.map(|gid| (gid.index, gid.value.to_canonical())).collect(),
+            }
+        };
+        self.rails.iter().map(rail).collect()
     }
 
     /// Every address of every active port, as they are now.

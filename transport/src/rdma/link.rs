@@ -42,6 +42,8 @@ impl Bells {
 
 /// How long a link that is closing waits for its last frames to arrive.
 pub const LINGER: Duration = Duration::from_secs(5);
+/// The locked memory that one end of a link takes for its rings.
+pub const PINNED_BYTES: usize = 2 * MAPPED_BYTES;
 const PROBE_INTERVAL: Duration = Duration::from_millis(200);
 
 enum Breakage {

@@ -67,6 +67,21 @@ pub(super) fn names_in(folder: &Path) -> Vec<String> {
     entries.filter_map(|entry| entry.file_name().into_string().ok()).collect()
 }
 
+/// Every port that `/sys` shows, with a state such as `ACTIVE` or `DOWN`, by name.
+pub fn port_states() -> Vec<(String, String)> {
+    let mut states = Vec::new();
+    for device in names_in(Path::new(DEVICES)) {
+        let ports = Path::new(DEVICES).join(&device).join("ports");
+        for number in names_in(&ports) {
+            let state = read(ports.join(&number).join("state"));
+            let state = state.rsplit(' ').next().unwrap_or_default();
+            states.push((format!("{device}:{number}"), state.into()));
+        }
+    }
+    states.sort();
+    states
+}
+
 pub(super) fn active_ports(devices: &Path, device: &str) -> Vec<Port> {
     let root = devices.join(device);
     let port = |number: String| {

@@ -12,6 +12,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::gpus::Survey;
 use super::outcome::Ending;
 use super::staff::{LauncherId, Serial};
 use super::{Error, Job, Outcome, Place};
@@ -24,6 +25,7 @@ const MESSAGE_BYTES_MAX: usize = 64 << 20;
 pub(super) struct Assignment {
     pub(super) job: Job,
     pub(super) place: Place,
+    pub(super) gpus: Survey,
     pub(super) launcher: LauncherId,
     pub(super) secret: String,
     /// The user's soft limit, which ranks get back: programs that use `select` depend on it.

@@ -1,21 +1,21 @@
 //! Which GPU each slot has.
 //!
 //! Slots take the GPUs in turn, so a worker's is the one that `LOCAL_RANK` would lead it to. The
-//! driver is asked by a probe, a process that ends at once, so that no launcher holds a GPU.
+//! driver is asked by a probe, so that no launcher holds a GPU. The probe is the front's child, and so
+//! no part of the job: the keeper would wait for it to go, and a stuck driver may not let it.
 
 use std::env;
 use std::ffi::{OsStr, OsString};
-use std::io::{BufRead, BufReader};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::process::{Command, ExitCode, Stdio};
-use std::time::Duration;
+use std::process::{Command, ExitCode};
+use std::time::{Duration, Instant};
 
 use ringfold_transport::pci::{self, Address};
-use rustix::process::{Resource, getrlimit};
 
-use super::channel::Patient;
-use super::{Error, Gpus, Job, remark, sys};
+use super::probe::{self, Probe};
+use super::{Error, Gpus, Job, remark};
 
 pub(crate) const SUBCOMMAND: &str = "list-gpus";
 
@@ -25,11 +25,43 @@ const PROBE_WITHIN: Duration = Duration::from_secs(30);
 const SIGNS_OF_A_DRIVER: [&str; 3] = ["/proc/driver/nvidia", "/dev/nvidiactl", "/dev/dxg"];
 const VISIBLE: &str = "CUDA_VISIBLE_DEVICES";
 
-/// The probe. It prints one line of JSON: the addresses by ordinal, or why there are none.
+/// The addresses of the GPUs by ordinal, or why there are none.
+pub(super) type Survey = Result<Vec<String>, String>;
+
+/// The probe.
 pub(crate) fn main() -> ExitCode {
-    let found = pci::visible_gpus().map(|all| Vec::from_iter(all.iter().map(Address::to_string)));
-    println!("{}", serde_json::json!(found));
-    ExitCode::SUCCESS
+    let survey: Survey =
+        pci::visible_gpus().map(|all| all.iter().map(Address::to_string).collect());
+    probe::answer(&survey)
+}
+
+/// Asks the driver, if the job calls for that. `sleep` waits for a descriptor until a deadline, and
+/// may give the job up.
+pub(super) fn survey(
+    job: &Job,
+    mut sleep: impl FnMut(BorrowedFd<'_>, Instant) -> Result<(), Error>,
+) -> Result<Survey, Error> {
+    if job.gpus == Gpus::None || (job.gpus == Gpus::Auto && !may_have_a_driver(job)) {
+        return Ok(Ok(Vec::new()));
+    }
+    let mut command = Probe::command(SUBCOMMAND);
+    command.envs(job.env.iter().cloned());
+    let answer = match Probe::start(command, PROBE_WITHIN) {
+        Ok(mut probe) => loop {
+            sleep(probe.as_fd(), probe.deadline)?;
+            if let Some(answer) = probe.take() {
+                break answer;
+            }
+        },
+        Err(silence) => Err(silence),
+    };
+    Ok(answer.unwrap_or_else(|silence| {
+        let why = format!("the probe of CUDA's driver {silence}");
+        if job.gpus == Gpus::Auto {
+            remark(format!("{why}, so no worker is given a GPU; --gpus none does not ask it"));
+        }
+        Err(why)
+    }))
 }
 
 /// The GPUs that this host's workers can see.
@@ -42,18 +74,22 @@ pub(super) struct Allotment<'a> {
 }
 
 impl<'a> Allotment<'a> {
-    pub(super) fn new(job: &'a Job) -> Result<Self, Error> {
+    pub(super) fn new(job: &'a Job, survey: &Survey) -> Result<Self, Error> {
+        let found: Result<Vec<Address>, _> = survey.clone().and_then(|all| match &all[..] {
+            [] => Err("CUDA's driver shows none".into()),
+            all => all.iter().map(|address| address.parse()).collect(),
+        });
         let addresses = match job.gpus {
-            Gpus::Auto if may_have_a_driver(job) => probe(job).unwrap_or_default(),
-            Gpus::Auto | Gpus::None => Vec::new(),
-            Gpus::Isolated => probe(job).map_err(Error::while_trying("find a GPU"))?,
+            Gpus::Auto | Gpus::None => found.unwrap_or_default(),
+            Gpus::Isolated => found.map_err(Error::while_trying("find a GPU"))?,
         };
         // A launcher that is itself a worker has inherited that worker's GPU, and no wish of the user.
         let inherited = env::var_os("RINGFOLD_WORKER").and(env::var_os("RINGFOLD_GPU"));
         let given = variable(job, "RINGFOLD_GPU")
             .filter(|it| !it.is_empty() && Some(it) != inherited.as_ref());
         let chosen = given.filter(|_| !addresses.is_empty()).map(|text| {
-            let (ordinal, count) = (text.to_str().and_then(|it| it.parse().ok()), addresses.len());
+            let (ordinal, count) =
+                (text.to_str().and_then(|it| it.trim().parse().ok()), addresses.len());
             ordinal.filter(|&ordinal| ordinal < count).ok_or_else(|| {
                 let last = count - 1;
                 Error::Usage(format!("RINGFOLD_GPU is {text:?}, but the GPUs here are 0 to {last}"))
@@ -108,30 +144,4 @@ fn may_have_a_driver(job: &Job) -> bool {
     let libraries = variable(job, "LD_LIBRARY_PATH");
     SIGNS_OF_A_DRIVER.iter().any(|sign| Path::new(sign).exists())
         || libraries.iter().flat_map(env::split_paths).any(|it| it.join("libcuda.so.1").exists())
-}
-
-/// Finds at least one GPU. The keeper reaps the probe, as it does any child.
-fn probe(job: &Job) -> Result<Vec<Address>, String> {
-    let mut command = Command::new("/proc/self/exe");
-    command.arg(SUBCOMMAND).envs(job.env.iter().cloned());
-    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
-    let spawned = sys::spawn_rank(command, None, getrlimit(Resource::Nofile));
-    let mut probe = spawned.map_err(|error| format!("cannot start a process: {error}"))?;
-    let stream = probe.stdout.take().expect("it is piped");
-    let lines = BufReader::new(Patient { stream, patience: Some(PROBE_WITHIN) }).lines();
-    // A preloaded library may print too.
-    let answer: Option<Result<Vec<String>, String>> =
-        lines.map_while(Result::ok).find_map(|line| serde_json::from_str(&line).ok());
-    let Some(answer) = answer else {
-        let _ = probe.kill();
-        let why = format!("CUDA's driver crashed, or did not answer within {PROBE_WITHIN:?}");
-        if job.gpus == Gpus::Auto {
-            remark(format!("{why}, so no worker is given a GPU; --gpus none does not ask it"));
-        }
-        return Err(why);
-    };
-    match &answer?[..] {
-        [] => Err("CUDA's driver shows none".into()),
-        addresses => addresses.iter().map(|address| address.parse()).collect(),
-    }
 }

@@ -34,6 +34,7 @@ pub(crate) mod meeting;
 mod outcome;
 mod output;
 mod place;
+pub(crate) mod probe;
 pub(crate) mod signals;
 pub(crate) mod ssh;
 mod staff;
@@ -49,6 +50,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use ringfold_engine::RANKS_MAX;
+use ringfold_engine::settings::{Environment, IGNORE};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use error::Error;
@@ -138,6 +140,14 @@ pub(crate) fn conclude(answer: Result<Outcome, Error>) -> ExitCode {
     let outcome = answer.unwrap_or_else(Outcome::from);
     outcome.report();
     outcome.exit_code().into()
+}
+
+/// Warns of mistyped variables, on behalf of every process that we go on to start. It must come
+/// before any thread does.
+pub(crate) fn warn_of_typos() {
+    if let Some(names) = Environment::current().warn() {
+        sys::export(IGNORE, &names);
+    }
 }
 
 /// Unlike `eprintln!`, this survives a closed stream, and writes the line in one piece.

@@ -78,6 +78,12 @@ extern "C" fn record(signal: c_int, info: *mut libc::siginfo_t, _context: *mut l
     }
 }
 
+/// Sets a variable of our own environment. To be called only while this is the only thread.
+pub(super) fn export(name: &str, value: &str) {
+    // SAFETY: no other thread can be reading the environment.
+    unsafe { std::env::set_var(name, value) };
+}
+
 pub(super) fn is_ignored(signal: c_int) -> bool {
     swap_action(signal, None).sa_sigaction == libc::SIG_IGN
 }

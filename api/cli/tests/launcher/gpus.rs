@@ -1,19 +1,33 @@
 //! Which GPU a worker gets, from the double of CUDA's driver. Its GPU n is on PCI bus a0 + n.
 
 use std::fs;
+use std::path::PathBuf;
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 use rustix::thread::{CpuSet, sched_getaffinity};
 
 use crate::elastic::elastic;
-use crate::harness::{Launcher, Running, python, shell};
+use crate::harness::{Launcher, Running, eventually, python, shell};
 
 const SHOW: &str =
     r#"echo "$LOCAL_RANK ${RINGFOLD_GPU-no} ${RINGFOLD_GPU_PCI-no} ${CUDA_VISIBLE_DEVICES-all}""#;
 
+/// Whoever loads this driver is stuck until the pipe has had a writer.
+pub(crate) const STUCK_DRIVER: &str = "mkfifo libcuda.so.1; export LD_LIBRARY_PATH=$PWD";
+
+impl Running {
+    fn await_probe(&self) -> Pid {
+        let is_probe = |it: &PathBuf| {
+            fs::read(it.join("cmdline")).is_ok_and(|it| it.ends_with(b"list-gpus\0"))
+        };
+        let found = eventually("the probe", || self.processes().into_iter().find(is_probe));
+        Pid::from_raw(found.file_name().unwrap().to_str().unwrap().parse().unwrap()).unwrap()
+    }
+}
+
 impl Launcher {
     /// On a host with three GPUs, after the shell has run `setup`.
-    fn start_with_gpus(self, setup: &str) -> Running {
+    pub(crate) fn start_with_gpus(self, setup: &str) -> Running {
         self.after(setup).start_with(|command| {
             command.env("LD_LIBRARY_PATH", crate::double::folder()).env("CUDA_DOUBLE_DEVICES", "3");
             command.env_remove("CUDA_VISIBLE_DEVICES")
@@ -73,6 +87,33 @@ fn a_driver_that_crashes_is_reported_and_the_job_runs() {
     let mut job = shell("-n 1", SHOW).start_with_gpus("ulimit -c 0; export CUDA_DOUBLE_IPC=crash");
     job.expect_exit(0).expect_stderr("no worker is given a GPU");
     assert_eq!(job.read("stdout"), "[0] 0 no no all\n");
+}
+
+#[test]
+fn ctrl_c_does_not_wait_for_a_stuck_driver() {
+    for options in ["-n 1", "--hosts localhost:1"] {
+        let mut job = shell(options, "touch started").after(STUCK_DRIVER).start();
+        job.await_probe();
+        job.signal_group(Signal::INT);
+        job.expect_exit(130).expect_stderr("SIGINT").await_no_processes();
+        assert!(!job.read("stderr").contains("driver") && !job.path().join("started").exists());
+    }
+}
+
+#[test]
+#[allow(unsafe_code)]
+fn a_probe_that_will_not_go_neither_holds_up_nor_fails_the_job() {
+    let mut job = shell("-n 1 --grace 30m", SHOW).after(STUCK_DRIVER).start();
+    let probe = job.await_probe();
+    // Its parent cannot reap a traced process, however it ends, before the tracer has.
+    // SAFETY: this request reads and writes no memory of ours.
+    if unsafe { libc::ptrace(libc::PTRACE_SEIZE, probe.as_raw_pid(), 0usize, 0usize) } != 0 {
+        return eprintln!("skipped: this host forbids ptrace");
+    }
+    fs::write(job.path().join("libcuda.so.1"), "").unwrap();
+    assert_eq!(job.expect_exit(0).read("stderr"), "");
+    assert!(job.read("stdout").starts_with("[0] 0 no no"));
+    waitpid(Some(probe), WaitOptions::empty()).unwrap();
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyDict};
-use ringfold_engine::settings::Settings;
+use ringfold_engine::settings::{Environment, Settings};
 
 use super::Group;
 use crate::arguments::Object;
@@ -26,6 +26,7 @@ pub(crate) fn init(py: Python<'_>, settings: Option<&Bound<'_, PyDict>>) -> PyRe
     let given = settings.into_iter().flatten().filter(|(_, value)| !value.is_none());
     let given = given.map(|(name, value)| Ok((name.to_string(), text(&value)?)));
     // With the GIL held, `os.environ` cannot change the environment under us.
+    Environment::current().warn();
     let settings = Settings::load(&given.collect::<PyResult<Vec<_>>>()?)
         .map_err(|error| exception(py, &error))?;
     crate::log::enable(settings.log);

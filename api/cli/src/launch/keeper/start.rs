@@ -27,7 +27,7 @@ pub(super) struct Starter<'a> {
 impl<'a> Starter<'a> {
     pub(super) fn new(assignment: &'a Assignment) -> Result<Self, Error> {
         let (job, cpus) = (&assignment.job, topology::allowed_cpus());
-        let gpus = Allotment::new(job)?;
+        let gpus = Allotment::new(job, &assignment.gpus)?;
         let nodes = gpus.nodes(job.shares);
         let mut cores = topology::usable_cores(&cpus).checked_div(job.shares).unwrap_or(0);
         let shares = match job.bind {

@@ -7,10 +7,8 @@ use super::board::Board;
 use super::link::{Event, Link};
 use super::post::Post;
 use super::roster::{Offer, Roster};
-use super::{Ears, Plan, Word, attend};
-use crate::launch::channel::Order;
-use crate::launch::signals::Wish;
-use crate::launch::{Error, Job, place, remark, sys};
+use super::{Ears, Plan, attend};
+use crate::launch::{Error, Job, place, remark};
 
 const RETRY_MIN: Duration = Duration::from_millis(10);
 const RETRY_MAX: Duration = Duration::from_millis(500);
@@ -151,20 +149,7 @@ impl Wait<'_> {
             remark(format_args!("{} is waiting for {}", self.plan.host, self.awaited(board)));
         }
         let until = until.min(self.deadline).min(self.remark_at.unwrap_or(until));
-        self.ears.wait(link.map(AsFd::as_fd).as_slice(), Some(until));
-        while let Some(word) = self.ears.take() {
-            match (word.stop(), word) {
-                (Some(signal), _) => return Err(Error::Interrupted(signal)),
-                (_, Word::Order(Order::Fail | Order::Kill)) => {
-                    return Err(Error::Meeting(
-                        "the job was given up before it had started".into(),
-                    ));
-                }
-                (_, Word::Wish(Wish::Suspend)) => sys::suspend(),
-                _ => {}
-            }
-        }
-        Ok(())
+        self.ears.wait_to_start(link.map(AsFd::as_fd).as_slice(), until)
     }
 
     fn awaited(&self, board: Option<&Board>) -> String {

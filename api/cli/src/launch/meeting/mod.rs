@@ -25,7 +25,7 @@ use super::channel::{self, Assignment, Order};
 use super::desk::Desk;
 use super::inbox::Inbox;
 use super::signals::{Wish, Wishes};
-use super::{DescriptorLimit, Error, Job, Outcome, place};
+use super::{DescriptorLimit, Error, Job, Outcome, gpus, place, sys};
 use crate::operator::{Access, http};
 
 /// Launchers do not wait on each other's data, so nothing is gained by suspecting one sooner.
@@ -124,6 +124,7 @@ pub(super) fn take_part(
     let descriptors = DescriptorLimit::raise();
     let mut ears = Ears { wishes: Wishes::catch()?, orders };
     let listener = job.http.map(http::listen).transpose()?;
+    let gpus = gpus::survey(job, |probe, until| ears.wait_to_start(&[probe], until))?;
     let (link, board, offer) = gather::gather(job, plan, &mut ears)?;
     let access = Access { coordinator: link.coordinator().clone(), secret: plan.secret.clone() };
     let _desk = Desk::open(offer.id, &access);
@@ -131,6 +132,7 @@ pub(super) fn take_part(
     let assignment = Assignment {
         job: job.clone(),
         place: board.roster().place(&offer, link.coordinator()),
+        gpus,
         launcher: offer.id,
         secret: plan.secret.reveal().to_owned(),
         descriptors_max: descriptors.original(),
@@ -160,6 +162,24 @@ impl Ears {
     fn wait(&self, others: &[BorrowedFd<'_>], deadline: Option<Instant>) {
         let ours = [self.wishes.as_fd()].into_iter().chain(self.orders.as_ref().map(AsFd::as_fd));
         channel::wait(&others.iter().copied().chain(ours).collect::<Vec<_>>(), deadline);
+    }
+
+    /// The same before there is a keeper to pass a word on to. An error means that the job is off.
+    fn wait_to_start(&mut self, others: &[BorrowedFd<'_>], until: Instant) -> Result<(), Error> {
+        self.wait(others, Some(until));
+        while let Some(word) = self.take() {
+            match (word.stop(), word) {
+                (Some(signal), _) => return Err(Error::Interrupted(signal)),
+                (_, Word::Order(Order::Fail | Order::Kill)) => {
+                    return Err(Error::Meeting(
+                        "the job was given up before it had started".into(),
+                    ));
+                }
+                (_, Word::Wish(Wish::Suspend)) => sys::suspend(),
+                _ => {}
+            }
+        }
+        Ok(())
     }
 }
 
