@@ -2,6 +2,7 @@
 
 use ringfold_engine::host::cpu_quota;
 use ringfold_transport::rdma::PINNED_BYTES;
+use ringfold_transport::shm::LOCAL_RANKS_MAX;
 use rustix::process::{Resource, Rlimit, getrlimit};
 use rustix::thread::{CapabilitySet, capabilities, sched_getaffinity};
 
@@ -71,7 +72,7 @@ pub(super) fn descriptors() -> Check {
     let beside_local = own + remote * REMOTE_PEERS;
     let needed = beside_local + local * (LOCAL_RANKS - 1);
     if soft >= needed {
-        let ranks = (soft - beside_local) / local + 1;
+        let ranks = ((soft - beside_local) / local + 1).min(LOCAL_RANKS_MAX as u64);
         check.ok(format!("{soft} a process, enough for a job with {ranks} ranks on this host"));
     } else {
         let text = format!("{soft} a process, but a rank of a large job needs {needed}");

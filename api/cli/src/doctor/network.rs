@@ -14,8 +14,9 @@ use super::self_test::Trial;
 
 pub(super) fn examine(settings: &Settings) -> Examination {
     let mut check = Check::default();
-    match Interface::list() {
-        Ok(interfaces) => addresses(settings, &interfaces, &mut check),
+    let interfaces = Interface::list();
+    match &interfaces {
+        Ok(interfaces) => addresses(settings, interfaces, &mut check),
         Err(error) => check.info(format!(
             "the interfaces cannot be listed, so a rank offers only the address by which it \
              reaches the coordinator: {error}"
@@ -32,11 +33,19 @@ pub(super) fn examine(settings: &Settings) -> Examination {
             ),
         }
     }
-    let allows_tcp = settings.transports.allows(Transport::Tcp);
-    if !allows_tcp {
+    let is_loopback = |it: &Interface| it.running && it.subnet.ip.is_loopback();
+    let mut trials = Vec::new();
+    if !settings.transports.allows(Transport::Tcp) {
         check.info("RINGFOLD_TRANSPORT rules out TCP for data");
+    } else if interfaces.is_ok_and(|all| !all.iter().any(is_loopback)) {
+        check.problem(
+            "loopback is down, so TCP cannot link two ranks here",
+            "run `ip link set lo up`",
+        );
+    } else {
+        trials.push(Trial::Tcp);
     }
-    Examination { check, trials: Vec::from_iter(allows_tcp.then_some(Trial::Tcp)) }
+    Examination { check, trials }
 }
 
 fn addresses(settings: &Settings, interfaces: &[Interface], check: &mut Check) {

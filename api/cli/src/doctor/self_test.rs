@@ -3,7 +3,7 @@
 use std::error::Error;
 use std::process::ExitCode;
 
-use ringfold::{Call, Group, Op};
+use ringfold::{Call, Group, Op, Transport};
 use ringfold_transport::random_name;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -34,9 +34,11 @@ pub(super) enum Trial {
     },
 }
 
-/// A rank's answer: which way its data took, or what went wrong.
-type Outcome = Result<String, String>;
-type Exercise = fn(&mut Group) -> Result<String, Box<dyn Error>>;
+/// Which way the data took, where the job's name does not say it all.
+type Way = Option<String>;
+/// A rank's answer.
+type Outcome = Result<Way, String>;
+type Exercise = fn(&mut Group) -> Result<Way, Box<dyn Error>>;
 
 pub(super) fn check(doctor: &Doctor, trials: &[Trial]) -> Check {
     let (mut check, mut facts, mut is_rdma_stuck) = (Check::default(), Vec::new(), false);
@@ -50,7 +52,10 @@ pub(super) fn check(doctor: &Doctor, trials: &[Trial]) -> Check {
         facts.push(json!({"job": name, "passed": matches!(outcome, Ok(Ok(_)))}));
         is_rdma_stuck |= trial.uses_rdma() && matches!(outcome, Err(Silence::Late(_)));
         match outcome {
-            Ok(Ok(way)) => check.ok(format!("{name}: {RANKS} ranks got the right results, {way}")),
+            Ok(Ok(way)) => {
+                let way = way.map(|way| format!("; {way}")).unwrap_or_default();
+                check.ok(format!("{name}: {RANKS} ranks got the right results{way}"));
+            }
             Ok(Err(why)) => check.problem(format!("{name}: {why}"), trial.fix()),
             Err(silence @ Silence::Unborn(_)) => {
                 check.problem(format!("{name}: a rank {silence}"), limits::TO_START_PROCESSES);
@@ -84,7 +89,7 @@ impl Trial {
             Self::Shm => {
                 "let the sandbox pass descriptors over Unix sockets, or set RINGFOLD_TRANSPORT=rdma,tcp"
             }
-            Self::Tcp => "run `ip link set lo up`, and let the firewall pass loopback",
+            Self::Tcp => "let the firewall pass loopback",
             Self::Rdma { port } => &format!(
                 "try the port with `ib_write_bw`, or leave it out with RINGFOLD_RDMA_DEVICES=^{port}"
             ),
@@ -101,7 +106,7 @@ impl Trial {
             random_name().and_then(|name| Ok((name, random_name()?))).map_err(Silence::Unborn)?;
         // A rank gives up before we do, since it can say what it was waiting for.
         let [timeout, liveness] =
-            [doctor.timeout * 3 / 4, doctor.timeout].map(|it| it.as_secs_f64().to_string());
+            [doctor.timeout * 3 / 4, doctor.timeout / 2].map(|it| it.as_secs_f64().to_string());
         let start = |rank: usize| {
             let part = if let Self::Cuda { .. } = self { Part::RankOnGpu } else { Part::Rank };
             let mut command = doctor.command(part, is_kept);
@@ -156,7 +161,7 @@ pub(super) fn rank(exercise: Exercise) -> ExitCode {
     probe::answer(&outcome.map_err(|error| error.to_string()))
 }
 
-pub(super) fn on_host(group: &mut Group) -> Result<String, Box<dyn Error>> {
+pub(super) fn on_host(group: &mut Group) -> Result<Way, Box<dyn Error>> {
     for count in COUNTS {
         let ours = values(group.rank(), count);
         let (mut private, mut allocated) = (ours.clone(), group.alloc(count)?);
@@ -169,11 +174,12 @@ pub(super) fn on_host(group: &mut Group) -> Result<String, Box<dyn Error>> {
         group.broadcast(&mut copy, 1)?;
         compare("a broadcast", &copy, &values(1, count))?;
     }
-    let path = group.path(1 - group.rank()).ok_or("the ranks have no path")?;
-    Ok(format!("over {}", path.transport().ok_or("the ranks have no link")?))
+    let path = group.path(1 - group.rank()).filter(|it| it.transport() == Some(Transport::Rdma));
+    // The reason ends with the route.
+    Ok(path.and_then(|path| Some(path.reason().rsplit("; ").next()?.into())))
 }
 
-pub(super) fn on_gpu(group: &mut Group) -> Result<String, Box<dyn Error>> {
+pub(super) fn on_gpu(group: &mut Group) -> Result<Way, Box<dyn Error>> {
     for count in COUNTS {
         let (mut on_host, mut on_gpu) = (values(group.rank(), count), group.alloc_device(count)?);
         on_gpu.copy_from_host(&on_host)?;
@@ -181,10 +187,11 @@ pub(super) fn on_gpu(group: &mut Group) -> Result<String, Box<dyn Error>> {
         on_gpu.copy_to_host(&mut on_host)?;
         compare("an allreduce", &on_host, &sums(count))?;
     }
-    Ok(match group.device_path() {
-        Some("ipc") => "over CUDA IPC".into(),
-        _ => "staged through the host; in a job, RINGFOLD_LOG=info says why".into(),
-    })
+    let way = match group.device_path() {
+        Some("ipc") => "they used CUDA IPC",
+        _ => "they staged through the host, and in a job RINGFOLD_LOG=info says why",
+    };
+    Ok(Some(way.into()))
 }
 
 fn values(rank: usize, count: usize) -> Vec<u32> {

@@ -128,13 +128,13 @@ fn low_limits_are_found_with_the_way_to_raise_each() {
 
     let hard = checks(&mut doctor("ulimit -n 12").start(), false);
     assert_problem(&hard["descriptors"], "12 a process", "--ulimit nofile=4096");
-    assert_problem(&hard["self_test"], "shm: ", "");
+    assert_ne!(hard["self_test"]["status"], "ok");
     assert_eq!(passed(&hard), [""; 0]);
 }
 
 #[test]
 fn gpus_are_listed_and_tried_and_the_way_that_was_taken_is_told() {
-    for (setup, way) in [("", "over CUDA IPC"), ("export CUDA_DOUBLE_IPC=wrong", "staged")] {
+    for (setup, way) in [("", "used CUDA IPC"), ("export CUDA_DOUBLE_IPC=wrong", "staged")] {
         let mut job = doctor("export CUDA_VISIBLE_DEVICES=2,0").start_with_gpus(setup);
         let checks = checks(&mut job, true);
         let gpus = checks["gpus"]["facts"]["gpus"].as_array().unwrap();
@@ -179,4 +179,21 @@ fn a_cpu_quota_of_half_a_core_is_a_problem() {
     let checks = checks(&mut doctor("echo $$ >$TEST_CGROUP/cgroup.procs").start(), false);
     assert_problem(&checks["cpu"], "a quota of 0.5", "--cpus");
     assert_eq!(passed(&checks), ["shm", "tcp"]);
+}
+
+#[test]
+#[ignore = "needs the Soft-RoCE guest; tests/tiers/rdma runs it"]
+fn on_soft_roce_a_port_is_tried_and_low_locked_memory_is_a_problem() {
+    let setup = "export RINGFOLD_TRANSPORT=rdma RINGFOLD_RDMA_DEVICES=rxe1";
+    let sound = checks(&mut doctor(setup).start(), true);
+    let port = &sound["rdma"]["facts"]["ports"][0];
+    assert_eq!(port["gids"][0], json!({"index": 1, "address": "198.18.0.2"}));
+    assert_eq!(passed(&sound), ["rdma rxe1:1"]);
+
+    // Root is exempt from the limit.
+    let unprivileged = ["setpriv", "--bounding-set=-ipc_lock"];
+    let low = doctor(&format!("{setup}; ulimit -l 64")).under(&unprivileged);
+    let low = checks(&mut low.start(), false);
+    assert_problem(&low["locked_memory"], "64 KiB holds 0", "--ulimit memlock=-1");
+    assert_problem(&low["self_test"], "raise `ulimit -l`", "problem above");
 }

@@ -13,7 +13,7 @@ const SHOW: &str =
     r#"echo "$LOCAL_RANK ${RINGFOLD_GPU-no} ${RINGFOLD_GPU_PCI-no} ${CUDA_VISIBLE_DEVICES-all}""#;
 
 /// Whoever loads this driver is stuck until the pipe has had a writer.
-pub(crate) const STUCK_DRIVER: &str = "mkfifo libcuda.so.1; export LD_LIBRARY_PATH=$PWD";
+pub(crate) const STUCK_DRIVER: &str = "mkfifo libcuda.so libcuda.so.1; export LD_LIBRARY_PATH=$PWD";
 
 impl Running {
     fn await_probe(&self) -> Pid {
