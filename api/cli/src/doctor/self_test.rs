@@ -13,8 +13,8 @@ use super::{Doctor, Part, limits};
 use crate::launch::probe::{self, Probe, Silence};
 
 const RANKS: usize = 2;
-/// One in a flag's cache line, one in a slot, and one of several chunks with a ragged end.
-const COUNTS: [usize; 3] = [1, 1000, 300_007];
+/// One in a flag's cache line, one in a slot, and one of several messages with a ragged end.
+const COUNTS: [usize; 3] = [1, 1000, 140_009];
 /// The settings that shape how data moves begin so. The rest place a rank in the user's own job.
 const KEPT: [&str; 8] =
     ["ALLREDUCE_", "BARRIER_", "BROADCAST_", "CUDA_", "GPU", "RDMA_", "REPRODUCIBLE", "TCP_"];
@@ -163,12 +163,12 @@ pub(super) fn rank(exercise: Exercise) -> ExitCode {
 
 pub(super) fn on_host(group: &mut Group) -> Result<Way, Box<dyn Error>> {
     for count in COUNTS {
-        let ours = values(group.rank(), count);
+        let (ours, sums) = (values(group.rank(), count), sums(count));
         let (mut private, mut allocated) = (ours.clone(), group.alloc(count)?);
         allocated.copy_from_slice(&ours);
         for buffer in [&mut private[..], &mut allocated[..]] {
             group.allreduce(buffer, Op::Sum)?;
-            compare("an allreduce", buffer, &sums(count))?;
+            compare("an allreduce", buffer, &sums)?;
         }
         let mut copy = ours;
         group.broadcast(&mut copy, 1)?;
@@ -194,22 +194,19 @@ pub(super) fn on_gpu(group: &mut Group) -> Result<Way, Box<dyn Error>> {
     Ok(Some(way.into()))
 }
 
+/// Rank 0 has 1, 3, 5 and so on, and rank 1 has 2, 4, 6.
 fn values(rank: usize, count: usize) -> Vec<u32> {
-    (0..count).map(|index| (index * RANKS + rank + 1) as u32).collect()
+    (0..count as u32).map(|index| 2 * index + 1 + rank as u32).collect()
 }
 
 fn sums(count: usize) -> Vec<u32> {
-    values(0, count).iter().zip(values(1, count)).map(|(one, other)| one + other).collect()
+    (0..count as u32).map(|index| 4 * index + 3).collect()
 }
 
 fn compare(call: &str, found: &[u32], expected: &[u32]) -> Result<(), String> {
-    match found.iter().zip(expected).position(|(found, expected)| found != expected) {
-        None => Ok(()),
-        Some(index) => Err(format!(
-            "{call} of {} u32 gave {} at index {index}, and not {}",
-            found.len(),
-            found[index],
-            expected[index]
-        )),
+    if found == expected {
+        return Ok(());
     }
+    let wrong = found.iter().zip(expected).filter(|(found, expected)| found != expected).count();
+    Err(format!("{call} got {wrong} of {} elements wrong", found.len()))
 }
