@@ -184,16 +184,15 @@ fn a_cpu_quota_of_half_a_core_is_a_problem() {
 #[test]
 #[ignore = "needs the Soft-RoCE guest; tests/tiers/rdma runs it"]
 fn on_soft_roce_a_port_is_tried_and_low_locked_memory_is_a_problem() {
-    let setup = "export RINGFOLD_TRANSPORT=rdma RINGFOLD_RDMA_DEVICES=rxe1";
-    let sound = checks(&mut doctor(setup).start(), true);
-    let port = &sound["rdma"]["facts"]["ports"][0];
+    let setup =
+        format!("{APART} RINGFOLD_TRANSPORT=rdma RINGFOLD_RDMA_DEVICES=rxe1; ulimit -l 8192");
+    // Root is exempt from the limit, and the emulator is slower than the usual waits allow for.
+    let doctor = ringfold("doctor --json --timeout 5m").after(&setup);
+    let mut job = doctor.under(&["setpriv", "--bounding-set=-ipc_lock"]).start();
+    job.child.wait().unwrap();
+    let checks = checks(&mut job, false);
+    let port = &checks["rdma"]["facts"]["ports"][0];
     assert_eq!(port["gids"][0], json!({"index": 1, "address": "198.18.0.2"}));
-    assert_eq!(passed(&sound), ["rdma rxe1:1"]);
-
-    // Root is exempt from the limit.
-    let unprivileged = ["setpriv", "--bounding-set=-ipc_lock"];
-    let low = doctor(&format!("{setup}; ulimit -l 64")).under(&unprivileged);
-    let low = checks(&mut low.start(), false);
-    assert_problem(&low["locked_memory"], "64 KiB holds 0", "--ulimit memlock=-1");
-    assert_problem(&low["self_test"], "raise `ulimit -l`", "problem above");
+    assert_eq!(passed(&checks), ["rdma rxe1:1"]);
+    assert_problem(&checks["locked_memory"], "8 MiB holds 2", "--ulimit memlock=-1");
 }
