@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use crate::protocol::{Label, Report, Version};
+use crate::protocol::{self, Label, Report, Tally, Version};
 
 #[derive(Default)]
 pub(crate) struct Audit {
@@ -10,7 +10,7 @@ pub(crate) struct Audit {
     /// What each worker took into each of its calls of `sync_state`, by the epoch at the start.
     offers: HashMap<Label, BTreeMap<u64, Option<Version>>>,
     epochs: HashMap<Label, u64>,
-    pub(crate) calls: u64,
+    pub(crate) work: Tally,
     pub(crate) syncs: u64,
 }
 
@@ -43,7 +43,7 @@ impl Audit {
                 assert_eq!(*state, version, "epoch {epoch} has two states");
                 self.syncs += 1;
             }
-            Report::Calm { calls, .. } => self.calls += calls,
+            Report::Calm { ref tally, .. } => protocol::add(&mut self.work, tally.clone()),
             Report::Phase(_) | Report::Detached | Report::Evicted => {}
         }
     }

@@ -7,14 +7,15 @@ use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, Receiver};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use ringfold_engine::store::Server;
 use rustix::process::{Pid, Signal, kill_process};
+use tempfile::TempDir;
 
-use crate::Scenario;
 use crate::audit::Audit;
 use crate::protocol::{self, Label, Order, Phase, Report};
+use crate::{Scenario, clock};
 
 const POLL: Duration = Duration::from_millis(2);
 const JOURNAL_LINES_SHOWN: usize = 150;
@@ -36,7 +37,9 @@ pub(crate) struct Crew<'a> {
     pipe: PipeWriter,
     lines: Receiver<String>,
     journal: (PathBuf, File),
-    began: Instant,
+    /// The workers' home, working and temporary folder, in which they must leave nothing.
+    folder: TempDir,
+    began: Duration,
 }
 
 pub(crate) struct Worker {
@@ -48,7 +51,7 @@ pub(crate) struct Worker {
     pub(crate) calm: Option<u64>,
     pub(crate) heap_bytes: usize,
     /// Since when, and for how long. With no length it waits for [`Crew::thaw`].
-    pub(crate) stop: Option<(Instant, Option<Duration>)>,
+    pub(crate) stop: Option<(Duration, Option<Duration>)>,
     /// How long it has been stopped since it last took part in a step.
     pub(crate) silence: Duration,
 }
@@ -73,7 +76,8 @@ impl<'a> Crew<'a> {
             pipe,
             lines,
             journal: (path.clone(), File::create(path).unwrap()),
-            began: Instant::now(),
+            folder: TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap(),
+            began: clock::now(),
         }
     }
 
@@ -83,7 +87,7 @@ impl<'a> Crew<'a> {
         let (label, mut command) = (self.started, Command::new(std::env::current_exe().unwrap()));
         command.arg(std::thread::current().name().unwrap());
         command.args(["--exact", "--include-ignored", "--nocapture"]);
-        let mut set = |name, value: &dyn ToString| {
+        let mut set = |name: &str, value: &dyn ToString| {
             command.env(format!("RINGFOLD_{name}"), value.to_string());
         };
         set("COORDINATOR", &self.store.address());
@@ -95,6 +99,7 @@ impl<'a> Crew<'a> {
         set("LIVENESS", &format!("{}ms", liveness.as_millis()));
         // No timeout is to get a run out of a hang.
         set("TIMEOUT", &"24h");
+        self.scenario.settings.iter().for_each(|(name, value)| set(name, value));
         rdma_ports.iter().cycle().nth(host).inspect(|port| set("RDMA_DEVICES", port));
         match founders {
             Some(size) => {
@@ -103,6 +108,10 @@ impl<'a> Crew<'a> {
             }
             None => set("JOIN", &1),
         }
+        let folder = self.folder.path();
+        command.current_dir(folder).envs([("HOME", folder), ("TMPDIR", folder)]);
+        // Otherwise the C library keeps large blocks that have been freed, and they look leaked.
+        command.env("MALLOC_MMAP_THRESHOLD_", "262144");
         command.env(protocol::LABEL, label.to_string()).stdin(Stdio::piped()).stdout(Stdio::null());
         let child = command.stderr(self.pipe.try_clone().unwrap()).spawn().unwrap();
         self.note(format_args!("start {label}, pid {}, on host {host}", child.id()));
@@ -133,7 +142,10 @@ impl<'a> Crew<'a> {
     pub(crate) fn stop(&mut self, label: Label, length: Option<Duration>) {
         let worker = self.workers.get_mut(&label).unwrap();
         *self.hits.entry(worker.phase).or_default() += 1;
-        worker.stop = Some((Instant::now(), length));
+        worker.stop = Some((clock::now(), length));
+        // It may be woken, and learn of its eviction, before we resume it.
+        let is_long = length.is_none_or(|length| length > self.scenario.liveness / 2);
+        self.silent.extend(is_long.then_some(label));
         kill_process(Pid::from_child(&worker.child), Signal::STOP).unwrap();
         self.note(format_args!("stop {label} for {length:?}"));
     }
@@ -146,11 +158,14 @@ impl<'a> Crew<'a> {
     fn resume_if(&mut self, is_due: impl Fn(Duration, Option<Duration>) -> bool) {
         let mut resumed = Vec::new();
         for (&label, worker) in &mut self.workers {
-            if let Some((since, _)) = worker.stop.take_if(|it| is_due(it.0.elapsed(), it.1)) {
+            if let Some((since, _)) = worker.stop.take_if(|it| is_due(clock::now() - it.0, it.1)) {
                 kill_process(Pid::from_child(&worker.child), Signal::CONT).unwrap();
-                worker.silence += since.elapsed();
+                worker.silence += clock::now() - since;
                 self.silent.extend((worker.silence > self.scenario.liveness / 2).then_some(label));
                 resumed.push(label);
+            } else if worker.stop.is_some() {
+                // Whoever suspends and continues the whole run continues this one too.
+                kill_process(Pid::from_child(&worker.child), Signal::STOP).unwrap();
             }
         }
         resumed.into_iter().for_each(|label| self.note(format_args!("resume {label}")));
@@ -195,7 +210,7 @@ impl<'a> Crew<'a> {
     }
 
     pub(crate) fn note(&mut self, text: std::fmt::Arguments) {
-        let line = format!("{:9.4} {text}\n", self.began.elapsed().as_secs_f64());
+        let line = format!("{:9.4} {text}\n", (clock::now() - self.began).as_secs_f64());
         self.journal.1.write_all(line.as_bytes()).unwrap();
     }
 }
@@ -211,6 +226,8 @@ impl Drop for Crew<'_> {
         children.iter_mut().for_each(|child| _ = child.wait());
         let path = &self.journal.0;
         if !std::thread::panicking() {
+            let left: Vec<_> = fs::read_dir(self.folder.path()).unwrap().collect();
+            assert!(left.is_empty(), "the workers have left files: {left:?}");
             return fs::remove_file(path).unwrap();
         }
         let journal = fs::read_to_string(path).unwrap_or_default();

@@ -44,12 +44,14 @@ pub(crate) fn heap_bytes() -> usize {
 pub(crate) struct Holdings {
     descriptors: usize,
     threads: usize,
+    children: usize,
     mappings: usize,
     /// Not a count, since the kernel merges the mappings of buffers that happen to be neighbours.
     shared_mapped_kib: u64,
     heap_kib: usize,
     private_kib: usize,
-    /// The pages of its memfds, whether or not they are mapped.
+    /// The pages of its memfds, whether or not they are mapped. The pool of rings is left out: its
+    /// size is fixed, and a rare fault may be the first to touch any part of it.
     shared_kib: usize,
 }
 
@@ -60,12 +62,16 @@ impl Holdings {
         let (maps, status) = (read("maps"), read("status"));
         let private = status.split_once("RssAnon:").unwrap().1.split_whitespace().next();
         let memfds = entries("fd").map(|entry| entry.path()).filter(|path| {
-            fs::read_link(path).is_ok_and(|target| target.to_string_lossy().contains("memfd:"))
+            let target = fs::read_link(path).unwrap_or_default().display().to_string();
+            target.contains("memfd:") && !target.contains("-pool")
         });
         let blocks: u64 = memfds.flat_map(fs::metadata).map(|file| file.blocks()).sum();
+        let children =
+            entries("task").flat_map(|task| fs::read_to_string(task.path().join("children")));
         Self {
             descriptors: entries("fd").count(),
             threads: entries("task").count(),
+            children: children.map(|pids| pids.split_whitespace().count()).sum(),
             mappings: maps.lines().count(),
             shared_mapped_kib: maps.lines().filter(|it| it.contains("memfd:")).map(span_kib).sum(),
             heap_kib: heap_bytes / 1024,
@@ -75,15 +81,28 @@ impl Holdings {
     }
 
     /// The allowances are for what is bounded but may first be needed late: a table's capacity,
-    /// the pages of a buffer or a ring, and the stacks and free memory that the C library keeps.
+    /// the pages of a buffer, and the stacks and free memory that the C library keeps.
     pub(crate) fn is_within(&self, first: &Self) -> bool {
-        self.descriptors <= first.descriptors
-            && self.threads <= first.threads
+        self.has_no_more_open_than(first)
             && self.shared_mapped_kib <= first.shared_mapped_kib
             && self.mappings <= first.mappings + 16
             && self.heap_kib <= first.heap_kib + 32
             && self.private_kib <= first.private_kib + 8192
             && self.shared_kib <= first.shared_kib + 4096
+    }
+
+    /// For a worker in the midst of its drills, which may yet open a wire or touch a ring for the
+    /// first time. What each drill leaked would still pass these allowances soon.
+    pub(crate) fn is_near(&self, first: &Self) -> bool {
+        self.descriptors <= first.descriptors + 128
+            && self.threads <= first.threads + 1
+            && self.children == 0
+            && self.mappings <= first.mappings + 128
+            && self.heap_kib <= first.heap_kib + (48 << 10)
+    }
+
+    pub(crate) fn has_no_more_open_than(&self, first: &Self) -> bool {
+        self.descriptors <= first.descriptors && self.threads <= first.threads && self.children == 0
     }
 }
 

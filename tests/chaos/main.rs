@@ -3,22 +3,42 @@
 //! `CHAOS_FAULTS` is the number of faults over all four default runs, and `CHAOS_SEED` chooses them.
 //! A seed does not fix the processes' timing, so a failure may take several tries to come back. Each
 //! run keeps a journal of all that its processes said, in `target/tmp`, unless it passes.
+//!
+//! The soak does the same for a given time, with every kind of call: see `docs/testing.md`.
 
 mod audit;
+mod clock;
 mod crew;
+mod drills;
 mod fuse;
+mod gradients;
 mod holdings;
+mod memory;
 mod protocol;
+mod soak;
 mod supervisor;
+mod trial;
 mod worker;
 
 use std::time::Duration;
 
+use self::drills::Load;
+
 const DEFAULT_RUNS: usize = 4;
+
+#[derive(Clone, Copy)]
+enum Length {
+    Faults(usize),
+    /// Much of it passes with no fault, so that an epoch can grow old.
+    Time(Duration),
+}
 
 /// What one run is made of.
 struct Scenario {
-    faults: usize,
+    length: Length,
+    load: Load,
+    /// Any further ones, without `RINGFOLD_`.
+    settings: Vec<(&'static str, &'static str)>,
     transport: &'static str,
     /// Each process is on one of so many, and shares memory only with the others there.
     hosts: usize,
@@ -32,7 +52,9 @@ struct Scenario {
 impl Scenario {
     fn over(transport: &'static str) -> Self {
         Self {
-            faults: setting("CHAOS_FAULTS", 100).div_ceil(DEFAULT_RUNS),
+            length: Length::Faults(setting("CHAOS_FAULTS", 100).div_ceil(DEFAULT_RUNS)),
+            load: Load::LIGHT,
+            settings: Vec::new(),
             transport,
             hosts: 1,
             rdma_ports: Vec::new(),
@@ -43,11 +65,19 @@ impl Scenario {
     }
 
     fn run(&self) {
-        match std::env::var(protocol::LABEL) {
-            Ok(label) => worker::main(label.parse().unwrap()),
-            Err(_) => supervisor::run(self, setting("CHAOS_SEED", 1) as u64),
+        self.work_if_worker();
+        supervisor::run(self, seed());
+    }
+
+    fn work_if_worker(&self) {
+        if let Ok(label) = std::env::var(protocol::LABEL) {
+            worker::main(label.parse().unwrap(), self.load);
         }
     }
+}
+
+fn seed() -> u64 {
+    setting("CHAOS_SEED", 1) as u64
 }
 
 fn setting(name: &str, default: usize) -> usize {
@@ -80,7 +110,7 @@ fn with_a_minimum_and_nobody_spared() {
 fn over_rdma() {
     let ports = std::env::var("TEST_RDMA_PORTS").expect("set by tests/tiers/chaos");
     let scenario = Scenario {
-        faults: setting("CHAOS_FAULTS", 30),
+        length: Length::Faults(setting("CHAOS_FAULTS", 30)),
         hosts: 3,
         rdma_ports: ports.split(' ').map(String::from).collect(),
         size_max: 4,
@@ -89,4 +119,11 @@ fn over_rdma() {
         ..Scenario::over("shm,rdma")
     };
     scenario.run();
+}
+
+#[test]
+#[ignore = "takes as long as it is given; `tests/chaos/soak` runs it"]
+fn soak() {
+    soak::scenario().work_if_worker();
+    soak::run(seed());
 }

@@ -2,6 +2,7 @@
 //!
 //! All workers write to one pipe, so the supervisor never hears of an effect before its cause.
 
+use std::collections::BTreeMap;
 use std::io::Write;
 
 use serde::{Deserialize, Serialize};
@@ -12,6 +13,8 @@ pub(crate) const LABEL: &str = "TEST_WORKER";
 const MARK: &str = "@@";
 
 pub(crate) type Label = u32;
+/// How often each thing was done and found right.
+pub(crate) type Tally = BTreeMap<String, u64>;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) enum Order {
@@ -23,6 +26,8 @@ pub(crate) enum Order {
     Doom(Phase),
     /// Asks only for another `Calm`.
     Ping,
+    /// While it is alone, it is to do no drills and hold no memory for them.
+    Rest,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -65,11 +70,15 @@ pub(crate) enum Report {
     Calm {
         epoch: u64,
         obeyed: usize,
-        calls: u64,
+        tally: Tally,
         heap_bytes: usize,
     },
     Detached,
     Evicted,
+}
+
+pub(crate) fn add(total: &mut Tally, more: Tally) {
+    more.into_iter().for_each(|(what, count)| *total.entry(what).or_default() += count);
 }
 
 /// One write, which a signal cannot tear.

@@ -2,14 +2,14 @@
 //! that the group trains again at the wanted size.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use fastrand::Rng;
 
-use crate::Scenario;
 use crate::crew::{Crew, Worker};
 use crate::holdings::Holdings;
-use crate::protocol::{Label, Order, Phase};
+use crate::protocol::{Label, Order, Phase, Tally};
+use crate::{Length, Scenario, clock};
 
 const FOUNDERS: usize = 4;
 const BURST_MAX: usize = 5;
@@ -64,10 +64,11 @@ struct Supervisor<'a> {
     tally: BTreeMap<Fault, usize>,
 }
 
-pub(crate) fn run(scenario: &Scenario, seed: u64) {
+/// Returns the number of faults, and what the workers checked.
+pub(crate) fn run(scenario: &Scenario, seed: u64) -> (usize, Tally) {
     let name = format!("{}-{seed}", std::thread::current().name().unwrap());
     let mix = |seed: u64, byte: u8| seed.wrapping_mul(31).wrapping_add(byte.into());
-    let (mut faults, began) = (Rng::with_seed(name.bytes().fold(0, mix)), Instant::now());
+    let (mut faults, began) = (Rng::with_seed(name.bytes().fold(0, mix)), clock::now());
     let mut run = Supervisor {
         scenario,
         crew: Crew::new(scenario, &name),
@@ -81,21 +82,31 @@ pub(crate) fn run(scenario: &Scenario, seed: u64) {
     (0..FOUNDERS).for_each(|rank| run.crew.start(rank % scenario.hosts, Some(FOUNDERS)));
     run.await_calm(Some(FOUNDERS));
 
-    let warm_up = scenario.faults / 5;
+    let (warm_up, rest) = match scenario.length {
+        Length::Faults(faults) => (Length::Faults(faults / 5), Length::Faults(faults - faults / 5)),
+        Length::Time(time) => {
+            run.cruise(time / 4);
+            (Length::Time(time / 8), Length::Time(time * 5 / 8))
+        }
+    };
     run.rage(warm_up);
     let first = (scenario.size_min == 1).then(|| run.first_holdings());
-    run.rage(scenario.faults - warm_up);
-    let holdings = first.map(|first| (first, run.holdings_within(&first)));
+    run.rage(rest);
+    let holdings = first.map(|first| {
+        run.isolate_keeper();
+        (first, run.holdings_that(1, Holdings::is_within, &first))
+    });
 
     let Supervisor { crew: Crew { audit, started, evicted, hits, .. }, tally, .. } = &run;
-    let (epochs, calls, syncs) = (audit.newest().unwrap().0, audit.calls, audit.syncs);
+    let (epochs, syncs, faults) = (audit.newest().unwrap().0, audit.syncs, tally.values().sum());
+    let calls: u64 = audit.work.iter().filter(|it| it.0.starts_with("size")).map(|it| it.1).sum();
     println!(
-        "{name}: {} faults in {:.0?}: {tally:?}\n  signals by phase: {hits:?}\n  \
+        "{name}: {faults} faults in {:.0?}: {tally:?}\n  signals by phase: {hits:?}\n  \
          {epochs} epochs, {started} processes, {evicted} evicted; checked {calls} results and {syncs} states",
-        scenario.faults,
-        began.elapsed(),
+        clock::now() - began,
     );
     holdings.inspect(|(first, last)| println!("  early: {first:?}\n  last:  {last:?}"));
+    (faults, audit.work.clone())
 }
 
 /// The phases that these faults are about to put the workers through.
@@ -111,10 +122,23 @@ fn aftermath(faults: &[Fault]) -> &'static [Phase] {
 }
 
 impl Supervisor<'_> {
-    fn rage(&mut self, mut faults: usize) {
+    /// Lets the founders work in one epoch, in which a leak cannot hide behind the next change.
+    fn cruise(&mut self, time: Duration) {
+        self.wait(time / 4, |_| false);
+        let first = self.holdings(FOUNDERS);
+        self.wait(time * 3 / 4, |_| false);
+        let last = self.holdings_that(FOUNDERS, Holdings::is_near, &first);
+        println!("  with no fault, early: {first:?}\n  with no fault, last:  {last:?}");
+    }
+
+    fn rage(&mut self, length: Length) {
+        let (mut faults, end) = match length {
+            Length::Faults(faults) => (faults, None),
+            Length::Time(time) => (usize::MAX, Some(clock::now() + time)),
+        };
         let odds = ODDS.iter().flat_map(|&(fault, odds)| std::iter::repeat_n(fault, odds));
         let odds: Vec<_> = odds.collect();
-        while faults > 0 {
+        while faults > 0 && end.is_none_or(|end| clock::now() < end) {
             let length = self.faults.usize(1..=BURST_MAX).min(faults);
             let burst: Vec<_> = (0..length).map(|_| *self.faults.choice(&odds).unwrap()).collect();
             for (index, &fault) in burst.iter().enumerate() {
@@ -124,6 +148,11 @@ impl Supervisor<'_> {
             let is_request = |it| matches!(it, &Fault::Join | &Fault::Propose | &Fault::Resize);
             self.heal(burst.contains(&Fault::Trap) || length > 1 && burst.iter().any(is_request));
             faults -= length;
+            if end.is_some() {
+                // Each size of the group gets through some drills of its own.
+                let peace = Duration::from_millis(self.random.u64(..1000));
+                self.wait(peace, |_| false);
+            }
         }
     }
 
@@ -243,9 +272,9 @@ impl Supervisor<'_> {
 
     /// Meanwhile it replaces the lost, as a launcher would. Returns whether the condition came true.
     fn wait(&mut self, patience: Duration, condition: impl Fn(&Crew) -> bool) -> bool {
-        let deadline = Instant::now() + patience;
+        let deadline = clock::now() + patience;
         while !condition(&self.crew) {
-            let Some(left) = deadline.checked_duration_since(Instant::now()) else { return false };
+            let Some(left) = deadline.checked_sub(clock::now()) else { return false };
             self.crew.poll(left);
             let is_frozen = |worker: &&Worker| matches!(worker.stop, Some((_, None)));
             if self.crew.workers.values().filter(|it| !is_frozen(it)).count() < self.needed {
@@ -266,10 +295,11 @@ impl Supervisor<'_> {
         self.await_calm(Some(1));
         let spares: Vec<_> = self.crew.workers.keys().skip(1).copied().collect();
         spares.into_iter().for_each(|label| self.crew.kill(label));
+        self.crew.order(0, Order::Rest);
     }
 
-    fn holdings(&mut self) -> Holdings {
-        self.await_calm(Some(1));
+    fn holdings(&mut self, size: usize) -> Holdings {
+        self.await_calm(Some(size));
         let keeper = &self.crew.workers[&0];
         Holdings::of(keeper.child.id(), keeper.heap_bytes)
     }
@@ -278,21 +308,26 @@ impl Supervisor<'_> {
         self.isolate_keeper();
         // So long the links of the last view may linger.
         self.wait(self.scenario.liveness, |_| false);
-        let holdings = self.holdings();
+        let holdings = self.holdings(1);
         self.ask(0, Order::Propose, FOUNDERS);
         self.await_calm(Some(FOUNDERS));
         holdings
     }
 
-    fn holdings_within(&mut self, first: &Holdings) -> Holdings {
-        self.isolate_keeper();
-        let deadline = Instant::now() + HANG * self.scenario.liveness;
+    /// Measures the first worker until it has let go of what was only passing.
+    fn holdings_that(
+        &mut self,
+        size: usize,
+        fit: fn(&Holdings, &Holdings) -> bool,
+        first: &Holdings,
+    ) -> Holdings {
+        let deadline = clock::now() + HANG * self.scenario.liveness;
         loop {
-            let last = self.holdings();
-            if last.is_within(first) {
+            let last = self.holdings(size);
+            if fit(&last, first) {
                 return last;
             }
-            assert!(Instant::now() < deadline, "worker 0 has grown from {first:?} to {last:?}");
+            assert!(clock::now() < deadline, "worker 0 has grown from {first:?} to {last:?}");
             self.wait(self.scenario.liveness / 4, |_| false);
         }
     }

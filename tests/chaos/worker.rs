@@ -2,19 +2,18 @@
 
 use std::io::stderr;
 use std::sync::mpsc::{self, Receiver};
+use std::time::Duration;
 
-use ringfold::{AbortHandle, Buffer, ErrorKind, Group, Op, Result, StatePart};
+use ringfold::{AbortHandle, ErrorKind, Group, Op, Result, StatePart};
 use ringfold_tests::oracle;
 use rustix::process::{Signal, set_parent_process_death_signal};
 
+use crate::drills::{Drills, Load};
 use crate::fuse;
 use crate::holdings::heap_bytes;
 use crate::protocol::{self, Label, Order, Phase, Report, Version};
 
-/// Several chunks, so that a fault can find a call half done.
-const COUNT_MAX: usize = 400_000;
 const WEIGHTS: usize = 100_000;
-const CANARY: i32 = 0x5afe_5afe;
 
 struct Worker {
     label: Label,
@@ -29,17 +28,14 @@ struct Worker {
     /// The epochs of the last `sync_state`, and of the last `Calm` with its count of orders.
     synced: u64,
     calm: (u64, usize),
-    calls: u64,
-    private: Vec<i32>,
-    allocated: Buffer<i32>,
-    /// Was `allocated` in a call that failed. A peer that wakes late must not write to it.
-    retired: Buffer<i32>,
+    drills: Drills,
+    is_resting: bool,
 }
 
-pub(crate) fn main(label: Label) -> ! {
+pub(crate) fn main(label: Label, load: Load) -> ! {
     set_parent_process_death_signal(Some(Signal::KILL)).unwrap();
     let outcome = ringfold::init().and_then(|group| {
-        let mut worker = Worker::new(label, group);
+        let mut worker = Worker::new(label, group, load)?;
         let outcome = worker.train();
         // Half of them leave without finalizing.
         if label.is_multiple_of(2) {
@@ -82,14 +78,12 @@ fn weights(Version { progress, digest }: Version) -> impl Iterator<Item = u64> {
 }
 
 impl Worker {
-    fn new(label: Label, group: Group) -> Self {
+    fn new(label: Label, mut group: Group, load: Load) -> Result<Self> {
         let holds_state = std::env::var("RINGFOLD_JOIN").is_err();
         // A newcomer would win every election, if it could stand.
         let progress = if holds_state { 0 } else { u64::MAX };
         let version = Version { progress, digest: label.into() };
-        let mut retired = group.alloc(COUNT_MAX).unwrap();
-        retired.fill(CANARY);
-        Self {
+        Ok(Self {
             label,
             orders: listen(group.abort_handle()),
             obeyed: 0,
@@ -99,12 +93,10 @@ impl Worker {
             holds_state,
             synced: 0,
             calm: (0, 0),
-            calls: 0,
-            private: vec![0; COUNT_MAX],
-            allocated: group.alloc(COUNT_MAX).unwrap(),
-            retired,
+            drills: Drills::new(&mut group, load)?,
+            is_resting: false,
             group,
-        }
+        })
     }
 
     /// Returns once it is detached.
@@ -132,10 +124,7 @@ impl Worker {
         let epoch = self.group.epoch();
         // Otherwise the same buffer goes into the next view's calls.
         if epoch.is_multiple_of(2) {
-            self.check_canary();
-            let fresh = self.group.alloc(COUNT_MAX)?;
-            self.retired = std::mem::replace(&mut self.allocated, fresh);
-            self.retired.fill(CANARY);
+            self.drills.memory.retire(&self.group)?;
         }
         self.enter(Phase::Recover);
         let change = self.group.recover()?;
@@ -177,17 +166,24 @@ impl Worker {
                 Order::Resize(size) => self.wish = size,
                 // The phase that the fuse was laid for may have been missed.
                 Order::Ping => fuse::light_if(|phase| phase != Phase::Resize),
+                Order::Rest => {
+                    self.drills.rest(&mut self.group)?;
+                    self.is_resting = true;
+                }
                 Order::Abort | Order::Doom(_) => {}
             }
         }
         let mut wish = [self.wish as u64];
         self.group.allreduce(&mut wish, Op::Max)?;
 
-        // Only ranks with one state make the same call.
+        // Only ranks with one state make the same calls.
         let (epoch, Version { progress, digest }) = (self.group.epoch(), self.version);
         let digest = oracle::bits(epoch as usize, progress as usize, digest as usize);
-        self.call(digest)?;
-        self.calls += 1;
+        self.is_resting &= self.group.size() == 1;
+        match self.is_resting {
+            true => std::thread::sleep(Duration::from_millis(5)),
+            false => self.drills.run(&mut self.group, digest)?,
+        }
         self.version = Version { progress: progress + 1, digest };
         self.weights.clear();
         self.weights.extend(weights(self.version));
@@ -204,40 +200,11 @@ impl Worker {
         assert_eq!(change.changed, change.epoch > epoch);
         if wish == [0] && !change.changed && self.calm != (epoch, self.obeyed) {
             self.calm = (epoch, self.obeyed);
-            self.check_canary();
-            let (obeyed, calls) = (self.obeyed, std::mem::take(&mut self.calls));
-            self.report(Report::Calm { epoch, obeyed, calls, heap_bytes: heap_bytes() });
+            self.drills.memory.check_retired();
+            let (obeyed, tally) = (self.obeyed, std::mem::take(&mut self.drills.tally));
+            self.report(Report::Calm { epoch, obeyed, tally, heap_bytes: heap_bytes() });
         }
         Ok(())
-    }
-
-    /// The oracle's values depend on the count, so a stale result is a wrong one.
-    fn call(&mut self, seed: u64) -> Result<()> {
-        let (mut random, group) = (fastrand::Rng::with_seed(seed), &mut self.group);
-        let (rank, size) = (group.rank(), group.size());
-        let limit = random.choice([30, 2_000, 50_000, COUNT_MAX, COUNT_MAX]).unwrap();
-        let count = random.usize(1..=limit);
-        let (mut buffer, mut other) = (&mut self.private[..count], &mut self.allocated[..count]);
-        if random.choice([false, true, true, rank.is_multiple_of(2)]).unwrap() {
-            std::mem::swap(&mut buffer, &mut other);
-        }
-        oracle::fill(buffer, rank, Op::Sum);
-        let ranks = match (random.u8(..5), random.usize(..size)) {
-            (0, root) => group.broadcast(buffer, root).map(|()| root..root + 1)?,
-            (1, _) => {
-                group.allreduce_into(buffer, other, Op::Sum)?;
-                oracle::assert_reduced(other, 0..size, Op::Sum);
-                rank..rank + 1
-            }
-            _ => group.allreduce(buffer, Op::Sum).map(|()| 0..size)?,
-        };
-        oracle::assert_reduced(buffer, ranks, Op::Sum);
-        Ok(())
-    }
-
-    fn check_canary(&self) {
-        let is_whole = self.retired.iter().all(|&value| value == CANARY);
-        assert!(is_whole, "a peer wrote to a buffer after its call had failed");
     }
 
     fn enter(&self, phase: Phase) {
