@@ -1,8 +1,9 @@
 //! The things that break a group, and how each rank tells its user about them.
 
+use std::cell::Cell;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de};
 
 use super::ledger::Standing;
 use super::view::MemberId;
@@ -65,11 +66,22 @@ pub(crate) enum Cause {
     /// It has closed the lane itself.
     Closed,
     /// Another lane of the group had this fault.
-    Elsewhere(Strand, Box<Fault>),
+    Elsewhere(Strand, #[serde(deserialize_with = "inner_fault")] Box<Fault>),
     /// Its call does not fit that of another member, in this way.
     Disputed(String),
     /// For so long, its GPU had not got to a call.
     Busy(Duration),
+}
+
+/// Real faults nest once or twice. Without a limit, a short message could use up the stack.
+fn inner_fault<'de, D: Deserializer<'de>>(from: D) -> Result<Box<Fault>, D::Error> {
+    const DEPTH_MAX: u32 = 16;
+    thread_local!(static DEPTH: Cell<u32> = const { Cell::new(0) });
+    let depth = DEPTH.replace(DEPTH.get() + 1);
+    let too_deep = || Err(de::Error::custom("faults are nested too deeply"));
+    let fault = if depth < DEPTH_MAX { Box::deserialize(from) } else { too_deep() };
+    DEPTH.set(depth);
+    fault
 }
 
 impl Cause {

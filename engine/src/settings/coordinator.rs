@@ -115,8 +115,11 @@ impl FromStr for Coordinator {
 
 impl fmt::Display for Coordinator {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let is_odd = |c: char| c.is_whitespace() || ":/[".contains(c);
         match self {
-            Self::Tcp(host, port) if host.contains(':') => write!(f, "[{host}]:{port}"),
+            Self::Tcp(host, port) if host.contains(is_odd) || host == "unix" => {
+                write!(f, "[{host}]:{port}")
+            }
             Self::Tcp(host, port) => write!(f, "{host}:{port}"),
             Self::Unix(name) => write!(f, "unix:{name}"),
             Self::Etcd(etcd) => etcd.fmt(f),

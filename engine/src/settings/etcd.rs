@@ -64,7 +64,7 @@ impl Etcd {
             ));
         }
         let (members, prefix) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
-        let prefix = prefix.trim_end_matches('/');
+        let prefix = prefix.trim_end_matches(|c: char| c == '/' || c.is_whitespace());
         if prefix.len() > PREFIX_BYTES_MAX || prefix.contains(char::is_control) {
             return Some(Err(format!(
                 "expected a prefix of at most {PREFIX_BYTES_MAX} printable bytes"

@@ -96,6 +96,9 @@ impl Talks<'_> {
             Err(Setback::Agreed(why)) => return Err(Setback::Agreed(format!("any port: {why}"))),
             terminals => self.ordered(terminals?),
         };
+        if lower.is_empty() || higher.is_empty() {
+            return Err(Setback::Socket(io::Error::other("it has offered no port")));
+        }
         let mut failures = Vec::new();
         for route @ [one, other] in route::routes(&lower, &higher) {
             match self.attempt(self.ordered(route)) {

@@ -58,7 +58,8 @@ impl<T: Copy, const N: usize> Queue<T, N> {
     /// Takes up where the last queue on these lanes left off.
     pub(super) fn resumed(mut self) -> Self {
         let (ours, theirs) = self.lanes();
-        let (popped, their_popped) = (ours.popped(), theirs.popped());
+        // No honest count is near its end.
+        let [popped, their_popped] = [ours, theirs].map(|lane| lane.popped().min(u64::MAX / 2));
         let is_stamped = |&position: &u64| {
             ours.cells[position as usize % N].stamp.load(Acquire) == (position + 1) as u32
         };

@@ -122,10 +122,11 @@ impl Ring {
         self.readings.push(Reading { slot, peer: peer as u32, until });
     }
 
-    /// Whether `slot` is one that was taken.
+    /// Whether `slot` is out on loan.
     #[inline]
     pub(super) fn is_held(&self, slot: u32) -> bool {
         self.holders.get(slot as usize).is_some_and(|&holders| holders > 0)
+            && self.readings.iter().all(|reading| reading.slot != slot)
     }
 
     /// One holder is done with the slot.

@@ -159,7 +159,7 @@ impl Status {
     pub(super) fn exit_code(self) -> u8 {
         match self {
             Self::Exited(code) => code as u8,
-            Self::Killed(signal) => 128 + signal as u8,
+            Self::Killed(signal) => 128u8.saturating_add(signal as u8),
         }
     }
 }

@@ -97,7 +97,8 @@ impl Succession<'_> {
 
     fn with(&self, places: Vec<Place>) -> Record {
         let Record { epoch, terms, .. } = *self.record;
-        Record { epoch: epoch + 1, places, planned: false, detached: Vec::new(), terms }
+        let epoch = epoch.saturating_add(1);
+        Record { epoch, places, planned: false, detached: Vec::new(), terms }
     }
 
     fn current(&self, member: MemberId) -> Option<&Status> {

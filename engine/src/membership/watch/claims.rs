@@ -57,7 +57,7 @@ impl Claims {
 }
 
 fn is_old(number: u64, standing: Standing) -> bool {
-    number + u64::from(LEAD_MAX) < standing.unfinished()
+    number.saturating_add(LEAD_MAX.into()) < standing.unfinished()
 }
 
 fn mismatch(number: u64, (culprit, call): Claim, (witness, witness_call): Claim) -> Fault {

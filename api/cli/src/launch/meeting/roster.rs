@@ -49,7 +49,7 @@ impl Roster {
     }
 
     pub(super) fn ranks(&self) -> usize {
-        self.0.iter().map(|offer| offer.ranks).sum()
+        self.0.iter().map(|offer| offer.ranks).fold(0, usize::saturating_add)
     }
 
     /// Tells this job from every other.
