@@ -11,6 +11,8 @@ mod errand;
 mod error;
 mod execute;
 mod fusion;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod group;
 mod lane;
 mod membership;

@@ -12,6 +12,8 @@ mod choice;
 pub mod control;
 pub mod cuda;
 pub mod fork;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod link;
 pub mod pci;
 pub mod rdma;

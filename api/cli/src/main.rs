@@ -2,6 +2,8 @@
 
 mod bench;
 mod coordinator;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod launch;
 mod operator;
 mod run;

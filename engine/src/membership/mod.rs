@@ -15,6 +15,8 @@ mod cores;
 mod door;
 mod endpoint;
 mod fault;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod join;
 mod keys;
 mod lane;

@@ -4,6 +4,8 @@
 mod coordinator;
 mod cuda;
 mod etcd;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod launchers;
 mod network;
 mod rdma;

@@ -14,6 +14,8 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::embedded::Client;
 pub use self::embedded::Server;
+#[cfg(any(test, fuzzing))]
+pub(crate) use self::{embedded::fuzz::requests, etcd::fuzz::replies};
 use crate::settings::Coordinator;
 
 /// Grows with each write, not always by one. A key that does not exist has revision 0.

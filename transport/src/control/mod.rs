@@ -2,6 +2,8 @@
 
 mod address;
 mod connection;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod handshake;
 mod interfaces;
 mod listener;

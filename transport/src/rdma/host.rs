@@ -37,7 +37,7 @@ pub struct Host {
     /// How long an outage must last to break a link.
     pub(super) patience: Duration,
     pub(super) rails: Vec<Port>,
-    nearest: u32,
+    pub(super) nearest: u32,
 }
 
 impl Host {

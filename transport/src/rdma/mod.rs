@@ -12,6 +12,8 @@
 mod buffers;
 mod config;
 mod frame;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod handshake;
 mod host;
 mod inbound;

@@ -15,6 +15,8 @@ mod berth;
 mod board;
 mod cache;
 mod doorbell;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod link;
 mod peer;
 mod pool;

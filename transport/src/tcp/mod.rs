@@ -4,6 +4,8 @@
 //! holds up no other. Messages take the link's connections in turn. Reads never go past the end of
 //! the expected message, so a payload can land wherever the caller wants it.
 
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod outbox;
 
 use std::io::IoSliceMut;

@@ -1,5 +1,8 @@
 //! The operator's HTTP routes. A connection carries one request, and has a thread to itself.
 
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
+
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::Arc;
@@ -94,7 +97,7 @@ fn route(request: &Request, access: &Access) -> Result<Answer, Answer> {
 }
 
 /// Reads a request that bears the token.
-fn receive(incoming: &mut Incoming<'_>, access: &Access) -> Result<Request, Answer> {
+fn receive(incoming: &mut impl Read, access: &Access) -> Result<Request, Answer> {
     let too_large = || {
         refuse("413 Content Too Large", format!("a request has {REQUEST_BYTES_MAX} bytes at most"))
     };

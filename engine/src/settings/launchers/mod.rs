@@ -3,6 +3,8 @@
 //! Each file reads one launcher's variables. `docs/clusters.md` has the user's view.
 
 mod ancestors;
+#[cfg(any(test, fuzzing))]
+pub(super) mod fuzz;
 mod hostlist;
 mod hydra;
 mod open_mpi;

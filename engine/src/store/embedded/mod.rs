@@ -1,6 +1,8 @@
 //! The store that needs no installing: a thread in one of the job's own processes.
 
 mod client;
+#[cfg(any(test, fuzzing))]
+pub(super) mod fuzz;
 mod leases;
 mod outbox;
 mod server;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rustls::ClientConfig;
-use ureq::{Agent, BodyReader};
+use ureq::{Agent, Body, BodyReader};
 
 use super::messages::{Complaint, Request, Status};
 use super::socket::{Bundle, Dialler};
@@ -102,13 +102,15 @@ impl Gateway {
             }
             response => response?,
         };
-        let status = response.status().as_u16();
-        let body = BufReader::new(response.into_body().into_reader());
-        Ok(Replies { body, status, request: PhantomData })
+        Ok(Replies::new(response.status().as_u16(), response.into_body()))
     }
 }
 
 impl<R: Request> Replies<R> {
+    pub(super) fn new(status: u16, body: Body) -> Self {
+        Self { body: BufReader::new(body.into_reader()), status, request: PhantomData }
+    }
+
     pub(super) fn next(&mut self) -> Result<R::Reply, Failure> {
         let mut line = Vec::new();
         let read = self.body.by_ref().take(REPLY_BYTES_MAX).read_until(b'\n', &mut line);
@@ -165,6 +167,7 @@ impl From<Status> for Failure {
                 refused(": the user needs to read and write under the job's prefix")
             }
             _ if code == INVALID_ARGUMENT || says("larger than max") => refused(""),
+            _ if message.is_empty() => Self::Passing(format!("it gave only the code {code}")),
             _ => Self::Passing(message),
         }
     }

@@ -7,6 +7,8 @@
 //! session, which records its last write. The rest is the [`roll_call`]'s.
 
 mod cluster;
+#[cfg(any(test, fuzzing))]
+pub(super) mod fuzz;
 mod gateway;
 mod inbox;
 mod lease;

@@ -1,6 +1,8 @@
 //! The hosts that `--hosts` or `--hostfile` lists, and how many ranks each gets.
 
 mod entry;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 #[cfg(test)]
 mod tests;
 

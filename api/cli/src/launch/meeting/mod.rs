@@ -8,6 +8,8 @@
 
 mod attend;
 mod board;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod gather;
 mod link;
 mod post;

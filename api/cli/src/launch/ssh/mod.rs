@@ -12,6 +12,8 @@
 pub(crate) mod agent;
 mod command;
 mod fleet;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod remote;
 mod wire;
 
