@@ -3,6 +3,8 @@
 mod bench;
 mod coordinator;
 mod doctor;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod launch;
 mod operator;
 mod run;

@@ -17,6 +17,8 @@ mod cache;
 mod courier;
 mod doorbell;
 mod envelope;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod link;
 mod peer;
 mod pool;
