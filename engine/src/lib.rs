@@ -12,6 +12,8 @@ mod errand;
 mod error;
 mod execute;
 mod fusion;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod group;
 mod lane;
 mod membership;
@@ -32,6 +34,11 @@ pub use lane::interrupt_with;
 pub use membership::{Attendee, Observer, Path, Ranks, Roll, census};
 pub use ringfold_transport::Transport;
 pub use ringfold_transport::shm::arena;
+
+/// What a rank finds out about its host, for `ringfold doctor` to show.
+pub mod host {
+    pub use crate::membership::{cpu_quota, offered_addresses};
+}
 
 /// The most ranks in a group.
 pub const RANKS_MAX: usize = 4096;

@@ -7,11 +7,14 @@
 //! - [`fork`] keeps all of them out of a forked child's hands.
 //! - [`pci`] says which NICs and cores are near a GPU.
 
+mod caches;
 mod channel;
 mod choice;
 pub mod control;
 pub mod cuda;
 pub mod fork;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod link;
 mod odometer;
 pub mod pci;
@@ -21,6 +24,7 @@ pub mod tcp;
 mod vigil;
 mod waker;
 
+pub use caches::Caches;
 pub use channel::{Channel, ChannelId, Flock};
 pub use choice::{Transport, Transports};
 pub use link::{

@@ -12,7 +12,7 @@ use crate::counters::Accounts;
 use crate::device::Binding;
 use crate::execute::Pace;
 use crate::membership::{Cause, Intercom, LaneId, MemberId, Plea, Scope, View};
-use crate::plan::Forced;
+use crate::plan::{Forced, Tuning};
 use crate::thread::lock;
 use crate::trace::Trace;
 
@@ -30,6 +30,7 @@ pub(crate) struct Terms {
     pub(crate) gpu: Arc<Binding>,
     pub(crate) pace: Pace,
     pub(crate) forced: Forced,
+    pub(crate) tuning: Tuning,
     pub(crate) timeout: Duration,
 }
 

@@ -4,8 +4,8 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::call::Signature;
 use crate::counters::Stopwatch;
+use crate::execute::Work;
 use crate::membership::View;
 use crate::trace::{Event, Span, Track};
 use crate::{Error, Rank};
@@ -40,15 +40,16 @@ impl Timer {
         Self { stopwatch: Some(stopwatch), stall: None, tracer: track.map(tracer) }
     }
 
+    /// If so, no call may take the short cut, which knows nothing of this.
     #[inline(always)]
     pub(super) fn is_tracing(&self) -> bool {
         self.tracer.is_some()
     }
 
     #[inline]
-    pub(super) fn begin_call(&mut self, number: u64, signature: &Signature) {
+    pub(super) fn begin_call(&mut self, number: u64, work: &Work) {
         if let Some(tracer) = &mut self.tracer {
-            tracer.call = Some(tracer.track.begin(Event::Call(number, *signature)));
+            tracer.call = Some(tracer.track.begin(Event::Call(number, work.signature())));
             tracer.chunk = (0, tracer.track.now());
         }
     }

@@ -16,6 +16,8 @@ mod cores;
 mod door;
 mod endpoint;
 mod fault;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod join;
 mod keys;
 mod lane;
@@ -35,6 +37,8 @@ pub(crate) use self::admission::apply;
 pub(crate) use self::agent::{Agent, Lodging};
 pub(crate) use self::alarm::Alarm;
 pub(crate) use self::clerk::{Clerk, Next, Prospect};
+pub use self::cores::quota as cpu_quota;
+pub use self::endpoint::choose as offered_addresses;
 pub(crate) use self::fault::{Cause, Fault};
 pub(crate) use self::join::found;
 pub(crate) use self::lane::{

@@ -12,6 +12,8 @@
 mod buffers;
 mod config;
 mod frame;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod handshake;
 mod host;
 mod inbound;
@@ -26,8 +28,9 @@ mod wire;
 pub(crate) use self::buffers::Pins;
 pub use self::config::{Config, DeviceList};
 pub use self::handshake::{Outcome, Party, negotiate};
-pub use self::host::{Host, Lack};
-pub use self::link::LINGER;
+pub use self::host::{Host, Lack, Rail};
+pub use self::link::{LINGER, PINNED_BYTES};
 pub use self::outbound::Counters;
 pub use self::region::DeviceRegion;
+pub use self::survey::port_states;
 pub use self::wire::{Monitor, RdmaLink};
