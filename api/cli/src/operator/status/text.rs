@@ -67,10 +67,11 @@ fn host((rank, member): (Rank, &Member)) -> Option<String> {
 fn counters(members: &[Member]) -> Vec<String> {
     let totals = || members.iter().filter_map(|member| member.totals.as_ref());
     let Some(recoveries) = totals().map(|it| it.recoveries).max() else { return Vec::new() };
-    let sent = |it| format!("{it} {}", bytes(totals().map(|totals| totals.bytes_sent(it)).sum()));
+    let sum = |it| totals().map(|totals| totals.bytes_sent(it)).fold(0, u64::saturating_add);
+    let sent = |transport| format!("{transport} {}", bytes(sum(transport)));
     let mut waited = BTreeMap::<Rank, Duration>::new();
     for (&peer, &time) in totals().flat_map(|totals| &totals.waited) {
-        *waited.entry(peer).or_default() += time;
+        waited.entry(peer).and_modify(|sum| *sum = sum.saturating_add(time)).or_insert(time);
     }
     let mut waited = Vec::from_iter(waited);
     waited.sort_by_key(|&(_, time)| Reverse(time));
