@@ -35,6 +35,7 @@ pub(crate) fn messages(mut input: Input<'_>) {
         group: Arc::clone(&view),
         ledger: Arc::clone(&ledger),
         alarm: Arc::new(Intercom::default().alarm(Default::default())),
+        stopwatch: None,
         deliveries: mpsc::channel().0,
         berth: None,
         excuse: None,
