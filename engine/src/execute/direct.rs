@@ -68,7 +68,7 @@ impl Lease {
         found: &mut [Buffers],
     ) -> Result<bool, Stop> {
         for peer in self.peers() {
-            match channel.local_peer(peer).1.look(&self.tag) {
+            match channel.posting(peer, &self.tag) {
                 // A peer that withdrew has failed, and we are about to hear why.
                 Posting::Nothing | Posting::Withdrawn => return Err(Stop::Blocked(peer)),
                 Posting::Declined => {

@@ -246,13 +246,7 @@ impl Run {
                 channel.reclaim(ptr::slice_from_raw_parts(start, bytes))?;
                 // SAFETY: as above. No wire borrows it now, and a checked plan never writes to the input.
                 let target = unsafe { slice::from_raw_parts_mut(start, bytes) };
-                if self.stores == Stores::Cached {
-                    return channel.receive(*from, tag, target);
-                }
-                // SAFETY: the message has not been released.
-                self.stores.copy(target, unsafe { &*channel.peek(*from, tag, bytes)? });
-                channel.release(*from);
-                Ok(())
+                channel.receive_with(*from, tag, target, self.stores)
             }
             Action::Copy => {
                 let ((input, _), (output, bytes)) = (memory(Buffer::Input), memory(Buffer::Output));

@@ -3,14 +3,13 @@
 use std::ops::Range;
 
 use ringfold_transport::MESSAGE_BYTES_MAX;
+use ringfold_transport::shm::cache::LINE_BYTES;
 
 use super::{Shape, Topology};
 use crate::reduce::{DType, Form};
 
 /// The room for partials that are wider than their elements, and so cannot use the output.
 pub(crate) const SCRATCH_BYTES: usize = 3 << 19;
-
-const CACHE_LINE_BYTES: usize = 64;
 
 /// The longest block that a plan can use on a topology, in bytes of the widest form that it holds.
 #[derive(Clone, Copy)]
@@ -28,7 +27,7 @@ impl BlockLimit {
             MESSAGE_BYTES_MAX.checked_div(shape.wire_span).filter(|_| topology.hosts().len() > 1);
         let bytes = local.into_iter().chain(wire).fold(shape.block_bytes, usize::min);
         let whole_lines = |bytes: usize| {
-            if bytes < CACHE_LINE_BYTES { bytes } else { bytes - bytes % CACHE_LINE_BYTES }
+            if bytes < LINE_BYTES { bytes } else { bytes - bytes % LINE_BYTES }
         };
         let scratch_bytes =
             bytes.min(SCRATCH_BYTES / (shape.scratch.bins * shape.scratch.bin_blocks));
@@ -42,7 +41,7 @@ impl BlockLimit {
     }
 
     pub(super) fn is_useful(self) -> bool {
-        self.bytes >= CACHE_LINE_BYTES
+        self.bytes >= LINE_BYTES
     }
 }
 
@@ -78,7 +77,7 @@ impl Layout {
             1 => rest,
             blocks => rest
                 .div_ceil(blocks)
-                .next_multiple_of(CACHE_LINE_BYTES >> narrow.ilog2())
+                .next_multiple_of(LINE_BYTES >> narrow.ilog2())
                 .min(block_elements),
         };
         Self { chunks, chunk_elements, uses_scratch, count, block_elements, last_block_elements }

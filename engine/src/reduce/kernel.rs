@@ -5,11 +5,16 @@
 use std::arch::asm;
 use std::marker::PhantomData;
 
+use ringfold_transport::shm::cache::{LINE_BYTES, expect_read};
 use zerocopy::IntoBytes;
 
 use super::combine::{Combine, Finish};
 use super::format::{F32, Format};
 use super::isa::Isa;
+
+/// How far ahead the sources are fetched. Between distant cores of a Zen 3, 1 and 2 KiB both saved a
+/// tenth of a large allreduce, and 256 bytes nothing.
+const AHEAD_BYTES: usize = 1536;
 
 /// A [`Pass`] compiled for one instruction set. Its arguments all travel in registers.
 ///
@@ -42,6 +47,8 @@ pub(super) struct Arguments {
 pub(super) trait Pass {
     /// The size of one value of the target.
     const TARGET_BYTES: usize;
+    /// The same for `a` and `b`.
+    const SOURCE_BYTES: [usize; 2];
 
     /// Handles the `N` values at `index`.
     ///
@@ -88,6 +95,14 @@ unsafe fn blocks<P: Pass, const N: usize>(
     mut index: usize,
 ) -> usize {
     while arguments.count.wrapping_sub(index) >= N {
+        if N * P::TARGET_BYTES == LINE_BYTES {
+            // Never past the end, where another core may be writing.
+            let ahead = index
+                .wrapping_add(AHEAD_BYTES / P::TARGET_BYTES)
+                .min(arguments.count.wrapping_sub(1));
+            expect_read(arguments.a.wrapping_add(ahead.wrapping_mul(P::SOURCE_BYTES[0])));
+            expect_read(arguments.b.wrapping_add(ahead.wrapping_mul(P::SOURCE_BYTES[1])));
+        }
         // SAFETY: the block ends within `count`.
         unsafe { P::block::<N>(isa, arguments, index) };
         index = index.wrapping_add(N);
@@ -109,6 +124,7 @@ where
     T: Format,
 {
     const TARGET_BYTES: usize = size_of::<T::Stored>();
+    const SOURCE_BYTES: [usize; 2] = [size_of::<A::Stored>(), size_of::<B::Stored>()];
 
     #[inline(always)]
     unsafe fn block<const N: usize>(isa: impl Isa, arguments: Arguments, index: usize) {
@@ -136,6 +152,7 @@ pub(super) struct Rounded<H>(PhantomData<H>);
 
 impl<H: Format<Value = f32>> Pass for Rounded<H> {
     const TARGET_BYTES: usize = size_of::<f32>();
+    const SOURCE_BYTES: [usize; 2] = [size_of::<f32>(); 2];
 
     #[inline(always)]
     unsafe fn block<const N: usize>(isa: impl Isa, arguments: Arguments, index: usize) {

@@ -4,6 +4,8 @@
 
 use std::{fmt, ptr};
 
+use ringfold_transport::shm::cache::LINE_BYTES;
+
 use super::combine::Finish;
 use super::environment::DefaultEnvironment;
 use super::isa::{self, InstructionSet};
@@ -123,7 +125,7 @@ impl Reducer {
         form: Form,
         count: usize,
     ) {
-        let head_bytes = targets[0].addr().wrapping_neg() % CACHE_LINE_BYTES;
+        let head_bytes = targets[0].addr().wrapping_neg() % LINE_BYTES;
         let head = head_bytes >> self.dtype.bytes(form).trailing_zeros();
         for (start, count) in [(0, head), (head, count - head)] {
             let offset = |form| start * self.dtype.bytes(form);
@@ -164,7 +166,6 @@ impl Reducer {
 /// In place of a second target.
 pub(super) const NO_MIRROR: *mut u8 = ptr::null_mut();
 
-const CACHE_LINE_BYTES: usize = 64;
 /// Aligning cost 10 ns and saved 50 ns for each 1024 f32 in the L1 cache of an Ice Lake Xeon.
 pub(super) const ALIGN_COUNT_MIN: usize = 1024;
 

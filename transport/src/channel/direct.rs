@@ -1,8 +1,8 @@
 //! What a call needs in order to work on its local peers' allocated buffers.
 
 use super::{Channel, Link, local};
-use crate::Stop;
-use crate::shm::{Board, Peer};
+use crate::shm::{Board, Peer, Posting};
+use crate::{Stop, Tag};
 
 impl Channel {
     /// Our board. This and the rest of the direct path panic unless the peers are local.
@@ -19,6 +19,18 @@ impl Channel {
     /// A local peer and its board.
     pub fn local_peer(&self, peer: usize) -> (&Peer, &Board) {
         self.local.as_ref().expect("local peers").peer(self.local_link(peer))
+    }
+
+    /// What a local peer has posted for a call, after watching its board for a moment if need be.
+    pub fn posting(&self, peer: usize, tag: &Tag) -> Posting {
+        let board = self.local_peer(peer).1;
+        for _ in 0..self.local.as_ref().map_or(0, |local| local.looks) {
+            match board.look(tag) {
+                Posting::Nothing => std::hint::spin_loop(),
+                posting => return posting,
+            }
+        }
+        board.look(tag)
     }
 
     /// Where a local peer's allocated buffers are mapped, at least up to the offset `end`.

@@ -40,11 +40,7 @@ impl Flock<'_> {
                 return false;
             }
         }
-        let is_sent = self.0.send((links.clone(), links.len()), tag, payload, false).is_ok();
-        for link in links {
-            self.0.claim_cell(link, payload.len());
-        }
-        is_sent
+        self.0.send((links.clone(), links.len()), tag, payload, false).is_ok()
     }
 
     /// Waits a moment for the first of these links' messages, and starts to fetch the others.

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use self::flock::Flock;
-use crate::shm::{Berth, Local, Payload, Trade};
+use crate::shm::{Berth, Local, Payload, Stores, Trade};
 use crate::{CallMemory, DeviceRegion, LinkError, Odometer, Stop, Tag, Waker, Wire};
 
 /// Tells a member's channels apart.
@@ -294,19 +294,32 @@ impl Channel {
 
     /// Receives the next message into `buffer`. If this blocks, repeat it with the same buffer.
     #[inline]
-    #[allow(unsafe_code)]
     pub fn receive(&mut self, peer: usize, tag: &Tag, buffer: &mut [u8]) -> Result<(), Stop> {
+        self.receive_with(peer, tag, buffer, Stores::Cached)
+    }
+
+    /// The same, with these stores if the peer is local.
+    #[inline]
+    pub fn receive_with(
+        &mut self,
+        peer: usize,
+        tag: &Tag,
+        buffer: &mut [u8],
+        stores: Stores,
+    ) -> Result<(), Stop> {
         self.reclaim(buffer)?;
-        if let Link::Wire(wire) = &mut self.links[peer] {
-            let whole = wire.receive(tag, buffer).map_err(|error| Stop::failed(peer, error))?;
-            self.reading = (!whole).then_some(peer);
-            return if whole { Ok(()) } else { Err(Stop::Blocked(peer)) };
+        match &mut self.links[peer] {
+            Link::Local(link) => {
+                let local = local(&mut self.local);
+                local.receive(*link, tag, buffer, stores).map(|()| local.wake_later(*link))
+            }
+            Link::Wire(wire) => {
+                let whole = wire.receive(tag, buffer).map_err(|error| Stop::failed(peer, error))?;
+                self.reading = (!whole).then_some(peer);
+                if whole { Ok(()) } else { Err(Stop::Blocked(peer)) }
+            }
+            Link::Unopened => Err(Stop::Blocked(peer)),
         }
-        let message = self.peek(peer, tag, buffer.len())?;
-        // SAFETY: the message has not been released.
-        buffer.copy_from_slice(unsafe { &*message });
-        self.release(peer);
-        Ok(())
     }
 
     /// A `receive` and then a `send` or a `lend`, in one pass over the data. Returns false, and does

@@ -4,11 +4,12 @@
 
 use std::arch::asm;
 
-pub(super) const LINE_BYTES: usize = 64;
+/// What cores pass each other at a time.
+pub const LINE_BYTES: usize = 64;
 
 /// Starts to fetch the line at `address`.
-#[inline]
-pub(super) fn expect_read(address: *const u8) {
+#[inline(always)]
+pub fn expect_read(address: *const u8) {
     // SAFETY: a prefetch has no effect that a program can see, whatever the address.
     unsafe {
         #[cfg(target_arch = "x86_64")]

@@ -68,16 +68,19 @@ impl Courier {
     }
 
     #[inline]
-    pub(super) fn deliver(&mut self, slot: &mut [u8], payload: &impl Payload) {
+    pub(super) fn deliver(&mut self, slot: &mut [u8], payload: &impl Payload) -> Stores {
         match payload.as_slice() {
             Some(bytes) if cfg!(target_arch = "x86_64") && bytes.len() >= STREAMED_BYTES_MIN => {
-                self.copy(slot, bytes);
+                self.copy(slot, bytes)
             }
-            _ => payload.write(slot),
+            _ => {
+                payload.write(slot);
+                Stores::Cached
+            }
         }
     }
 
-    fn copy(&mut self, slot: &mut [u8], bytes: &[u8]) {
+    fn copy(&mut self, slot: &mut [u8], bytes: &[u8]) -> Stores {
         let (stores, is_timed) = self.next();
         let start = is_timed.then(Instant::now);
         stores.copy(slot, bytes);
@@ -85,14 +88,15 @@ impl Courier {
             let cost = (start.elapsed().as_nanos() << 16) / bytes.len() as u128;
             self.note(stores, cost.try_into().unwrap_or(u32::MAX));
         }
+        stores
     }
 
     /// The stores for a copy, and whether to time it.
     fn next(&mut self) -> (Stores, bool) {
         self.copies = self.copies.wrapping_add(1);
-        // Streaming must win by a third, since its readers then wait for memory.
+        // Streaming must win by a fifth, since its readers then wait for memory.
         let [cached, streamed] = self.costs.map(u64::from);
-        let is_streamed = (3 * cached > 4 * streamed) != self.copies.is_multiple_of(TRIAL_PERIOD);
+        let is_streamed = (5 * cached > 6 * streamed) != self.copies.is_multiple_of(TRIAL_PERIOD);
         let stores = if is_streamed { Stores::Streamed } else { Stores::Cached };
         (stores, self.copies.is_multiple_of(SAMPLE_PERIOD))
     }

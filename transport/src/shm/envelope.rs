@@ -19,6 +19,9 @@ pub(super) mod place {
     pub(in crate::shm) const RETURNED: u32 = 3;
     /// In a shuttle, which is the receiver's from now on.
     pub(in crate::shm) const SHUTTLE: u32 = 4;
+    /// In the sender's ring and its cache, for one reader, who should leave a mark in each line. The
+    /// sender then takes a line back from one owner, which on a Zen 3 takes half as long as sharing it.
+    pub(in crate::shm) const GIVEN: u32 = 5;
 }
 
 const PLACE_BITS: u32 = 3;

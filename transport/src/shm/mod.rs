@@ -13,7 +13,7 @@
 pub mod arena;
 mod berth;
 mod board;
-mod cache;
+pub mod cache;
 mod courier;
 mod doorbell;
 mod envelope;

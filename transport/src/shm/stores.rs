@@ -29,11 +29,13 @@ impl Stores {
 
     /// Copies `slot` to `target`, and `source` over `slot`. In one pass, the misses of all three
     /// overlap: an allreduce of 1 to 64 MiB took a tenth less than with two copies.
-    pub(super) fn trade(self, target: &mut [u8], slot: &mut [u8], source: &[u8]) {
+    ///
+    /// With no source, it overwrites a byte in each of the slot's lines.
+    pub(super) fn trade(self, target: &mut [u8], slot: &mut [u8], source: Option<&[u8]>) {
         #[cfg(target_arch = "x86_64")]
         if is_x86_feature_detected!("avx2") {
             #[target_feature(enable = "avx2")]
-            fn wide(stores: Stores, target: &mut [u8], slot: &mut [u8], source: &[u8]) {
+            fn wide(stores: Stores, target: &mut [u8], slot: &mut [u8], source: Option<&[u8]>) {
                 trade(stores, target, slot, source);
             }
             // SAFETY: the processor has the feature.
@@ -85,22 +87,33 @@ fn stream(target: &mut [u8], source: &[u8]) {
 }
 
 #[inline(always)]
-fn trade(stores: Stores, target: &mut [u8], slot: &mut [u8], source: &[u8]) {
-    assert!(target.len() == slot.len() && slot.len() == source.len());
+fn trade(stores: Stores, target: &mut [u8], slot: &mut [u8], source: Option<&[u8]>) {
+    assert!(target.len() == slot.len() && source.is_none_or(|it| it.len() == slot.len()));
     // Cached stores need no alignment, and the slot has the most accesses.
     let start = if stores == Stores::Streamed { lead(target) } else { 0 };
-    let (to, through, from) = (cut_mut(target, start), cut_mut(slot, start), cut(source, start));
-    for (to, through, from) in [(to.0, through.0, from.0), (to.2, through.2, from.2)] {
-        to.copy_from_slice(through);
-        through.copy_from_slice(from);
-    }
-    for ((to, through), from) in to.1.iter_mut().zip(through.1).zip(from.1) {
-        // SAFETY: as in `stream`.
-        unsafe { stores.put(to, through) };
-        *through = *from;
-        // Stops the compiler from making two copies of this after all.
-        // SAFETY: there is no instruction.
-        unsafe { asm!("", options(nostack, preserves_flags)) };
+    let ((head, lines, tail), (slot_head, slot_lines, slot_tail)) =
+        (cut_mut(target, start), cut_mut(slot, start));
+    head.copy_from_slice(slot_head);
+    tail.copy_from_slice(slot_tail);
+    let take = |line: &mut Line, slot: &Line| {
+        // SAFETY: as in `stream`. The empty assembly stops the compiler from making two copies after all.
+        unsafe {
+            stores.put(line, slot);
+            asm!("", options(nostack, preserves_flags));
+        }
+    };
+    if let Some((from_head, from_lines, from_tail)) = source.map(|source| cut(source, start)) {
+        slot_head.copy_from_slice(from_head);
+        slot_tail.copy_from_slice(from_tail);
+        for ((line, slot), from) in lines.iter_mut().zip(slot_lines).zip(from_lines) {
+            take(line, slot);
+            *slot = *from;
+        }
+    } else {
+        for (line, slot) in lines.iter_mut().zip(slot_lines) {
+            take(line, slot);
+            slot[0] = 0;
+        }
     }
     stores.settle();
 }
@@ -136,12 +149,21 @@ mod tests {
                 let (mut copy, mut target, mut slot) = (numbered(1), numbered(1), numbered(2));
                 let (source, span) = (numbered(3), start..start + bytes);
                 stores.copy(&mut copy[span.clone()], &slot[5..][..bytes]);
-                stores.trade(&mut target[span.clone()], &mut slot[5..][..bytes], &source[..bytes]);
+                stores.trade(
+                    &mut target[span.clone()],
+                    &mut slot[5..][..bytes],
+                    Some(&source[..bytes]),
+                );
+                let mut taken = numbered(1);
+                stores.trade(&mut taken[span.clone()], &mut numbered(2)[5..][..bytes], None);
 
                 let (mut received, mut sent) = (numbered(1), numbered(2));
                 received[span].copy_from_slice(&sent[5..][..bytes]);
                 sent[5..][..bytes].copy_from_slice(&source[..bytes]);
-                assert_eq!((&copy, &target, &slot), (&received, &received, &sent));
+                assert_eq!(
+                    [&copy, &target, &taken, &slot],
+                    [&received, &received, &received, &sent]
+                );
             }
         }
     }

@@ -3,6 +3,7 @@
 use std::slice;
 
 use super::{Link, Local};
+use crate::shm::cache::LINE_BYTES;
 use crate::shm::courier::Payload;
 use crate::shm::envelope::{Envelope, INLINE_BYTES, place};
 use crate::shm::shuttle::Shuttles;
@@ -11,6 +12,9 @@ use crate::{LinkError, Stop, Tag};
 
 /// So much of the next slot is claimed while we wait. That made calls of 1 to 4 KiB a quarter faster.
 const PREFETCH_BYTES_MAX: usize = 4 << 10;
+
+/// So much of a payload is fetched as soon as it is found.
+const HEAD_BYTES: usize = 1536;
 
 /// A receive, and a send of as many bytes back to the same peer.
 pub struct Trade<'a> {
@@ -43,6 +47,7 @@ impl Local {
         if bytes <= INLINE_BYTES && !lend {
             for link in links {
                 self.links[link].queue.push(|envelope| payload.write(envelope.enclose(tag, bytes)));
+                self.claim_cell(link, bytes);
             }
             self.odometer.add(bytes * count);
             return Ok(());
@@ -54,6 +59,7 @@ impl Local {
             // SAFETY: it has room, and is ours until we push.
             payload.write(unsafe { slice::from_raw_parts_mut(shuttle, bytes) });
             queue.push(|envelope| envelope.point(tag, bytes, place::SHUTTLE, [number; 2]));
+            self.claim_cell(link, 0);
             self.odometer.add(bytes);
             return Ok(());
         }
@@ -80,16 +86,18 @@ impl Local {
         let target = self.pool.mapping.payload(offset, bytes).expect("a slot in the pool");
         // SAFETY: the slot is in bounds and was free, so nobody else is using it.
         let target = unsafe { slice::from_raw_parts_mut(target, bytes) };
-        // A lent slot is usually one that has just come back, and so is in our cache.
-        if lend {
-            payload.write(target)
+        let place = if lend {
+            // It is usually one that has just come back, and so is in our cache.
+            payload.write(target);
+            place::LENT
         } else {
-            self.courier.deliver(target, &payload)
-        }
-        let place = if lend { place::LENT } else { place::SENT };
+            let is_cached = self.courier.deliver(target, &payload) == Stores::Cached;
+            if is_cached && count == 1 { place::GIVEN } else { place::SENT }
+        };
         for link in links {
             let point = |envelope: &mut Envelope| envelope.point(tag, bytes, place, [offset, slot]);
             let until = self.links[link].queue.push(point);
+            self.claim_cell(link, 0);
             if !lend {
                 self.ring().read_by(slot, link, until);
             }
@@ -105,7 +113,7 @@ impl Local {
 
     /// Starts to take the cell of a link's next message, if that is like the last, from its reader.
     #[inline(always)]
-    pub(crate) fn claim_cell(&self, link: usize, bytes: usize) {
+    fn claim_cell(&self, link: usize, bytes: usize) {
         let cell = self.links[link].queue.next_cells().0.cast::<u8>();
         cache::expect_write(cell, 1);
         cache::expect_write(cell.wrapping_add(Envelope::reach(bytes)), 1);
@@ -154,15 +162,20 @@ impl Local {
         let Link { queue, shuttles, peer, .. } = &self.links[link];
         let envelope = queue.front().filter(|it| it.tag == *tag && it.bytes() == bytes)?;
         let [offset, number] = envelope.location();
-        match envelope.place() {
-            place::INLINE => envelope.enclosure(bytes),
+        let payload = match envelope.place() {
+            place::INLINE => return envelope.enclosure(bytes),
             place::SHUTTLE => shuttles.find(number, bytes),
-            place::SENT | place::LENT => peer.pool.payload(offset, bytes),
+            place::SENT | place::GIVEN | place::LENT => peer.pool.payload(offset, bytes),
             place::RETURNED if self.ring.as_ref()?.is_held(number) => {
                 self.pool.mapping.payload(offset, bytes)
             }
             _ => None,
+        }?;
+        // Whoever reads it would have only some ten lines on their way at once.
+        for offset in (0..bytes.min(HEAD_BYTES)).step_by(LINE_BYTES) {
+            cache::expect_read(payload.wrapping_add(offset));
         }
+        Some(payload)
     }
 
     /// Like `find`, but it watches for a moment, and says why there is no such message.
@@ -181,6 +194,28 @@ impl Local {
                 differs.unwrap_or(LinkError::Violation("a payload outside the ring")),
             )
         })
+    }
+
+    /// Copies a link's next message out, and discards it.
+    #[inline]
+    pub(crate) fn receive(
+        &mut self,
+        link: usize,
+        tag: &Tag,
+        target: &mut [u8],
+        stores: Stores,
+    ) -> Result<(), Stop> {
+        let (bytes, payload) = (target.len(), self.peek(link, tag, target.len())?);
+        let is_ours = self.links[link].queue.front().is_some_and(|it| it.place() == place::GIVEN);
+        // SAFETY: the message has not been released, and one that was given has no other reader.
+        unsafe {
+            match is_ours {
+                true => stores.trade(target, slice::from_raw_parts_mut(payload, bytes), None),
+                false => stores.copy(target, slice::from_raw_parts(payload, bytes)),
+            }
+        }
+        self.release(link);
+        Ok(())
     }
 
     /// Discards the message that was found.
@@ -229,7 +264,7 @@ impl Local {
             return false;
         }
         // SAFETY: it has come back to us, or is a shuttle, and so is ours until we push.
-        stores.trade(target, unsafe { slice::from_raw_parts_mut(slot, bytes) }, source);
+        stores.trade(target, unsafe { slice::from_raw_parts_mut(slot, bytes) }, Some(source));
         queue.pop();
         queue.push(|envelope| envelope.point(tag, bytes, place, location));
         self.odometer.add(bytes);
