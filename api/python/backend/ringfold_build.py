@@ -7,6 +7,7 @@ import os
 import shutil
 import stat
 import subprocess
+import tomllib
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
@@ -22,6 +23,7 @@ from maturin import (  # noqa: F401
 )
 
 HEADER = Path("api/include/ringfold.h")
+LIBRARY = "libringfold.so"
 PACKAGE = Path("api/python/ringfold")
 
 # With link-time optimisation, cargo compiles the engine in one form for the module and in another
@@ -66,8 +68,14 @@ def build_companions() -> tuple[Path, dict[str, Path]]:
     output = subprocess.check_output(["cargo", "build", *packages, *options], text=True)
     messages = map(json.loads, output.splitlines())
     built = {Path(file).name: Path(file) for it in messages for file in it.get("filenames", [])}
-    library = built["libringfold.so"]
-    return built["ringfold"], {f"include/{HEADER.name}": HEADER, f"lib/{library.name}": library}
+    # A linker asks for the first name and a loader for the second, and a wheel cannot hold a link.
+    libraries = {f"lib/{name}": built[LIBRARY] for name in (LIBRARY, soname())}
+    return built["ringfold"], {f"include/{HEADER.name}": HEADER, **libraries}
+
+
+def soname() -> str:
+    version = tomllib.loads(Path("Cargo.toml").read_text())["workspace"]["package"]["version"]
+    return f"{LIBRARY}.{version.split('.')[0]}"
 
 
 def script_place(wheel_name: str) -> str:

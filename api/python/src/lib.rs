@@ -14,7 +14,6 @@ mod error;
 mod gradients;
 mod group;
 mod hold;
-#[path = "../../src/log.rs"]
 mod log;
 mod request;
 mod scalar;
