@@ -1,6 +1,8 @@
 """The command and the crates, as cargo gets them."""
 
+import filecmp
 import os
+import re
 import shutil
 import tarfile
 from pathlib import Path
@@ -59,6 +61,8 @@ def unpack(crate, folder):
     with tarfile.open(TARGET / f"package/{crate}-{VERSION}.crate") as archive:
         files = {it.name.split("/", 1)[1]: archive.extractfile(it).read() for it in archive}
     assert {"LICENSE-APACHE", "LICENSE-MIT", "README.md"} <= files.keys()
+    # Packaging spells out a library's name, which to cargo is a reason to build it again.
+    files["Cargo.toml"] = re.sub(rb'\[lib\]\nname = "\w+"\n', b"[lib]\n", files["Cargo.toml"])
     for name, content in files.items():
         file = Path(folder, name)
         file.parent.mkdir(parents=True, exist_ok=True)
@@ -71,6 +75,14 @@ def unpack(crate, folder):
 
 def test_the_command_installs_from_a_path(command):
     assert_benchmarks(command)
+
+
+def test_the_command_installs_from_a_git_url(command, here):
+    # Cargo ignores the times in its own clones, and takes whatever the target folder holds. So this
+    # must come after the build from the path, and be that very build.
+    installed = install(here / "root", "--git", URL, "ringfold-cli")
+    assert filecmp.cmp(installed, command, shallow=False)
+    assert_benchmarks(installed)
 
 
 def test_the_crates_package_with_no_warning_and_suffice_to_build_the_command(here):
@@ -86,11 +98,8 @@ def test_the_crates_package_with_no_warning_and_suffice_to_build_the_command(her
     assert_benchmarks(build(here, "ringfold"))
 
 
-def test_the_command_installs_from_a_git_url(here):
-    assert_benchmarks(install(here / "root", "--git", URL, "ringfold-cli"))
-
-
 def test_a_program_and_a_plugin_depend_on_the_git_url(command, here):
+    # A dependency from git is compiled again for each commit.
     manifest = f"""
         package = {{ name = "dependent", edition = "2024" }}
         lib.crate-type = ["cdylib"]

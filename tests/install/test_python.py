@@ -54,7 +54,7 @@ def tracked_files():
     return [SOURCE / name for name in run("git", "ls-files", "-z", cwd=SOURCE).split("\0") if name]
 
 
-# A clone is new to cargo, so it is always compiled. The other routes can then use that build.
+# A new clone is always compiled. The other routes can then use that build.
 def test_the_git_url_installs_with_one_build_of_the_engine(here):
     venv = Environment(here / "venv")
     log = venv.pip("install", "--verbose", f"git+{URL}")

@@ -19,7 +19,8 @@ def run(*command, succeeds=True, **options):
     """What a command prints, on both streams."""
     streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     done = subprocess.run([*map(str, command)], text=True, **streams, **options)
-    assert (done.returncode == 0) == succeeds, f"{command}: {done.returncode}\n{done.stdout}"
+    print(done.stdout, end="")
+    assert (done.returncode == 0) == succeeds, f"{command} ended with {done.returncode}"
     return done.stdout
 
 

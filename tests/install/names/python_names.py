@@ -86,7 +86,8 @@ def is_property(function: ast.FunctionDef) -> bool:
 
 
 def parameters(arguments: ast.arguments) -> Iterator[str]:
-    yield from (it.arg for it in arguments.posonlyargs + arguments.args if it.arg != "self")
+    positional = arguments.posonlyargs + arguments.args
+    yield from (it.arg for it in positional if it.arg not in ("self", "cls"))
     if arguments.vararg or arguments.kwonlyargs:
         yield f"*{arguments.vararg.arg if arguments.vararg else ''}"
     yield from (it.arg for it in arguments.kwonlyargs)

@@ -9,12 +9,13 @@ from pathlib import Path
 
 # From `half`: that we export them is our promise, but what they have is not.
 FOREIGN = {"bf16", "f16"}
-# These come and go with the compiler. Of its own traits, a program can rely on the others.
-UNSTABLE = re.compile(r"\b(Freeze|StructuralPartialEq|TrivialClone|UnsafeUnpin)\b")
+# These come and go with the compiler. Of the traits that it implements, we list Send and Sync.
+UNSTABLE = re.compile(r"\b(StructuralPartialEq|TrivialClone)\b")
+THREADS = re.compile(r"\b(Send|Sync) for ")
 
 SECTION = re.compile(r'<h2 id="([\w-]+)" class="[^"]*section-header')
 OWN_SECTIONS = re.compile(r"fields|variants|implementations|(required|provided)-.*")
-TRAIT_SECTIONS = re.compile(r"(trait|synthetic)-implementations|foreign-impls|implementors")
+TRAIT_SECTIONS = re.compile(r"trait-implementations|foreign-impls|implementors")
 MEMBER = re.compile(r'id="(\w*method|structfield|variant|associated\w+)\.([\w.]+)')
 IMPLEMENTATION = re.compile(r'id="impl-[^"]*".*?<h3 class="code-header">(.*?)</h3>', re.S)
 
@@ -37,11 +38,13 @@ def of_crate(root: Path, crate: str) -> Iterator[str]:
 def members(owner: str, page: str) -> Iterator[str]:
     _, *parts = SECTION.split(page)
     for title, body in zip(parts[::2], parts[1::2]):
+        headers = map(plain, IMPLEMENTATION.findall(body))
         if OWN_SECTIONS.fullmatch(title):
             yield from (f"{owner}::{name} ({kind})" for kind, name in MEMBER.findall(body))
         elif TRAIT_SECTIONS.fullmatch(title):
-            headers = map(plain, IMPLEMENTATION.findall(body))
             yield from (f"{owner}: {header}" for header in headers if not UNSTABLE.search(header))
+        elif title == "synthetic-implementations":
+            yield from (f"{owner}: {header}" for header in headers if THREADS.search(header))
 
 
 def plain(header: str) -> str:
