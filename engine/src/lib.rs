@@ -6,11 +6,14 @@
 //! many tensors into a few calls.
 
 mod call;
+mod counters;
 pub mod device;
 mod errand;
 mod error;
 mod execute;
 mod fusion;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod group;
 mod lane;
 mod membership;
@@ -19,16 +22,23 @@ pub mod reduce;
 pub mod settings;
 pub mod store;
 mod thread;
+mod trace;
 
 pub use call::{Call, Collective, Motion};
+pub use counters::{Counters, Totals};
 pub use errand::{Errand, Span};
 pub use error::{Error, ErrorKind, Result};
 pub use fusion::{GradientSet, Mark, SetOptions, TensorSpec};
-pub use group::{AbortHandle, Change, Group, Part, Request};
+pub use group::{AbortHandle, Change, Gauge, Group, Part, Request};
 pub use lane::interrupt_with;
-pub use membership::{Attendee, Observer, Path, Roll};
+pub use membership::{Attendee, Observer, Path, Ranks, Roll, census};
 pub use ringfold_transport::Transport;
 pub use ringfold_transport::shm::arena;
+
+/// What a rank finds out about its host, for `ringfold doctor` to show.
+pub mod host {
+    pub use crate::membership::{cpu_quota, offered_addresses};
+}
 
 /// The most ranks in a group.
 pub const RANKS_MAX: usize = 4096;

@@ -7,12 +7,16 @@
 //! - [`fork`] keeps all of them out of a forked child's hands.
 //! - [`pci`] says which NICs and cores are near a GPU.
 
+mod caches;
 mod channel;
 mod choice;
 pub mod control;
 pub mod cuda;
 pub mod fork;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod link;
+mod odometer;
 pub mod pci;
 pub mod rdma;
 pub mod shm;
@@ -20,11 +24,13 @@ pub mod tcp;
 mod vigil;
 mod waker;
 
+pub use caches::Caches;
 pub use channel::{Channel, ChannelId, Flock};
 pub use choice::{Transport, Transports};
 pub use link::{
     CallMemory, DEPTH, Events, LinkError, MESSAGE_BYTES_MAX, Stop, Tag, WINDOW_BYTES, Wire,
 };
+pub use odometer::Odometer;
 pub use rdma::DeviceRegion;
 pub use vigil::{Interest, Vigil};
 pub use waker::Waker;

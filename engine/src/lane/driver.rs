@@ -6,9 +6,10 @@ use std::time::{Duration, Instant};
 use ringfold_transport::{Interest, LinkError, Stop, Tag};
 
 use super::links::Links;
+use super::timer::Timer;
 use super::{Lane, interrupt};
 use crate::call::Signature;
-use crate::execute::{self, Halt, Operation, Patience, Progress, Work};
+use crate::execute::{self, Brief, Halt, Operation, Patience, Progress, Work};
 use crate::membership::{Cause, Fault, Plea};
 use crate::{Error, Rank, Result};
 
@@ -24,6 +25,13 @@ pub(super) enum Pulse {
     /// It got further, and may get further still.
     More,
     Blocked(Wait),
+}
+
+impl Pulse {
+    #[inline]
+    fn blocker(&self) -> Option<Rank> {
+        if let Self::Blocked(Wait::Peer(peer)) = *self { Some(peer) } else { None }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -45,6 +53,8 @@ pub(super) struct Driver {
     pub(super) broken: Option<Error>,
     /// That of the call in flight, or else of the next.
     number: u64,
+    /// What the short cut has sent of the next call.
+    sends: usize,
     /// The call in flight, once the links that it starts with are open.
     operation: Option<Operation>,
     timeout: Duration,
@@ -52,6 +62,7 @@ pub(super) struct Driver {
     since: Option<Instant>,
     /// What we think has gone wrong, and until when we wait for the agent to know better.
     doom: Option<Box<(Fault, Instant)>>,
+    timer: Timer,
 }
 
 /// Breaks a lane on every rank, if a bug makes a call unwind from outside a step.
@@ -66,64 +77,75 @@ impl Drop for Unwinding<'_> {
 }
 
 impl Driver {
-    pub(super) fn new(links: Option<Links>, number: u64) -> Self {
+    pub(super) fn new(links: Option<Links>, number: u64, timer: Timer) -> Self {
         let (broken, operation, timeout, since, doom) = Default::default();
-        Self { links, broken, number, operation, timeout, since, doom }
+        Self { links, broken, number, sends: 0, operation, timeout, since, doom, timer }
     }
 
     /// # Safety
     /// The work's memory is the call's until `step`, with the same work, gives `Done` or an error.
     pub(super) unsafe fn begin(&mut self, lane: &Lane, work: &Work) -> Result<()> {
         (self.timeout, self.since) = (work.timeout.unwrap_or(lane.timeout), None);
-        self.enter(lane, &work.signature())
+        if let Some(error) = &self.broken {
+            return Err(error.clone());
+        }
+        lane.ledger.begin(self.number, &work.signature());
+        self.timer.begin_call(self.number, work);
+        if let (Some(links), sends @ 1..) = (&mut self.links, std::mem::take(&mut self.sends)) {
+            let tag = tag(lane, self.number, work.signature());
+            // SAFETY: the caller's promise.
+            self.operation = Some(unsafe { links.executor.resume(work, tag, sends) });
+        }
+        if lane.alarm.is_raised(self.number) {
+            Err(self.conclude(lane, Some(work)))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Tries the short cut, and returns whether that has finished the call. If not, the lane's next
+    /// `call` must be this one, and goes on from there.
+    ///
+    /// # Safety
+    /// The memory is the call's until this returns.
+    #[inline(always)]
+    pub(super) unsafe fn hasten(&mut self, lane: &Lane, brief: &Brief) -> bool {
+        let (Some(links), None, 0) = (&mut self.links, &self.broken, self.sends) else {
+            return false;
+        };
+        if self.timer.is_tracing() {
+            return false;
+        }
+        let tag = tag(lane, self.number, brief.call.signature());
+        lane.ledger.begin(self.number, &tag.call);
+        if lane.alarm.is_raised(self.number) {
+            return false;
+        }
+        let unwinding = Unwinding(lane);
+        // SAFETY: the caller's promise.
+        let outcome = unsafe { links.executor.hasten(brief, &tag) };
+        std::mem::forget(unwinding);
+        match outcome {
+            Ok(()) => {
+                lane.ledger.finish(self.number);
+                self.number += 1;
+            }
+            Err(sends) => self.sends = sends,
+        }
+        outcome.is_ok()
     }
 
     /// A whole call, on this thread.
     ///
     /// # Safety
     /// The work's memory is the call's until this returns.
-    #[inline(always)]
     pub(super) unsafe fn call(&mut self, lane: &Lane, work: &Work) -> Result<()> {
-        let tag = tag(lane, self.number, work);
-        self.enter(lane, &tag.call)?;
         let unwinding = Unwinding(lane);
-        let outcome = match &mut self.links {
-            // SAFETY: the caller's promise.
-            Some(links) => unsafe { links.executor.hasten(work, &tag) },
-            None => Err(0),
-        };
-        let outcome = match outcome {
-            Ok(()) => {
-                lane.ledger.finish(self.number);
-                self.number += 1;
-                Ok(())
-            }
-            // SAFETY: the caller's promise.
-            Err(steps) => unsafe { self.see_through(lane, work, steps) },
-        };
+        // SAFETY: the caller's promise.
+        let outcome = unsafe { self.begin(lane, work) };
+        let outcome = outcome.and_then(|()| self.persist(lane, |driver| driver.step(lane, work)));
         std::mem::forget(unwinding);
         outcome
-    }
-
-    /// Finishes or cancels a call, of which the short cut has done so many steps.
-    #[inline(never)]
-    unsafe fn see_through(&mut self, lane: &Lane, work: &Work, steps: usize) -> Result<()> {
-        (self.timeout, self.since) = (work.timeout.unwrap_or(lane.timeout), None);
-        if let (Some(links), 1..) = (&mut self.links, steps) {
-            let tag = tag(lane, self.number, work);
-            // SAFETY: the caller's promise.
-            self.operation = Some(unsafe { links.executor.resume(work, tag, steps) });
-        }
-        self.persist(lane, |driver| driver.step(lane, work))
-    }
-
-    #[inline(always)]
-    fn enter(&mut self, lane: &Lane, signature: &Signature) -> Result<()> {
-        if let Some(error) = &self.broken {
-            return Err(error.clone());
-        }
-        lane.ledger.begin(self.number, signature);
-        if lane.alarm.is_raised(self.number) { Err(self.conclude(lane, None)) } else { Ok(()) }
     }
 
     /// Takes the call as far as it can go without waiting.
@@ -131,11 +153,13 @@ impl Driver {
     pub(super) fn step(&mut self, lane: &Lane, work: &Work) -> Result<Pulse> {
         let mut pulse = Pulse::More;
         if self.doom.is_none() {
+            self.timer.begin_step();
             // Even after a bug, the peers must be told and must let go of the caller's buffers.
             let outcome = catch_unwind(AssertUnwindSafe(|| self.advance(lane, work)));
             match outcome.unwrap_or_else(|_| Err(Trouble::Own(Cause::Failed(BUG.into())))) {
                 Ok(Pulse::Done) => {
                     lane.ledger.finish(self.number);
+                    self.timer.end_call();
                     (self.number, self.operation) = (self.number + 1, None);
                     return Ok(Pulse::Done);
                 }
@@ -143,6 +167,7 @@ impl Driver {
                 Err(trouble) => self.report(lane, trouble),
             }
         }
+        self.timer.end_step(pulse.blocker());
         self.unless_failed(lane, Some(work), pulse)
     }
 
@@ -260,7 +285,7 @@ impl Driver {
                 if let Some(peer) = links.unmoored(lane).map_err(cannot)? {
                     return Ok(Pulse::Blocked(Wait::Peer(peer)));
                 }
-                let tag = tag(lane, self.number, work);
+                let tag = tag(lane, self.number, work.signature());
                 // SAFETY: promised to `begin`.
                 self.operation.insert(unsafe { links.executor.start(work, tag) })
             }
@@ -268,7 +293,13 @@ impl Driver {
         let position = operation.position();
         let blocker = match links.executor.advance(operation, work) {
             Ok(Progress::Done) => return Ok(Pulse::Done),
-            Ok(Progress::More) => None,
+            Ok(Progress::More) => {
+                // Else it was the barrier that some calls start with.
+                if operation.position().0 > 0 {
+                    self.timer.end_chunk();
+                }
+                None
+            }
             Err(Halt::Link(Stop::Blocked(peer))) => Some(peer),
             Err(Halt::Link(Stop::Failed(peer, error))) => return Err(Trouble::Link(peer, error)),
             Err(Halt::Revoked) => return Err(Trouble::Own(Cause::Failed(REVOKED.into()))),
@@ -324,13 +355,14 @@ impl Driver {
             error = error
                 .prefixed(&format!("a stopped peer may still write to the output ({cause}); "));
         }
+        self.timer.fail(&error);
         self.broken.insert(error).clone()
     }
 }
 
 #[inline(always)]
-fn tag(lane: &Lane, number: u64, work: &Work) -> Tag {
-    Tag { epoch: lane.view.epoch as u32, sequence: number as u32, call: work.signature() }
+fn tag(lane: &Lane, number: u64, call: Signature) -> Tag {
+    Tag { epoch: lane.view.epoch as u32, sequence: number as u32, call }
 }
 
 /// If a peer sent data of this call or an earlier one, under other arguments: the two calls.

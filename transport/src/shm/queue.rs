@@ -58,7 +58,8 @@ impl<T: Copy, const N: usize> Queue<T, N> {
     /// Takes up where the last queue on these lanes left off.
     pub(super) fn resumed(mut self) -> Self {
         let (ours, theirs) = self.lanes();
-        let (popped, their_popped) = (ours.popped(), theirs.popped());
+        // No honest count is near its end.
+        let [popped, their_popped] = [ours, theirs].map(|lane| lane.popped().min(u64::MAX / 2));
         let is_stamped = |&position: &u64| {
             ours.cells[position as usize % N].stamp.load(Acquire) == (position + 1) as u32
         };
@@ -84,7 +85,7 @@ impl<T: Copy, const N: usize> Queue<T, N> {
 
     /// Has `fill` write the next item in place, over an old one. Returns the count that the other
     /// end's `popped` reaches when it is done with it. Panics unless `has_room` said yes.
-    #[inline]
+    #[inline(always)]
     pub(super) fn push(&mut self, fill: impl FnOnce(&mut T)) -> u64 {
         assert!(self.pushed.wrapping_sub(self.their_popped) < N as u64);
         let cell = &self.lanes().0.cells[self.pushed as usize % N];
@@ -96,10 +97,11 @@ impl<T: Copy, const N: usize> Queue<T, N> {
         self.pushed
     }
 
-    /// Where the next item will arrive.
+    /// Where our next item will go, and where the other end's will arrive.
     #[inline]
-    pub(super) fn next_cell(&self) -> *const Cell<T> {
-        &self.lanes().1.cells[self.popped as usize % N]
+    pub(super) fn next_cells(&self) -> (*const Cell<T>, *const Cell<T>) {
+        let (ours, theirs) = self.lanes();
+        (&ours.cells[self.pushed as usize % N], &theirs.cells[self.popped as usize % N])
     }
 
     /// The oldest item that has not been popped.

@@ -4,6 +4,8 @@
 //! holds up no other. Messages take the link's connections in turn. Reads never go past the end of
 //! the expected message, so a payload can land wherever the caller wants it.
 
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod outbox;
 
 use std::io::IoSliceMut;
@@ -17,7 +19,7 @@ use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use self::outbox::Outbox;
 use crate::fork::Fd;
-use crate::{Events, LinkError, MESSAGE_BYTES_MAX, Tag, Wire};
+use crate::{Events, LinkError, MESSAGE_BYTES_MAX, Odometer, Tag, Wire};
 
 /// The most connections in one link.
 pub const STREAMS_MAX: usize = 16;
@@ -48,6 +50,7 @@ pub struct TcpLink {
     peeked: bool,
     /// By socket, how many bytes make it readable.
     low_water: [usize; STREAMS_MAX],
+    odometer: Odometer,
 }
 
 /// The next message, as it comes in.
@@ -71,6 +74,7 @@ impl TcpLink {
             inbox: vec![0; MESSAGE_BYTES_MAX].into(),
             peeked: false,
             low_water: [1; STREAMS_MAX],
+            odometer: Odometer::default(),
         }
     }
 
@@ -123,6 +127,7 @@ impl Wire for TcpLink {
     }
 
     fn send(&mut self, tag: &Tag, payload: &[u8]) -> Result<(), LinkError> {
+        self.odometer.add(payload.len());
         self.outbox.send(&self.sockets, tag, payload)
     }
 
@@ -133,6 +138,7 @@ impl Wire for TcpLink {
         payload: &[u8],
         _offset: Option<usize>,
     ) -> Result<(), LinkError> {
+        self.odometer.add(payload.len());
         // SAFETY: the caller's promise.
         unsafe { self.outbox.send_borrowed(&self.sockets, tag, payload) }
     }
@@ -168,6 +174,7 @@ impl Wire for TcpLink {
     fn reply(&mut self, tag: &Tag) -> Result<(), LinkError> {
         let bytes = self.arrival.received - HEADER_BYTES;
         self.release();
+        self.odometer.add(bytes);
         self.outbox.send(&self.sockets, tag, &self.inbox[..bytes])
     }
 
@@ -182,6 +189,10 @@ impl Wire for TcpLink {
             self.release();
         }
         Ok(whole)
+    }
+
+    fn odometer(&self) -> &Odometer {
+        &self.odometer
     }
 
     fn interest(&mut self, reading: bool) -> Option<Events<'_>> {
