@@ -51,7 +51,7 @@ impl Waker {
     /// Never blocks, takes no lock and allocates nothing.
     pub fn wake(&self) {
         if let Some((pool, channel)) = &self.doorbell {
-            Doorbell::ring_all([(&*pool.desk(*channel).doorbell, || knock(&pool.knocker))]);
+            pool.desk(*channel).doorbell.ring(|| knock(&pool.knocker));
         }
         self.event.iter().for_each(|event| knock(event));
     }

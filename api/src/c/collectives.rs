@@ -7,6 +7,7 @@ use ringfold_engine::{Call, Collective, RANKS_MAX};
 use super::arguments;
 use super::boundary::{ringfold_group, with_group};
 use super::constants::{ringfold_dtype, ringfold_op, ringfold_status};
+use crate::{Group, Result};
 
 /// Sets each element of `output` to the reduction of that element of every rank's `input`. All
 /// ranks get the same bits. The two buffers are the same one, or do not overlap.
@@ -19,9 +20,13 @@ pub unsafe extern "C" fn ringfold_allreduce(
     dtype: ringfold_dtype,
     op: ringfold_op,
 ) -> ringfold_status {
-    let collective = || arguments::op(op).map(Collective::Allreduce);
     // SAFETY: the header's conventions.
-    unsafe { call(group, collective, input, output, count, dtype) }
+    unsafe {
+        with_group(group, |group| {
+            let op = arguments::op(op).map_err(|reason| group.engine.refuse(reason))?;
+            call(group, Collective::Allreduce(op), input, output, count, dtype)
+        })
+    }
 }
 
 /// Copies the root's `buffer` over that of every other rank. The root's is only read, and the root
@@ -34,9 +39,14 @@ pub unsafe extern "C" fn ringfold_broadcast(
     dtype: ringfold_dtype,
     root: c_int,
 ) -> ringfold_status {
-    let collective = || arguments::rank("root", root).map(Collective::Broadcast);
     // SAFETY: the header's conventions.
-    unsafe { call(group, collective, buffer, buffer, count, dtype) }
+    unsafe {
+        with_group(group, |group| {
+            let root =
+                arguments::rank("root", root).map_err(|reason| group.engine.refuse(reason))?;
+            call(group, Collective::Broadcast(root), buffer, buffer, count, dtype)
+        })
+    }
 }
 
 /// Returns once every rank has called it.
@@ -71,20 +81,14 @@ pub unsafe extern "C" fn ringfold_set_tree(
 
 #[inline(always)]
 unsafe fn call(
-    group: *mut ringfold_group,
-    collective: impl FnOnce() -> Result<Collective, String>,
+    group: &mut Group,
+    collective: Collective,
     input: *const c_void,
     output: *mut c_void,
     count: usize,
     dtype: ringfold_dtype,
-) -> ringfold_status {
-    // SAFETY: the caller passes a handle, and buffers of `count` elements.
-    unsafe {
-        with_group(group, |group| {
-            let call =
-                collective().and_then(|it| Ok(Call::new(it, arguments::dtype(dtype)?, count)));
-            let call = call.map_err(|reason| group.engine.refuse(reason))?;
-            group.engine.call(&call, input.cast(), output.cast())
-        })
-    }
+) -> Result<()> {
+    let dtype = arguments::dtype(dtype).map_err(|reason| group.engine.refuse(reason))?;
+    // SAFETY: the caller passes buffers of `count` elements.
+    unsafe { group.engine.call(&Call::new(collective, dtype, count), input.cast(), output.cast()) }
 }

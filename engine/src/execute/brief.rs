@@ -50,7 +50,8 @@ struct Dash<'a> {
     flock: Flock<'a>,
     rank: Rank,
     size: usize,
-    tag: Tag,
+    /// By reference, since its address gets out. That of the rest must not, or it could not stay in registers.
+    tag: &'a Tag,
 }
 
 impl Brief {
@@ -59,7 +60,7 @@ impl Brief {
     #[inline(always)]
     pub(super) unsafe fn run(&self, flock: Flock<'_>, rank: Rank, tag: &Tag) -> Outcome {
         let is_pairwise = self.pattern == Pattern::AllToAll;
-        let tag = if is_pairwise { self.call.tag_for_part(tag, self.count) } else { *tag };
+        let tag = &if is_pairwise { self.call.tag_for_part(tag, self.count) } else { *tag };
         let mut dash = Dash { brief: self, size: flock.links() + 1, flock, rank, tag };
         // SAFETY: the caller's promise.
         unsafe {
@@ -88,7 +89,7 @@ impl Dash<'_> {
     unsafe fn show(&mut self) -> Outcome {
         // SAFETY: it is one message long.
         let input = unsafe { slice::from_raw_parts(self.brief.buffers.input, self.brief.bytes) };
-        if self.flock.send(0..self.size - 1, &self.tag, input) { Ok(()) } else { Err(0) }
+        if self.flock.send(0..self.size - 1, self.tag, input) { Ok(()) } else { Err(0) }
     }
 
     /// Sends each peer its part of the input, in the order of the plan.
@@ -100,7 +101,7 @@ impl Dash<'_> {
             // SAFETY: it has a part for each rank.
             let part = unsafe { slice::from_raw_parts(buffers.input.add(peer * bytes), bytes) };
             let link = self.link(peer);
-            if !self.flock.send(link..link + 1, &self.tag, part) {
+            if !self.flock.send(link..link + 1, self.tag, part) {
                 return Err(sent);
             }
         }
@@ -113,7 +114,7 @@ impl Dash<'_> {
         self.flock.anticipate(link..link + 1, bytes);
         // SAFETY: the output is one message long, and that is read before it is released.
         unsafe {
-            buffers.output.copy_from_nonoverlapping(self.flock.look(link, &self.tag, bytes)?, bytes)
+            buffers.output.copy_from_nonoverlapping(self.flock.look(link, self.tag, bytes)?, bytes)
         };
         self.flock.release(link);
         Some(())
@@ -139,7 +140,7 @@ impl Dash<'_> {
         operands[self.rank].write(Operand { data: ours, form: Form::Element });
         for link in 0..self.size - 1 {
             let (peer, data) =
-                (link + usize::from(link >= self.rank), self.flock.look(link, &self.tag, bytes)?);
+                (link + usize::from(link >= self.rank), self.flock.look(link, self.tag, bytes)?);
             if is_copied {
                 put(peer, data);
             } else {

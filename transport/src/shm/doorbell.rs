@@ -44,17 +44,29 @@ impl Doorbell {
         self.0.wait(ARMED, timeout);
     }
 
-    /// Rings several bells for the price of one fence. Each comes with its way to knock.
+    /// Rings one bell, which comes with its way to knock.
+    pub(crate) fn ring(&self, knock: impl FnOnce()) {
+        Ringer::new().ring(self, knock);
+    }
+}
+
+/// Rings several bells for the price of one fence, about the work that was published before it was made.
+pub(crate) struct Ringer(());
+
+impl Ringer {
     #[inline(always)]
-    pub(crate) fn ring_all<'a>(bells: impl IntoIterator<Item = (&'a Self, impl FnOnce())>) {
+    pub(crate) fn new() -> Self {
         fence(SeqCst);
-        for (Self(futex), knock) in bells {
-            if futex.word.load(Relaxed) != AWAKE {
-                match futex.word.swap(AWAKE, Relaxed) {
-                    ARMED => futex.wake(),
-                    POLLED => knock(),
-                    _ => {}
-                }
+        Self(())
+    }
+
+    #[inline(always)]
+    pub(crate) fn ring(&self, Doorbell(futex): &Doorbell, knock: impl FnOnce()) {
+        if futex.word.load(Relaxed) != AWAKE {
+            match futex.word.swap(AWAKE, Relaxed) {
+                ARMED => futex.wake(),
+                POLLED => knock(),
+                _ => {}
             }
         }
     }

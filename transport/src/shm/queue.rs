@@ -90,7 +90,10 @@ impl<T: Copy, const N: usize> Queue<T, N> {
         assert!(self.pushed.wrapping_sub(self.their_popped) < N as u64);
         let cell = &self.lanes().0.cells[self.pushed as usize % N];
         // SAFETY: the reader popped this cell's last item, and looks again only after the stamp.
-        cell.item.with_mut(|item| fill(unsafe { &mut *item }));
+        cell.item.with_mut(
+            #[inline(always)]
+            |item| fill(unsafe { &mut *item }),
+        );
         // Releases the item, and whatever it points to, to `front`.
         cell.stamp.store((self.pushed + 1) as u32, Release);
         self.pushed += 1;

@@ -32,6 +32,8 @@ pub(super) struct Shuttles {
     places: [*mut u8; 4],
     /// A stack of those that we hold, the warmest on top: a byte each, with its number plus one.
     held: u32,
+    /// How many we have sent since one last came.
+    unanswered: u8,
 }
 
 // SAFETY: these point into mappings that any thread can use.
@@ -44,14 +46,16 @@ impl Shuttles {
             dock.map_or(null_mut(), |dock| dock.shuttles[index].get().cast())
         };
         let places = [place(ours, 0), place(ours, 1), place(theirs, 0), place(theirs, 1)];
-        Self { places, held: if ours.is_some() { 0x0201 } else { 0 } }
+        Self { places, held: if ours.is_some() { 0x0201 } else { 0 }, unanswered: 0 }
     }
 
     /// One to send so many bytes in, and what to call it in the envelope.
     #[inline]
     pub(super) fn take(&mut self, bytes: usize) -> Option<(*mut u8, u32)> {
-        let number = (self.held & 0xff).checked_sub(1).filter(|_| bytes <= SHUTTLE_BYTES)?;
-        self.held >>= 8;
+        // More in a row are no exchange, and the ring is the better for a stream.
+        let is_useful = bytes <= SHUTTLE_BYTES && self.unanswered < 2;
+        let number = (self.held & 0xff).checked_sub(1).filter(|_| is_useful)?;
+        (self.held, self.unanswered) = (self.held >> 8, self.unanswered + 1);
         Some((self.places[number as usize % 4], number))
     }
 
@@ -66,7 +70,7 @@ impl Shuttles {
     #[inline]
     pub(super) fn keep(&mut self, named: u32) {
         if self.find(named, 0).is_some() {
-            self.held = self.held << 8 | (Self::renumber(named) + 1);
+            (self.held, self.unanswered) = (self.held << 8 | (Self::renumber(named) + 1), 0);
         }
     }
 

@@ -15,7 +15,7 @@ impl<T> UnsafeCell<T> {
         read(self.0.get())
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn with_mut<R>(&self, write: impl FnOnce(*mut T) -> R) -> R {
         write(self.0.get())
     }

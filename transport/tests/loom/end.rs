@@ -74,7 +74,7 @@ impl<const N: usize> End<N> {
 
     fn flush(&mut self) {
         if std::mem::take(&mut self.owes_ring) {
-            Doorbell::ring_all([(&self.memory.bells[1 - self.side], || {})]);
+            self.memory.bells[1 - self.side].ring(|| {});
         }
     }
 

@@ -113,7 +113,7 @@ fn a_ring_for_nothing_does_not_use_up_another_threads_wake() {
                 if raises {
                     alarm.store(true, Release);
                 }
-                Doorbell::ring_all([(&memory.bells[0], || {})]);
+                memory.bells[0].ring(|| {});
             });
         }
         sleeper.wait(|_| alarm.load(Acquire).then_some(()));
@@ -129,7 +129,7 @@ fn a_bell_that_is_polled_knocks_unless_its_owner_sees_the_work() {
         let ringer = loom::thread::spawn(move || {
             let mut has_knocked = false;
             published.store(true, Release);
-            Doorbell::ring_all([(&memory.bells[0], || has_knocked = true)]);
+            memory.bells[0].ring(|| has_knocked = true);
             has_knocked
         });
         owner.memory.bells[0].arm_polled();

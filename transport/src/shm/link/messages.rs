@@ -46,7 +46,10 @@ impl Local {
         let bytes = payload.bytes();
         if bytes <= INLINE_BYTES && !lend {
             for link in links {
-                self.links[link].queue.push(|envelope| payload.write(envelope.enclose(tag, bytes)));
+                self.links[link].queue.push(
+                    #[inline(always)]
+                    |envelope| payload.write(envelope.enclose(tag, bytes)),
+                );
                 self.claim_cell(link, bytes);
             }
             self.odometer.add(bytes * count);

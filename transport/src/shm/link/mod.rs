@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 
 pub use self::messages::Trade;
 use super::courier::Courier;
-use super::doorbell::Doorbell;
+use super::doorbell::Ringer;
 use super::envelope::Envelope;
 use super::pool::{RINGS, USUAL_RINGS};
 use super::queue::Queue;
@@ -56,8 +56,9 @@ struct Link {
 
 impl Link {
     #[inline(always)]
-    fn bell(&self) -> (&Doorbell, impl FnOnce()) {
-        (&*self.peer.pool.desk(self.channel).doorbell, || waker::knock(&self.peer.knocker))
+    fn wake(&self, ringer: &Ringer) {
+        ringer
+            .ring(&self.peer.pool.desk(self.channel).doorbell, || waker::knock(&self.peer.knocker));
     }
 }
 
@@ -144,7 +145,8 @@ impl Local {
     #[inline]
     pub(crate) fn wake_peers(&mut self) {
         if !self.to_wake.is_empty() {
-            Doorbell::ring_all(self.to_wake.iter().map(|&link| self.links[link].bell()));
+            let ringer = Ringer::new();
+            self.to_wake.iter().for_each(|&link| self.links[link].wake(&ringer));
             self.forget_wakes();
         }
     }
@@ -152,7 +154,10 @@ impl Local {
     /// Rings the bells of all peers.
     #[inline(always)]
     pub(crate) fn ring_all(&mut self) {
-        Doorbell::ring_all(self.links.iter().map(Link::bell));
+        let ringer = Ringer::new();
+        for link in &self.links {
+            link.wake(&ringer);
+        }
         self.forget_wakes();
     }
 
