@@ -14,6 +14,7 @@ pub mod scale;
 mod size;
 mod survey;
 mod trial;
+pub mod tune;
 mod values;
 mod workload;
 

@@ -9,3 +9,4 @@ mod parts_misused;
 mod short_cut;
 mod startup;
 mod trees;
+mod tuning;

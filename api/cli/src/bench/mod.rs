@@ -2,9 +2,10 @@
 
 mod elastic;
 mod model;
-mod plot;
+mod output;
 mod ranks;
 mod scale;
+mod tune;
 
 use std::env;
 use std::fmt::Display;
@@ -17,6 +18,7 @@ use ringfold_benchmarks::{Report, Workload, measure, measure_on_gpu, survey};
 use ringfold_engine::settings::Settings;
 use serde::Serialize;
 
+use self::output::PLOT;
 use self::ranks::Ranks;
 
 const TRANSPORTS: [&str; 4] = ["auto", "shm", "tcp", "rdma"];
@@ -50,6 +52,8 @@ enum Subject {
     Elastic(elastic::Arguments),
     /// Measure start-up and memory as ranks are added, and time a byte as the size grows
     Scale(scale::Arguments),
+    /// Look for thresholds that suit this machine or cluster better than the derived ones
+    Tune(tune::Arguments),
 }
 
 /// The exit code of a failure that has been explained on standard error.
@@ -61,6 +65,7 @@ pub(crate) fn main(arguments: Arguments) -> ExitCode {
             Some(Subject::Elastic(arguments)) => elastic::main(arguments, &settings),
             Some(Subject::Model(arguments)) => model::main(arguments, &settings),
             Some(Subject::Scale(arguments)) => scale::main(arguments, &settings),
+            Some(Subject::Tune(arguments)) => tune::main(arguments, &settings),
             None if in_a_job(&settings) => join(&arguments, &settings),
             None => lead(&arguments),
         });
@@ -76,7 +81,7 @@ fn in_a_job(settings: &Settings) -> bool {
 
 fn lead(Arguments { workload, ranks, plot, .. }: &Arguments) -> Result<(), Failed> {
     workload.validate(ranks.count()).map_err(refuse)?;
-    plot.as_deref().map_or(Ok(()), plot::check)?;
+    plot.as_deref().map_or(Ok(()), |path| PLOT.check(path))?;
     let runs = if workload.is_on_gpu() { ranks.start_on_gpus() } else { ranks.start(&["bench"]) };
     publish(&Report::new(workload, ranks.count(), runs?), ranks.json, plot.as_deref())
 }
@@ -95,7 +100,7 @@ fn join(
     workload.validate(group.local_size()).map_err(refuse)?;
     let plot = plot.as_deref().filter(|_| group.rank() == 0 && !ranks.is_handed_over());
     // Only rank 0's path counts, and the others must not be left waiting if that is refused.
-    let mut verdict = [plot.is_some(), plot.is_some_and(|path| plot::check(path).is_err())];
+    let mut verdict = [plot.is_some(), plot.is_some_and(|path| PLOT.check(path).is_err())];
     group.broadcast(&mut verdict, 0).map_err(&broken)?;
     let [is_plotted, is_refused] = verdict;
     if is_refused {
@@ -120,7 +125,7 @@ fn join(
 
 fn publish(report: &Report, json: bool, plot: Option<&Path>) -> Result<(), Failed> {
     print(report, report.wrong(), json)?;
-    plot.map_or(Ok(()), |path| plot::save(path, report))
+    plot.map_or(Ok(()), |path| PLOT.save(path, &report.plot()))
 }
 
 fn agree(dissenter: Option<usize>) -> Result<(), Failed> {

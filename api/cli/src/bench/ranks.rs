@@ -15,7 +15,7 @@ use super::{Failed, TRANSPORT_VARIABLE, TRANSPORTS, explain, fail, refuse, set, 
 use crate::launch::{Gpus, Job};
 use crate::run::parse_ranks;
 
-const RANKS_DEFAULT: usize = 2;
+pub(super) const RANKS_DEFAULT: usize = 2;
 const IPC_VARIABLE: &str = "RINGFOLD_CUDA_IPC";
 
 #[derive(clap::Args)]
@@ -68,13 +68,7 @@ impl Ranks {
 
     /// Those with which a rank joins its job.
     pub(super) fn options(&self, settings: &Settings) -> Result<Options, Failed> {
-        if let Some((ranks, size)) =
-            self.ranks.zip(settings.size).filter(|(ranks, size)| ranks != size)
-        {
-            return Err(refuse(format!(
-                "-n is {ranks}, but the launcher started {size}; under a launcher, leave it out"
-            )));
-        }
+        check_count(self.ranks, settings)?;
         match &self.transport[..] {
             _ if self.is_handed_over() => Ok(Options::new()),
             [] => Ok(Options::new()),
@@ -96,6 +90,16 @@ impl Ranks {
             leave(path, run)?;
         }
         Ok(self.is_handed_over())
+    }
+}
+
+/// Refuses an `-n` that is not the size of the launcher's job.
+pub(super) fn check_count(ranks: Option<usize>, settings: &Settings) -> Result<(), Failed> {
+    match ranks.zip(settings.size) {
+        Some((ranks, size)) if ranks != size => Err(refuse(format!(
+            "-n is {ranks}, but the launcher started {size}; under a launcher, leave it out"
+        ))),
+        _ => Ok(()),
     }
 }
 

@@ -1,26 +1,33 @@
-//! The file that `--plot` names. It stays as it is until a run has succeeded.
+//! The file that `--plot` or `--save` names. It stays as it is until a run has succeeded.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::path::Path;
 
-use ringfold_benchmarks::Report;
 use rustix::fs::{Access, FallocateFlags, access, fallocate};
 use rustix::io::Errno;
 
 use super::{Failed, fail, refuse};
 
-/// Refuses a path that [`save`] could not write.
-pub(super) fn check(path: &Path) -> Result<(), Failed> {
-    probe(path).map_err(|error| refuse(cannot(path, error)))
-}
+pub(super) const PLOT: Output = Output("the plot");
+pub(super) const TUNING: Output = Output("the tuning");
 
-pub(super) fn save(path: &Path, report: &Report) -> Result<(), Failed> {
-    overwrite(path, &report.plot()).map_err(|error| fail(cannot(path, error)))
-}
+/// What a file is to hold.
+pub(super) struct Output(&'static str);
 
-fn cannot(path: &Path, error: io::Error) -> String {
-    format!("cannot write the plot to {}: {error}", path.display())
+impl Output {
+    /// Refuses a path that [`Self::save`] could not write.
+    pub(super) fn check(&self, path: &Path) -> Result<(), Failed> {
+        probe(path).map_err(|error| refuse(self.cannot(path, error)))
+    }
+
+    pub(super) fn save(&self, path: &Path, text: &str) -> Result<(), Failed> {
+        overwrite(path, text).map_err(|error| fail(self.cannot(path, error)))
+    }
+
+    fn cannot(&self, path: &Path, error: io::Error) -> String {
+        format!("cannot write {} to {}: {error}", self.0, path.display())
+    }
 }
 
 fn probe(path: &Path) -> io::Result<()> {
@@ -42,7 +49,7 @@ fn overwrite(path: &Path, text: &str) -> io::Result<()> {
     if !file.metadata()?.is_file() {
         return file.write_all(text.as_bytes());
     }
-    // A full disk must not cost the old plot. Not every file system can reserve room.
+    // A full disk must not cost the old file. Not every file system can reserve room.
     if let Err(full @ (Errno::NOSPC | Errno::DQUOT)) =
         fallocate(&file, FallocateFlags::KEEP_SIZE, 0, bytes)
     {
