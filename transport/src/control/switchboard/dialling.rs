@@ -29,10 +29,7 @@ impl Switchboard {
         let open = || -> Result<_, Closed> {
             Connection::new(address.connect()?, address.is_unix(), Handshake::new(true, name)?)
         };
-        match open() {
-            Ok(connection) => _ = self.connections.insert(id, connection),
-            Err(reason) => self.fail(id, reason),
-        }
+        self.admit(id, open());
     }
 
     /// Starts the attempts that are due, and reports the races that are lost.
@@ -57,8 +54,9 @@ impl Switchboard {
     /// Returns the id that a connection goes by now that it is open: its race's, if it was in one.
     pub(super) fn win(&mut self, attempt: ConnectionId) -> ConnectionId {
         let Some(&id) = self.attempts.get(&attempt) else { return attempt };
-        let winner = self.connections.remove(&attempt);
-        self.connections.extend(winner.map(|connection| (id, connection)));
+        if let Some(winner) = self.connections.remove(attempt) {
+            self.admit(id, Ok(winner));
+        }
         for frame in self.end_race(id).into_iter().flat_map(|race| race.held) {
             self.post(id, frame);
         }
@@ -69,7 +67,7 @@ impl Switchboard {
         let race = self.races.remove(&id)?;
         for attempt in race.attempts() {
             self.attempts.remove(&attempt);
-            self.connections.remove(&attempt);
+            self.connections.remove(attempt);
         }
         Some(race)
     }

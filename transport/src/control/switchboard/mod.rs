@@ -1,5 +1,6 @@
 //! Many control connections, served by whichever one thread calls [`Switchboard::next`].
 
+mod connections;
 mod dialling;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -8,9 +9,11 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use rustix::event::epoll::EventFlags;
 use rustix::event::{PollFd, PollFlags};
 use serde::Serialize;
 
+use self::connections::Connections;
 use super::connection::{Connection, Input, is_transient};
 use super::handshake::Handshake;
 use super::listener::Listener;
@@ -26,7 +29,7 @@ const UNPROVEN_MAX: usize = 256;
 /// A member greets as it connects, but may take a while over its proof when thousands start at once.
 const SILENT_GRACE: Duration = Duration::from_millis(50);
 const GREETED_GRACE: Duration = Duration::from_secs(2);
-/// Each poll looks at every connection, so a crowd is taken many at a time.
+/// A crowd is taken many at a time, but not so many that the connections wait long.
 const ACCEPTS_MAX: usize = 64;
 /// How long callers wait in the kernel's queue when we cannot take them.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(20);
@@ -52,7 +55,7 @@ pub struct Switchboard {
     name: u64,
     listeners: Vec<Listener>,
     accept_after: Instant,
-    connections: BTreeMap<ConnectionId, Connection>,
+    connections: Connections,
     /// Accepted connections that are still in their handshake, oldest first.
     unproven: VecDeque<ConnectionId>,
     /// Targets that have yet to answer.
@@ -73,7 +76,7 @@ impl Switchboard {
             name: 0,
             listeners: Vec::new(),
             accept_after: Instant::now(),
-            connections: BTreeMap::new(),
+            connections: Connections::new()?,
             unproven: VecDeque::new(),
             races: BTreeMap::new(),
             attempts: BTreeMap::new(),
@@ -126,37 +129,36 @@ impl Switchboard {
     fn post(&mut self, id: ConnectionId, frame: Frame) {
         if let Some(race) = self.races.get_mut(&id) {
             race.held.push(frame);
-        } else if let Some(Err(reason)) = self.connections.get_mut(&id).map(|open| open.send(frame))
-        {
+        } else if let Err(reason) = self.connections.operate(id, |open| open.send(frame)) {
             self.fail(id, reason);
         }
     }
 
     /// Our own end of a TCP connection.
     pub fn local_address(&self, id: ConnectionId) -> Option<SocketAddr> {
-        address::local_address(&self.connections.get(&id)?.socket)
+        address::local_address(&self.connections.get(id)?.socket)
     }
 
     /// The other end of a TCP connection.
     pub fn peer_address(&self, id: ConnectionId) -> Option<SocketAddr> {
-        address::peer_address(&self.connections.get(&id)?.socket)
+        address::peer_address(&self.connections.get(id)?.socket)
     }
 
     /// While this is held, the other end does not see the connection close, whatever happens here.
     pub fn tether(&self, id: ConnectionId) -> Option<Arc<Fd>> {
-        self.connections.get(&id).map(|connection| Arc::clone(&connection.socket))
+        self.connections.get(id).map(|connection| Arc::clone(&connection.socket))
     }
 
     /// Closes a connection, with no event.
     pub fn close(&mut self, id: ConnectionId) {
-        self.connections.remove(&id);
+        self.connections.remove(id);
         self.end_race(id);
     }
 
     /// Gives up the socket, with nothing read past the last event. `None` if output was pending.
     pub fn detach(&mut self, id: ConnectionId) -> Option<Fd> {
         self.connections
-            .remove(&id)
+            .remove(id)
             .filter(Connection::is_flushed)
             .and_then(|connection| Arc::into_inner(connection.socket))
     }
@@ -187,8 +189,10 @@ impl Switchboard {
         self.stop_listening();
         self.races.clear();
         self.attempts.clear();
-        self.connections.retain(|_, connection| connection.handshake.is_none());
-        while !self.connections.values().all(Connection::is_flushed) && Instant::now() < deadline {
+        for (_, id) in Vec::from_iter(self.connections.handshakes()) {
+            self.connections.remove(id);
+        }
+        while !self.connections.are_flushed() && Instant::now() < deadline {
             if self.next(deadline.min(Instant::now() + Duration::from_millis(1))).is_err() {
                 return;
             }
@@ -208,8 +212,7 @@ impl Switchboard {
                 return Some((id, Event::Closed(reason)));
             }
             let mut id = self.readable.pop_front()?;
-            let Some(connection) = self.connections.get_mut(&id) else { continue };
-            let event = match connection.read(&self.secret) {
+            let event = match self.connections.operate(id, |open| open.read(&self.secret)) {
                 Ok(Some(Input::Frame(frame))) => Event::Frame(frame),
                 Ok(Some(Input::Opened)) => {
                     self.unproven.retain(|&other| other != id);
@@ -227,8 +230,14 @@ impl Switchboard {
         }
     }
 
+    fn admit(&mut self, id: ConnectionId, connection: Result<Connection, Closed>) {
+        if let Err(reason) = connection.and_then(|open| self.connections.insert(id, open)) {
+            self.fail(id, reason);
+        }
+    }
+
     fn fail(&mut self, id: ConnectionId, reason: Closed) {
-        let connection = self.connections.remove(&id);
+        let connection = self.connections.remove(id);
         if let Some(race) = self.attempts.remove(&id).and_then(|race| self.races.get_mut(&race)) {
             return race.handle_failure(id, reason, Instant::now());
         }
@@ -250,42 +259,43 @@ impl Switchboard {
         let deadline = if self.closed.is_empty() { deadline } else { now };
         let deadline = self.races.values().map(Race::next_wake).fold(deadline, Instant::min);
         let accepting = now >= self.accept_after;
-        let began = self.connections.values().filter_map(|open| Some(open.handshake.as_ref()?.1));
-        let until = began.map(|began| began + HANDSHAKE_TIMEOUT).fold(deadline, Instant::min);
+        let oldest = self.connections.handshakes().next();
+        let until = oldest.map_or(deadline, |(began, _)| deadline.min(began + HANDSHAKE_TIMEOUT));
         let until = if accepting { until } else { until.min(self.accept_after) };
 
         let event = self.waker.event().expect("a switchboard can be polled");
         let listeners = if accepting { &self.listeners[..] } else { &[] };
-        let mut fds = vec![PollFd::from_borrowed_fd(event, PollFlags::IN)];
+        let mut fds = vec![
+            PollFd::from_borrowed_fd(event, PollFlags::IN),
+            PollFd::new(&self.connections.epoll, PollFlags::IN),
+        ];
         fds.extend(listeners.iter().map(|listener| PollFd::new(&listener.socket, PollFlags::IN)));
-        fds.extend(self.connections.values().map(|open| {
-            let writing = if open.is_flushed() { PollFlags::empty() } else { PollFlags::OUT };
-            PollFd::new(&open.socket, PollFlags::IN | writing)
-        }));
         crate::waker::poll(&mut fds, until.saturating_duration_since(now))?;
-        let ready: Vec<_> = fds.iter().map(PollFd::revents).collect();
-        let (callers, traffic) = ready[1..].split_at(listeners.len());
+        let ready: Vec<_> = fds.iter().map(|fd| !fd.revents().is_empty()).collect();
+        let (woken, has_traffic, callers) = (ready[0], ready[1], &ready[2..]);
+        let traffic = if has_traffic { self.connections.ready()? } else { Vec::new() };
 
         let mut failed = Vec::new();
-        for ((&id, connection), ready) in self.connections.iter_mut().zip(traffic) {
-            if ready.contains(PollFlags::OUT) {
-                failed.extend(connection.write().err().map(|reason| (id, reason)));
+        for (id, ready) in traffic {
+            if ready.contains(EventFlags::OUT) {
+                let written = self.connections.operate(id, Connection::write);
+                failed.extend(written.err().map(|reason| (id, reason)));
             }
-            if !ready.difference(PollFlags::OUT).is_empty() {
+            if !ready.difference(EventFlags::OUT).is_empty() {
                 self.readable.push_back(id);
-            } else if connection
-                .handshake
-                .as_ref()
-                .is_some_and(|(_, began)| began.elapsed() >= HANDSHAKE_TIMEOUT)
-            {
-                failed.push((id, Closed::TimedOut));
             }
         }
+        let late = self
+            .connections
+            .handshakes()
+            .take_while(|(began, _)| began.elapsed() >= HANDSHAKE_TIMEOUT);
+        let silent = late.filter(|(_, id)| !self.readable.contains(id));
+        failed.extend(silent.map(|(_, id)| (id, Closed::TimedOut)));
         failed.into_iter().for_each(|(id, reason)| self.fail(id, reason));
-        for (listener, _) in callers.iter().enumerate().filter(|(_, ready)| !ready.is_empty()) {
+        for (listener, _) in callers.iter().enumerate().filter(|&(_, &ready)| ready) {
             let _ = (0..ACCEPTS_MAX).all(|_| self.accept(listener));
         }
-        Ok(!ready[0].is_empty())
+        Ok(woken)
     }
 
     fn lingering_caller(&self) -> Option<ConnectionId> {
@@ -293,7 +303,7 @@ impl Switchboard {
             began.elapsed() >= if handshake.is_greeted() { GREETED_GRACE } else { SILENT_GRACE }
         };
         self.unproven.iter().copied().find(|id| {
-            let handshake = self.connections.get(id).and_then(|open| open.handshake.as_ref());
+            let handshake = self.connections.get(*id).and_then(|open| open.handshake.as_ref());
             handshake.is_some_and(has_had_its_moment) && !self.readable.contains(id)
         })
     }
@@ -313,8 +323,8 @@ impl Switchboard {
             Ok(Ok(connection)) => {
                 displaced.into_iter().for_each(|id| self.fail(id, Closed::TimedOut));
                 let id = self.new_id();
-                self.connections.insert(id, connection);
                 self.unproven.push_back(id);
+                self.admit(id, Ok(connection));
             }
             Ok(Err(reason)) => tracing::info!("dropped a caller: {reason}"),
             Err(error) if is_transient(&error) => return false,
