@@ -4,7 +4,7 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use ringfold::{Call, Op};
-use ringfold_tests::Job;
+use ringfold_tests::{Job, oracle};
 
 /// The late rank finds every message there and takes the short cut, which ends at 13 ranks. The others
 /// hand over to the executor.
@@ -35,4 +35,26 @@ fn small_even_parts_arrive_whichever_rank_is_late() {
             group.barrier().unwrap();
         });
     }
+}
+
+/// At these sizes a rank with a private buffer takes the short cut, while one with an allocated buffer
+/// offers it. The broadcasts leave the link's shuttles now with one rank and now with the other.
+#[test]
+fn two_ranks_agree_whichever_has_allocated_its_buffer_or_holds_the_shuttles() {
+    Job::new(2).run(|rank| {
+        let mut group = rank.init();
+        let (mut private, mut shared) = (vec![0f32; 40_000], group.alloc(40_000).unwrap());
+        for call in 0..400 {
+            let draw = |rank, index| oracle::bits(rank, call, index) as usize;
+            let count = [25, 1024, 1025, 3000, 8192, 8193, 40_000][draw(0, 0) % 7];
+            let buffer =
+                if draw(rank.index, 1) % 2 == 0 { &mut private[..] } else { &mut shared[..] };
+            sleep(Duration::from_micros(200) * u32::from(draw(rank.index, 2) % 4 == 0));
+            oracle::allreduce(&mut group, &mut buffer[..count], Op::Sum);
+            for _ in 0..draw(0, 3) % 6 {
+                oracle::broadcast(&mut group, &mut buffer[..count], draw(0, 4) % 2);
+            }
+        }
+        group.barrier().unwrap();
+    });
 }

@@ -6,7 +6,6 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use loom::sync::atomic::AtomicBool;
 
 use crate::check;
-use crate::doorbell::Doorbell;
 use crate::end::{ends, link};
 
 const PREEMPTIONS: usize = 3;
