@@ -7,7 +7,9 @@ use crate::execute::{Brief, Buffers, Pattern};
 use crate::reduce::{DType, Form, Op, Reducer};
 use crate::{Call, Collective, Rank};
 
-/// Far more than any short cut takes, and so few that nothing overflows.
+/// No lane takes a longer message this way.
+const BYTES_MAX: usize = 64 << 10;
+/// More than a buffer of such messages has, and so few that nothing overflows.
 const COUNT_MAX: usize = 1 << 20;
 
 impl Brief {
@@ -48,7 +50,9 @@ impl Brief {
             Pattern::AllToAll => (false, 0),
             _ => (from == to, count),
         };
-        let fits = input.count == lengths[0] * count && output.count == lengths[1] * count;
+        let fits = bytes <= BYTES_MAX
+            && input.count == lengths[0] * count
+            && output.count == lengths[1] * count;
         let reducer = match collective {
             Allreduce(op) | ReduceScatter(op) => Some(Reducer::new(dtype, op, size as u32).ok()?),
             Vote(_) => Some(Reducer::new(dtype, Op::Max, size as u32).ok()?),

@@ -11,12 +11,12 @@ use std::slice;
 use ringfold_transport::{Flock, Tag};
 
 use super::Buffers;
-use crate::plan::LEAD;
+use crate::plan::TRADERS_MAX;
 use crate::reduce::{Form, Operand, Reducer};
 use crate::{Call, Rank};
 
 /// With more, an all-to-all starts to receive before it has sent everything.
-pub(super) const RANKS_MAX: usize = LEAD + 1;
+pub(super) const RANKS_MAX: usize = TRADERS_MAX;
 
 /// A valid call, whose messages all have one length.
 #[derive(Clone, Copy)]

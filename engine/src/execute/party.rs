@@ -26,7 +26,7 @@ impl Parties {
     #[cold]
     pub(super) fn plan(&mut self, among: Among, work: &Work, plans: &mut Plans) -> usize {
         let party = self.0[usize::from(among == Among::Rail)]
-            .get_or_insert_with(|| Party::new(among, &plans.topology, plans.rank));
+            .get_or_insert_with(|| Party::new(among, plans));
         let algorithm = work.choose(&party.chooser).algorithm;
         let root = work.call.collective.root().unwrap_or(0);
         *party.plans.entry((algorithm as usize, root)).or_insert_with(|| {
@@ -38,7 +38,8 @@ impl Parties {
 }
 
 impl Party {
-    fn new(among: Among, all: &Topology, rank: Rank) -> Box<Self> {
+    fn new(among: Among, plans: &Plans) -> Box<Self> {
+        let (all, rank) = (&plans.topology, plans.rank);
         let (host, place) = all.place(rank);
         let (ranks, place) = match among {
             Among::Rail if place >= all.local_sizes().0 => (vec![rank], 0),
@@ -47,7 +48,7 @@ impl Party {
         };
         let topology = Topology::new(ranks.iter().map(|&rank| all.place(rank).0));
         // The fixed order, so that bits depend neither on a window's size nor on GPUDirect.
-        let planner = Planner::new(&topology, true);
+        let planner = Planner::new(&topology, true).tuned(plans.planner.tuning);
         let chooser = Chooser::new(&planner, Forced { reproducible: true, ..Forced::default() });
         Box::new(Self { ranks, place, topology, planner, chooser, plans: HashMap::new() })
     }

@@ -82,7 +82,8 @@ impl Work {
         }
     }
 
-    /// The bytes of both buffers among so many ranks, unless it reads the output before it writes there.
+    /// The bytes of both buffers among so many ranks, unless it reduces in place, and so has just read
+    /// what it writes.
     pub(super) fn footprint(&self, size: usize) -> Option<usize> {
         let (Buffers { input, output }, width) =
             (self.buffers, self.call.dtype.bytes(Form::Element));

@@ -11,7 +11,7 @@ impl Group {
     }
 
     /// For a benchmark: has this group's own collectives use other thresholds, and no tree, until the
-    /// next epoch. Every rank passes the same.
+    /// next epoch. Every rank passes the same, within the ranges of `RINGFOLD_TUNING`.
     pub fn retune(&mut self, tuning: Tuning) -> Result<()> {
         self.barrier()?;
         self.state.lane.retune(tuning);

@@ -137,7 +137,10 @@ impl Group {
     fn open_view(&mut self) -> Result<()> {
         self.barrier()?;
         self.state.seat.move_to(&self.state.circle);
-        self.state.tenure.iter().for_each(|tenure| tenure.clerk.confirm());
+        if let Some(tenure) = &self.state.tenure {
+            tenure.clerk.confirm();
+            tenure.agent.pool.iter().for_each(|pool| pool.settle());
+        }
         Ok(())
     }
 

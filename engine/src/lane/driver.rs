@@ -89,6 +89,8 @@ impl Driver {
         if let Some(error) = &self.broken {
             return Err(error.clone());
         }
+        let is_same = || lane.ledger.call(self.number) == Some(work.signature());
+        assert!(self.sends == 0 || is_same(), "the short cut began another call");
         lane.ledger.begin(self.number, &work.signature());
         self.timer.begin_call(self.number, work);
         if let (Some(links), sends @ 1..) = (&mut self.links, std::mem::take(&mut self.sends)) {

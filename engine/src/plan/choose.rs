@@ -9,6 +9,9 @@ use crate::{Call, Collective};
 
 /// Beyond so many local ranks, `log n` rounds cost less than a message to each.
 const FLAT_RANKS_MAX: usize = 16;
+/// So many ranks take those rounds up to this size. They sum in another order than `two-round`, so this
+/// must not depend on the hardware.
+const DOUBLING_BYTES_MAX: usize = 4 << 10;
 /// A ring's plan grows with the ranks, and here takes a megabyte.
 const RING_RANKS_MAX: usize = 1024;
 /// The root of a flat reduce reads every input. Up to so many ranks, that is no more than it would
@@ -99,12 +102,13 @@ impl Chooser {
             settings.allreduce = None;
         }
         let one_host = planner.topology.hosts().len() == 1;
+        let flat = one_host && size <= FLAT_RANKS_MAX;
         Self {
             settings,
             allreduce: settings.allreduce,
             one_host,
-            flat: one_host && size <= FLAT_RANKS_MAX,
-            one_round_bytes,
+            flat,
+            one_round_bytes: if flat { one_round_bytes } else { DOUBLING_BYTES_MAX },
             block_bytes,
             allreduces,
             steady,

@@ -32,7 +32,7 @@ pub use self::choose::Forced;
 pub(crate) use self::choose::{Choice, Chooser};
 pub(crate) use self::layout::SCRATCH_BYTES;
 pub use self::layout::{BlockLimit, Layout};
-pub(crate) use self::pairwise::LEAD;
+pub(crate) use self::pairwise::TRADERS_MAX;
 pub(crate) use self::parts::{Division, Parts, Slice};
 pub use self::planner::Planner;
 pub use self::topology::Topology;

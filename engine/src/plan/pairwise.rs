@@ -8,11 +8,13 @@ use crate::Rank;
 
 /// A rank is at most so many sends ahead of its receives. That keeps its links busy, and yet spares
 /// it a burst from every other rank at once.
-pub(crate) const LEAD: usize = 12;
+const LEAD: usize = 12;
+/// In a host of so many, a rank sends to all before it receives.
+pub(crate) const TRADERS_MAX: usize = LEAD + 1;
 
 /// In turn `i`, each rank sends to the one that is `i` after it.
 pub(super) fn all_to_all(topology: &Topology, rank: Rank, block_bytes: usize) -> Plan {
-    if topology.hosts().len() == 1 && topology.size() <= LEAD + 1 {
+    if topology.hosts().len() == 1 && topology.size() <= TRADERS_MAX {
         return by_trading(topology, rank, block_bytes);
     }
     let (mut plan, size) = (in_pairs(topology, 2, block_bytes), topology.size());

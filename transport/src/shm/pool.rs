@@ -14,7 +14,7 @@ use super::berth::Berths;
 use super::doorbell::Doorbell;
 use super::ring::{RING_BYTES, Ring};
 use super::segment::{self, Mapping};
-use super::{Board, Nonce, Peer};
+use super::{Board, Mooring, Nonce, Peer};
 use crate::fork::Fd;
 use crate::{ChannelId, waker};
 
@@ -95,8 +95,15 @@ pub struct Pool {
     pub(super) berths: Mutex<Berths>,
     /// Empty while a channel has the ring.
     pub(super) rings: [AtomicCell<Option<Box<Ring>>>; RINGS],
-    /// For each site, the former peers that may still touch it.
-    haunts: Mutex<Vec<Vec<Weak<Peer>>>>,
+    haunts: Mutex<Vec<Haunt>>,
+}
+
+/// A peer that held a slot in a site when its ring was renewed.
+struct Haunt {
+    site: usize,
+    peer: Weak<Peer>,
+    /// It was kept, and will have let go once it is known to be in the new view.
+    is_kept: bool,
 }
 
 impl Pool {
@@ -108,12 +115,12 @@ impl Pool {
         let rings =
             std::array::from_fn(|index| AtomicCell::new(Some(Box::new(Ring::new(index, index)))));
         let (arena, knocker) = (Arena::get()?, waker::event()?);
-        let (berths, haunts) = (Mutex::default(), Mutex::new(vec![Vec::new(); SITES]));
+        let (berths, haunts) = (Mutex::default(), Mutex::default());
         Ok(Arc::new(Self { file, mapping, arena, knocker, berths, rings, haunts }))
     }
 
-    /// Frees the slots that failed calls left in use. No channel may be open, and the `kept` peers
-    /// must be done with all that was sent to them.
+    /// Frees the slots that unfinished calls left in use. No channel may be open, and no payload may
+    /// be sent until the `kept` peers are done with all that was sent to them: see [`Self::settle`].
     ///
     /// Any other peer may be only stopped, and will go on reading and writing its slots when it
     /// wakes. So their ring moves to a spare site, and the old one is shunned while that peer lives.
@@ -122,13 +129,17 @@ impl Pool {
         let mut rings: Vec<_> = self.rings.iter().filter_map(AtomicCell::take).collect();
         for ring in &mut rings {
             let site = ring.site;
-            let is_former = |peer: &&Arc<Peer>| !kept.iter().any(|kept| Arc::ptr_eq(kept, peer));
-            let users = ring.users().iter().map(|user| &user.peer);
-            haunts[site].extend(users.filter(is_former).map(Arc::downgrade));
+            let haunt =
+                |user: &Mooring| Haunt { site, peer: Arc::downgrade(&user.peer), is_kept: true };
+            haunts.extend(ring.users().iter().map(haunt));
         }
-        let lives = |peer: &Weak<Peer>| peer.upgrade().is_some_and(|peer| !peer.is_gone());
-        haunts.iter_mut().for_each(|peers| peers.retain(lives));
-        let sites: Vec<_> = (0..SITES).filter(|&site| haunts[site].is_empty()).collect();
+        haunts.retain_mut(|haunt| {
+            haunt.is_kept &= kept.iter().any(|kept| Arc::as_ptr(kept) == haunt.peer.as_ptr());
+            haunt.peer.upgrade().is_some_and(|peer| !peer.is_gone())
+        });
+        let is_free =
+            |&site: &usize| haunts.iter().all(|haunt| haunt.is_kept || haunt.site != site);
+        let sites: Vec<_> = (0..SITES).filter(is_free).collect();
         let fits = sites.len() >= rings.len();
         if fits {
             rings
@@ -140,6 +151,12 @@ impl Pool {
         let full =
             || io::Error::other("too many evicted processes are stopped on this host; kill them");
         fits.then_some(()).ok_or_else(full)
+    }
+
+    /// The peers that were kept have left their old channels. Until this is said, one that is lost is
+    /// still taken to hold the slots that it held then.
+    pub fn settle(&self) {
+        self.haunts.lock().unwrap_or_else(PoisonError::into_inner).retain(|haunt| !haunt.is_kept);
     }
 
     /// Forgets all peers. No channel may be open, or be opened later.
@@ -155,5 +172,34 @@ impl Pool {
     #[inline]
     pub(crate) fn desk(&self, channel: ChannelId) -> &Desk {
         self.mapping.desk(channel)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::shm::Invitation;
+    use crate::{Channel, Tag};
+
+    /// Where the first ring is once a peer that held a slot in it has been kept, and then lost.
+    fn site_after_a_loss(is_settled: bool) -> usize {
+        let [pool, other] = [(); 2].map(|()| Pool::new().unwrap());
+        let [(ours, _), (_, theirs)] = [&pool, &other].map(|pool| Invitation::new(pool).unwrap());
+        let peer = Arc::new(ours.pair(theirs, other.nonce()).unwrap());
+        let mut channel = Channel::new(0, 2, Some(&pool), vec![(1, Arc::clone(&peer))]).unwrap();
+        channel.lend(1, &Tag { epoch: 1, sequence: 1, call: [0; 4] }, &[7; 500]).unwrap();
+        drop(channel);
+
+        pool.renew(std::slice::from_ref(&peer)).unwrap();
+        if is_settled {
+            pool.settle();
+        }
+        pool.renew(&[]).unwrap();
+        pool.rings[0].take().unwrap().site
+    }
+
+    #[test]
+    fn a_peer_that_is_lost_between_two_views_keeps_its_old_slots_to_itself() {
+        assert_eq!([true, false].map(site_after_a_loss), [0, 1]);
     }
 }

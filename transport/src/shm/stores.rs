@@ -45,7 +45,7 @@ impl Stores {
     }
 
     /// # Safety
-    /// `target` starts a cache line. Nothing else touches it until [`Self::settle`].
+    /// If streamed, `target` starts a cache line, and nothing else touches it until [`Self::settle`].
     #[inline(always)]
     unsafe fn put(self, target: &mut Line, line: &Line) {
         #[cfg(target_arch = "x86_64")]

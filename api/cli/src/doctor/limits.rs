@@ -17,7 +17,7 @@ const REMOTE_PEERS: u64 = 32;
 const LOCAL_RANKS: u64 = 8;
 
 /// A rank's descriptors: its own, for each local peer, and for each peer on another host.
-const DESCRIPTORS: [u64; 3] = [14, 3, 2];
+const DESCRIPTORS: [u64; 3] = [16, 3, 2];
 
 pub(super) fn locked_memory(has_rdma: bool) -> Check {
     let (mut check, limit) = (Check::default(), getrlimit(Resource::Memlock));

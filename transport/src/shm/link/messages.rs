@@ -209,10 +209,10 @@ impl Local {
         stores: Stores,
     ) -> Result<(), Stop> {
         let (bytes, payload) = (target.len(), self.peek(link, tag, target.len())?);
-        let is_ours = self.links[link].queue.front().is_some_and(|it| it.place() == place::GIVEN);
+        let is_given = self.links[link].queue.front().is_some_and(|it| it.place() == place::GIVEN);
         // SAFETY: the message has not been released, and one that was given has no other reader.
         unsafe {
-            match is_ours {
+            match is_given {
                 true => stores.trade(target, slice::from_raw_parts_mut(payload, bytes), None),
                 false => stores.copy(target, slice::from_raw_parts(payload, bytes)),
             }
