@@ -4,7 +4,7 @@ use std::fmt::Debug;
 use std::path::PathBuf;
 
 use ringfold::{Error, ErrorKind, Group, Result};
-use rustix::process::{Signal, getpid, kill_process, set_parent_process_death_signal};
+use rustix::process::{Signal, set_parent_process_death_signal};
 
 use crate::job::{post, wait_until};
 
@@ -63,9 +63,11 @@ impl Rank {
         (0..size).for_each(|rank| drop(self.wait_for(&format!("{name}-{rank}"))));
     }
 
-    /// Sends this process a signal.
+    /// Sends this very thread a signal. A stop that another thread took would let this one run on for a while.
+    #[allow(unsafe_code)]
     pub fn raise(&self, signal: Signal) {
-        kill_process(getpid(), signal).unwrap();
+        // SAFETY: no handler of ours runs.
+        assert_eq!(unsafe { libc::raise(signal.as_raw()) }, 0);
     }
 
     /// How errors should name a rank of this job.

@@ -196,16 +196,14 @@ fn using_memory_that_a_rank_does_not_have_is_caught() {
         verdict(Algorithm::FlatReduce, Collective::Reduce(Op::Sum, 1), |_| {}),
         Some(Malformed)
     );
-    let sends_anothers_part = |plans: &mut [Plan]| plans[1].steps[0].blocks = 2..3;
-    assert_eq!(
-        verdict(Algorithm::FlatAllGather, Collective::AllGather, sends_anothers_part),
-        Some(Malformed)
-    );
-    assert_eq!(
-        verdict(Algorithm::PairwiseAllToAll, Collective::AllToAll, |plans| plans[1].steps[0]
-            .blocks = 3..4),
-        Some(Malformed)
-    );
+    let sends_part = |part: usize| {
+        move |plans: &mut [Plan]| {
+            let send = plans[1].steps.iter_mut().find(|step| matches!(step.action, Action::Send { .. }));
+            send.unwrap().blocks = part..part + 1;
+        }
+    };
+    assert_eq!(verdict(Algorithm::FlatAllGather, Collective::AllGather, sends_part(2)), Some(Malformed));
+    assert_eq!(verdict(Algorithm::PairwiseAllToAll, Collective::AllToAll, sends_part(3)), Some(Malformed));
 }
 
 #[test]
