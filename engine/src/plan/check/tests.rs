@@ -198,12 +198,19 @@ fn using_memory_that_a_rank_does_not_have_is_caught() {
     );
     let sends_part = |part: usize| {
         move |plans: &mut [Plan]| {
-            let send = plans[1].steps.iter_mut().find(|step| matches!(step.action, Action::Send { .. }));
+            let send =
+                plans[1].steps.iter_mut().find(|step| matches!(step.action, Action::Send { .. }));
             send.unwrap().blocks = part..part + 1;
         }
     };
-    assert_eq!(verdict(Algorithm::FlatAllGather, Collective::AllGather, sends_part(2)), Some(Malformed));
-    assert_eq!(verdict(Algorithm::PairwiseAllToAll, Collective::AllToAll, sends_part(3)), Some(Malformed));
+    assert_eq!(
+        verdict(Algorithm::FlatAllGather, Collective::AllGather, sends_part(2)),
+        Some(Malformed)
+    );
+    assert_eq!(
+        verdict(Algorithm::PairwiseAllToAll, Collective::AllToAll, sends_part(3)),
+        Some(Malformed)
+    );
 }
 
 #[test]
