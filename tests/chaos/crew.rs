@@ -7,7 +7,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, Receiver};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use ringfold_engine::store::Server;
 use rustix::process::{Pid, Signal, kill_process};
@@ -50,8 +50,8 @@ pub(crate) struct Worker {
     /// The epoch of its last `Calm`, if it has had no order since.
     pub(crate) calm: Option<u64>,
     pub(crate) heap_bytes: usize,
-    /// Since when, and for how long. With no length it waits for [`Crew::thaw`].
-    pub(crate) stop: Option<(Duration, Option<Duration>)>,
+    /// Since when, for how long, and since when in real time. With no length it waits for [`Crew::thaw`].
+    pub(crate) stop: Option<(Duration, Option<Duration>, Instant)>,
     /// How long it has been stopped since it last took part in a step.
     pub(crate) silence: Duration,
 }
@@ -142,7 +142,7 @@ impl<'a> Crew<'a> {
     pub(crate) fn stop(&mut self, label: Label, length: Option<Duration>) {
         let worker = self.workers.get_mut(&label).unwrap();
         *self.hits.entry(worker.phase).or_default() += 1;
-        worker.stop = Some((clock::now(), length));
+        worker.stop = Some((clock::now(), length, Instant::now()));
         // It may be woken, and learn of its eviction, before we resume it.
         let is_long = length.is_none_or(|length| length > self.scenario.liveness / 2);
         self.silent.extend(is_long.then_some(label));
@@ -158,9 +158,10 @@ impl<'a> Crew<'a> {
     fn resume_if(&mut self, is_due: impl Fn(Duration, Option<Duration>) -> bool) {
         let mut resumed = Vec::new();
         for (&label, worker) in &mut self.workers {
-            if let Some((since, _)) = worker.stop.take_if(|it| is_due(clock::now() - it.0, it.1)) {
+            if let Some((.., since)) = worker.stop.take_if(|it| is_due(clock::now() - it.0, it.1)) {
                 kill_process(Pid::from_child(&worker.child), Signal::CONT).unwrap();
-                worker.silence += clock::now() - since;
+                // In real time, since its peers ran on while we may have been held up.
+                worker.silence += since.elapsed();
                 self.silent.extend((worker.silence > self.scenario.liveness / 2).then_some(label));
                 resumed.push(label);
             } else if worker.stop.is_some() {

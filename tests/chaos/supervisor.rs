@@ -276,7 +276,7 @@ impl Supervisor<'_> {
         while !condition(&self.crew) {
             let Some(left) = deadline.checked_sub(clock::now()) else { return false };
             self.crew.poll(left);
-            let is_frozen = |worker: &&Worker| matches!(worker.stop, Some((_, None)));
+            let is_frozen = |worker: &&Worker| matches!(worker.stop, Some((_, None, _)));
             if self.crew.workers.values().filter(|it| !is_frozen(it)).count() < self.needed {
                 self.start_newcomer();
             }

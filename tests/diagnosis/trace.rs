@@ -104,7 +104,8 @@ fn a_killed_rank_leaves_the_call_that_it_was_in_and_the_survivors_their_recovery
                         1 => drop(group.allreduce(&mut [0u8; 77], Op::Max)),
                         _ => drop(rank.wait_for("killed")),
                     }
-                    group.allreduce(&mut [0u8; 77], Op::Max).unwrap_err();
+                    // The victim's part of the first has arrived, so that one may succeed.
+                    (0..2).try_for_each(|_| group.allreduce(&mut [0u8; 77], Op::Max)).unwrap_err();
                     group.recover().unwrap();
                     while group.size() < 3 {
                         group.resize(3).unwrap();

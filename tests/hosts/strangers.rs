@@ -93,7 +93,14 @@ fn a_job_that_turns_out_to_have_one_host_closes_its_ports_but_tells_its_user_its
                 let _group = join_and_exercise(&[1, 1]);
                 rank.wait_until(|| sockets::tcp().is_empty());
                 if rank.index == 0 {
-                    let status = stdout_of(Command::new(&command).args(["status", "--wait", "1m"]));
+                    let ask = || {
+                        let mut ask = Command::new(&command);
+                        ask.args(["status", "--wait", "1m"]);
+                        ask
+                    };
+                    // The first view, and the socket that replaces the port, come in the background.
+                    rank.wait_until(|| ask().output().unwrap().status.success());
+                    let status = stdout_of(&mut ask());
                     assert!(status.contains("shm  1 pair, among ranks 0-1"), "{status}");
                     rank.post("formed");
                 }

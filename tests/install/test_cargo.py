@@ -31,6 +31,12 @@ PUBLISHED = {
 GENERATED = {".cargo_vcs_info.json", "Cargo.lock", "Cargo.toml", "Cargo.toml.orig"}
 
 
+def warnings(output):
+    """Cargo's, but for those about the registry, which are none of our doing."""
+    lines = [line for line in output.splitlines() if "warning" in line]
+    return [line for line in lines if "network error" not in line and "yanked" not in line]
+
+
 def install(root, *origin):
     output = run("cargo", "install", "--locked", "--root", root, *origin, cwd=root.parent)
     assert [file.name for file in (root / "bin").iterdir()] == ["ringfold"], output
@@ -48,7 +54,7 @@ def build(project, program):
     shutil.copy(SOURCE / "Cargo.lock", project)
     (TARGET / "release" / program).unlink(missing_ok=True)
     output = run("cargo", "build", "--release", cwd=project)
-    assert "warning" not in output
+    assert not warnings(output)
     return shutil.copy(TARGET / "release" / program, project)
 
 
@@ -89,7 +95,7 @@ def test_the_crates_package_with_no_warning_and_suffice_to_build_the_command(her
     shutil.rmtree(TARGET / "package", ignore_errors=True)
     # Cargo's own check would build the engine again for each crate.
     output = run("cargo", "package", "--workspace", "--locked", "--no-verify", cwd=SOURCE)
-    assert "warning" not in output
+    assert not warnings(output)
     for crate, folder in PUBLISHED.items():
         unpack(crate, folder)
     patches = [f'{crate}.path = "{folder}"' for crate, folder in PUBLISHED.items()]

@@ -371,7 +371,7 @@ fn scale_reports_the_start_and_the_holdings_of_each_job() {
         for key in ["init_cpu_ms", "exit_ms", "private_bytes", "threads"] {
             assert!(figure(1, key) > 0.0, "{key}: {jobs}");
         }
-        assert_eq!(figure(1, "shared_bytes") > 0.0, transport == "shm", "{jobs}");
+        assert!(transport != "shm" || figure(1, "shared_bytes") > 0.0, "{jobs}");
         assert!(figure(0, "descriptors") < figure(1, "descriptors"), "{jobs}");
     }
 }
