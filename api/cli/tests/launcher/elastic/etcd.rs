@@ -28,6 +28,8 @@ fn a_job_that_was_killed_can_be_started_again_at_once() {
         killed.await_size(2);
         killed.expect_answers();
         killed.signal(Signal::KILL);
+        // Its leases linger. While a rank does too, the job counts as running.
+        killed.await_no_processes();
         let mut again = venue.host(options);
         again.await_size(2);
         again.finish();
