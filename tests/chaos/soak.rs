@@ -60,13 +60,14 @@ pub(crate) fn run(seed: u64) {
         faults += struck;
         protocol::add(&mut work, tally);
 
-        // The store ran in this process.
-        let last = Holdings::of(std::process::id(), 0);
-        let first = first.get_or_insert(last);
-        assert!(
-            last.has_no_more_open_than(first),
-            "the store has grown from {first:?} to {last:?}"
-        );
+        // The store ran in this process. So did the thread that read the workers' lines, which ends by itself.
+        let (holdings, since) = (|| Holdings::of(std::process::id(), 0), clock::now());
+        let first = *first.get_or_insert_with(holdings);
+        while !holdings().has_no_more_open_than(&first) {
+            let has_time = clock::now() < since + Duration::from_secs(10);
+            assert!(has_time, "the store has grown from {first:?} to {:?}", holdings());
+            std::thread::sleep(Duration::from_millis(10));
+        }
     }
     println!("nothing was wrong, stuck or leaked in {:.0?} with {faults} faults", clock::now());
     println!("checked, over all ranks:");

@@ -9,10 +9,11 @@ use crate::harness::{eventually, run, shell, status_field};
 fn a_job_grows_from_one_and_shrinks_again_with_no_flag() {
     let mut job = elastic("-n 1", "").start();
     let first = job.await_size(1)[0];
-    for size in [2, 4, 4, 1, 3] {
+    for (before, size) in [2, 4, 4, 1, 3].into_iter().enumerate() {
         job.ask(size);
         assert_eq!(job.await_size(size)[0], first);
-        eventually("the order to be taken", || job.read("resize").is_empty().then_some(()));
+        // Until then another worker could take the next in the same step, and only one would count.
+        job.await_stdout("an order has been passed on", before + 1);
     }
     job.finish().expect_no_stderr("ringfold:");
     assert_eq!((job.started(), job.read("stdout").matches("detached").count()), (6, 3));

@@ -73,6 +73,9 @@ fn advance(
     let asked = take_order().unwrap_or(0);
     let mut orders = [Path::new("stop").exists().into(), Path::new("hold").exists().into(), asked];
     group.allreduce::<u64>(&mut orders, Op::Max)?;
+    if asked > 0 {
+        println!("an order has been passed on");
+    }
     thread::sleep(Duration::from_millis(10));
     Ok(match orders {
         [1, ..] => None,
