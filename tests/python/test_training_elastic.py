@@ -200,6 +200,9 @@ def crash_twice(method, epochs, folders, jobs):
     for _ in range(int(os.environ.get("CHAOS_FAULTS", 2 * jobs)) // 2):
         # The second mostly dies while the survivors of the first are getting their state.
         calls = np.cumsum(random.integers([50, 25]))
+        # Until the first state has reached everybody, those two might be all that hold it.
+        if calls[0] < 20:
+            calls[1] = 50
         lives = dict(zip(random.permutation(4)[:2], calls, strict=True))
         ledger = Ledger(folders.mktemp("crash"))
         print(lives)
