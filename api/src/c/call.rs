@@ -9,7 +9,7 @@ use ringfold_engine::{Collective, Errand, Request, Span};
 
 use super::arguments;
 use super::boundary::{guard, invalid, ringfold_group, with_group};
-use super::constants::{ringfold_dtype, ringfold_op, ringfold_status};
+use super::constants::{RINGFOLD_SUM, ringfold_dtype, ringfold_op, ringfold_status};
 use crate::{Error, Group};
 
 /// What a `ringfold_call` does. Some buffers have a part for each rank, end to end in rank order.
@@ -111,14 +111,18 @@ pub unsafe extern "C" fn ringfold_start(
 ) -> ringfold_status {
     // SAFETY: the header's conventions.
     unsafe {
-        with_group(group, |group| match request.is_null() && hasten(group, call).unwrap_or(false) {
-            true => Ok(()),
-            false => start(group, call, request),
+        with_group(group, |group| {
+            let finished = if request.is_null() { hasten(group, call) } else { None };
+            match finished {
+                Some(true) => Ok(()),
+                _ => start(group, call, request, finished.is_some()),
+            }
         })
     }
 }
 
-/// Tries the short cut before anything is copied out of `call`, if that has no options.
+/// Tries the short cut before anything is copied out of `call`, and says whether that finished it.
+/// `None` if it did not try: the call has options, or its operation has a function of its own.
 #[inline(always)]
 unsafe fn hasten(group: &mut Group, call: *const ringfold_call) -> Option<bool> {
     // SAFETY: the header's conventions, by which every version starts with its size.
@@ -130,7 +134,7 @@ unsafe fn hasten(group: &mut Group, call: *const ringfold_call) -> Option<bool> 
     if options | call.list_count != 0 || call.scale.to_bits() != 0 {
         return None;
     }
-    let op = || if call.op == 0 { Some(Op::Sum) } else { Op::from_code(call.op) };
+    let op = || Op::from_code(reduction(call));
     let (dtype, [input, output]) = (DType::from_code(call.dtype)?, spans(call));
     // SAFETY: the header's conventions. `start` comes next if this does not finish.
     unsafe {
@@ -140,7 +144,7 @@ unsafe fn hasten(group: &mut Group, call: *const ringfold_call) -> Option<bool> 
             }
             RINGFOLD_ALL_GATHER => group.engine.hasten(Collective::AllGather, dtype, input, output),
             RINGFOLD_ALL_TO_ALL => group.engine.hasten(Collective::AllToAll, dtype, input, output),
-            _ => false,
+            _ => return None,
         })
     }
 }
@@ -150,17 +154,25 @@ unsafe fn start(
     group: &mut Group,
     call: *const ringfold_call,
     request: *mut *mut ringfold_request,
+    was_hastened: bool,
 ) -> Result<(), Error> {
     // SAFETY: the header's conventions.
     unsafe {
         let errand = read_call(call, group.size()).map_err(|reason| group.engine.refuse(reason))?;
-        if request.is_null() {
+        if was_hastened {
+            return group.engine.run_in_full(&errand);
+        } else if request.is_null() {
             return group.engine.run(&errand);
         }
         let started = ringfold_request(group.engine.start(&errand)?);
         request.write(Box::into_raw(Box::new(started)));
     }
     Ok(())
+}
+
+#[inline(always)]
+fn reduction(call: &ringfold_call) -> ringfold_op {
+    if call.op == 0 { RINGFOLD_SUM } else { call.op }
 }
 
 #[inline(always)]
@@ -235,7 +247,7 @@ unsafe fn read_call(call: *const ringfold_call, size: usize) -> Result<Errand, S
 }
 
 fn collective(call: &ringfold_call) -> Result<Collective, String> {
-    let op = || if call.op == 0 { Ok(Op::Sum) } else { arguments::op(call.op) };
+    let op = || arguments::op(reduction(call));
     let (root, peer) =
         (|| arguments::rank("root", call.peer), || arguments::rank("peer", call.peer));
     Ok(match call.operation {

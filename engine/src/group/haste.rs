@@ -9,7 +9,7 @@ use crate::{Collective, Span};
 
 impl Group {
     /// Returns true if it has made a call that has no options. If not, it may have begun it, and
-    /// [`Self::run`] or [`Self::call`] must follow with the same call.
+    /// [`Self::run_in_full`] must follow with the same call.
     ///
     /// # Safety
     /// That of [`Self::run`].

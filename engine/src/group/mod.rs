@@ -166,7 +166,11 @@ impl Group {
         }
     }
 
-    unsafe fn run_in_full(&mut self, errand: &Errand) -> Result<()> {
+    /// The same, without a try at the short cut.
+    ///
+    /// # Safety
+    /// That of [`Self::run`].
+    pub unsafe fn run_in_full(&mut self, errand: &Errand) -> Result<()> {
         self.usable()?;
         let work = errand.prepare(self.rank(), self.size());
         let work = match work {
