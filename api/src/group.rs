@@ -92,12 +92,12 @@ impl Group {
 
     /// This rank's place among the ranks of its host.
     pub fn local_rank(&self) -> usize {
-        self.engine.host_ranks().partition_point(|&rank| rank < self.rank())
+        self.engine.local_rank()
     }
 
     /// The number of ranks on this host.
     pub fn local_size(&self) -> usize {
-        self.engine.host_ranks().len()
+        self.engine.local_size()
     }
 
     /// Counts the group's memberships, from 1.

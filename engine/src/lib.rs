@@ -29,7 +29,7 @@ pub use counters::{Counters, Totals};
 pub use errand::{Errand, Span};
 pub use error::{Error, ErrorKind, Result};
 pub use fusion::{GradientSet, Mark, SetOptions, TensorSpec};
-pub use group::{AbortHandle, Change, Gauge, Group, Part, Request};
+pub use group::{AbortHandle, Change, Gauge, Group, Part, Place, Request};
 pub use lane::interrupt_with;
 pub use membership::{Attendee, Observer, Path, Ranks, Roll, census};
 pub use ringfold_transport::Transport;

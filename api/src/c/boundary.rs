@@ -3,10 +3,10 @@
 use std::cell::{RefCell, UnsafeCell};
 use std::ffi::{CString, c_char, c_int};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
-use ringfold_engine::Gauge;
+use ringfold_engine::{Gauge, Place};
 
 use super::constants::{RINGFOLD_INTERNAL, RINGFOLD_OK, ringfold_status, status};
 use crate::{AbortHandle, Error, ErrorKind, Group, Result};
@@ -19,33 +19,8 @@ pub struct ringfold_group {
     abort: AbortHandle,
     /// An abort ends a call before it has itself returned, so `finalize` may come meanwhile.
     aborting: AtomicUsize,
-    /// Copied out of `group`, so that any thread can ask at any time.
     pub(super) place: Place,
     pub(super) gauge: Gauge,
-}
-
-#[derive(Default)]
-pub(super) struct Place {
-    pub(super) rank: AtomicUsize,
-    pub(super) size: AtomicUsize,
-    pub(super) local_rank: AtomicUsize,
-    pub(super) local_size: AtomicUsize,
-    pub(super) epoch: AtomicU64,
-    pub(super) detached: AtomicBool,
-}
-
-impl Place {
-    #[inline]
-    pub(super) fn refresh(&self, group: &Group) {
-        self.detached.store(group.is_detached(), Relaxed);
-        if self.epoch.load(Relaxed) != group.epoch() {
-            self.rank.store(group.rank(), Relaxed);
-            self.size.store(group.size(), Relaxed);
-            self.local_rank.store(group.local_rank(), Relaxed);
-            self.local_size.store(group.local_size(), Relaxed);
-            self.epoch.store(group.epoch(), Relaxed);
-        }
-    }
 }
 
 thread_local! {
@@ -54,12 +29,10 @@ thread_local! {
 
 impl ringfold_group {
     pub(super) fn new(group: Group) -> Self {
-        let place = Place::default();
-        place.refresh(&group);
         Self {
             abort: group.abort_handle(),
             aborting: AtomicUsize::new(0),
-            place,
+            place: Place::of(&group.engine),
             gauge: group.engine.gauge(),
             busy: AtomicBool::new(false),
             group: UnsafeCell::new(group),
@@ -74,7 +47,7 @@ impl ringfold_group {
 
     /// Waits for the aborts that have begun, which takes two system calls each at most.
     pub(super) fn outlast_aborts(&self) {
-        while self.abort.is_live() && self.aborting.load(Acquire) > 0 {
+        while !self.place.is_inherited() && self.aborting.load(Acquire) > 0 {
             std::thread::yield_now();
         }
     }

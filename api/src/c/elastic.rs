@@ -121,7 +121,7 @@ unsafe fn with_change(
     unsafe {
         with_group(handle, |group| {
             let outcome = action(group);
-            (*handle).place.refresh(group);
+            (*handle).place.refresh(&group.engine);
             let Change { epoch, changed, detached, .. } = outcome?;
             if !out.is_null() {
                 out.write(ringfold_change { epoch, changed, detached });

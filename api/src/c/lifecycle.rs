@@ -1,10 +1,11 @@
 //! Joining a group, asking about it, and leaving it.
 
 use std::ffi::{CStr, c_char, c_int};
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use ringfold_engine::Place;
 
 use super::arguments;
-use super::boundary::{Place, guard, invalid, ringfold_group, with_group};
+use super::boundary::{guard, invalid, ringfold_group, with_group};
 use super::constants::{ringfold_status, ringfold_transport, transport_code};
 use crate::{Options, Result};
 
@@ -87,42 +88,42 @@ pub unsafe extern "C" fn ringfold_abort(group: *mut ringfold_group) {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ringfold_rank(group: *const ringfold_group) -> c_int {
     // SAFETY: the header's conventions.
-    unsafe { ask(group, |place| &place.rank) }
+    unsafe { ask(group, Place::rank) }
 }
 
 /// The number of ranks; or -1 for a null group.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ringfold_size(group: *const ringfold_group) -> c_int {
     // SAFETY: the header's conventions.
-    unsafe { ask(group, |place| &place.size) }
+    unsafe { ask(group, Place::size) }
 }
 
 /// This rank's place among the ranks of its host; or -1 for a null group.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ringfold_local_rank(group: *const ringfold_group) -> c_int {
     // SAFETY: the header's conventions.
-    unsafe { ask(group, |place| &place.local_rank) }
+    unsafe { ask(group, Place::local_rank) }
 }
 
 /// The number of ranks on this host; or -1 for a null group.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ringfold_local_size(group: *const ringfold_group) -> c_int {
     // SAFETY: the header's conventions.
-    unsafe { ask(group, |place| &place.local_size) }
+    unsafe { ask(group, Place::local_size) }
 }
 
 /// Counts the group's memberships, from 1; or 0 for a null group.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ringfold_epoch(group: *const ringfold_group) -> u64 {
     // SAFETY: the header's conventions.
-    unsafe { group.as_ref() }.map_or(0, |handle| handle.place.epoch.load(Relaxed))
+    unsafe { group.as_ref() }.map_or(0, |handle| handle.place.epoch())
 }
 
 /// Whether a change has taken this rank out of the group. Its calls then fail.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ringfold_detached(group: *const ringfold_group) -> bool {
     // SAFETY: the header's conventions.
-    unsafe { group.as_ref() }.is_some_and(|handle| handle.place.detached.load(Relaxed))
+    unsafe { group.as_ref() }.is_some_and(|handle| handle.place.is_detached())
 }
 
 /// Says what carries data between this rank and `peer`, and writes the reason, for people to read,
@@ -156,9 +157,9 @@ pub unsafe extern "C" fn ringfold_path(
     }
 }
 
-unsafe fn ask(group: *const ringfold_group, question: fn(&Place) -> &AtomicUsize) -> c_int {
+unsafe fn ask(group: *const ringfold_group, question: fn(&Place) -> usize) -> c_int {
     // SAFETY: the caller passes null or a live handle.
-    unsafe { group.as_ref() }.map_or(-1, |handle| question(&handle.place).load(Relaxed) as c_int)
+    unsafe { group.as_ref() }.map_or(-1, |handle| question(&handle.place) as c_int)
 }
 
 /// # Safety

@@ -5,6 +5,7 @@
 mod change;
 mod counters;
 mod haste;
+mod place;
 mod request;
 mod seat;
 mod shelf;
@@ -24,6 +25,7 @@ use ringfold_transport::fork::Generation;
 
 pub use self::change::Change;
 pub use self::counters::Gauge;
+pub use self::place::Place;
 pub use self::request::Request;
 pub(crate) use self::seat::Seat;
 pub use self::state::Part;
@@ -79,9 +81,14 @@ impl Group {
         self.view().members.len()
     }
 
-    /// The ranks of our host, ours among them, whether or not they use its shared memory.
-    pub fn host_ranks(&self) -> &[Rank] {
-        &self.state.host_ranks
+    /// Our place among the ranks of our host.
+    pub fn local_rank(&self) -> usize {
+        self.state.host_ranks.partition_point(|&rank| rank < self.rank())
+    }
+
+    /// The number of ranks on our host, whether or not they use its shared memory.
+    pub fn local_size(&self) -> usize {
+        self.state.host_ranks.len()
     }
 
     /// The number of the current view.
@@ -361,15 +368,9 @@ impl AbortHandle {
     /// Fails the call in progress and every later one, on all ranks, until they `recover`. It never
     /// blocks.
     pub fn abort(&self) {
-        if self.is_live() {
+        if self.generation.is_current() {
             self.alarm.abort();
         }
-    }
-
-    /// False in a forked child.
-    #[doc(hidden)]
-    pub fn is_live(&self) -> bool {
-        self.generation.is_current()
     }
 }
 

@@ -1,12 +1,12 @@
 //! The engine's group, shared between Python's threads.
 
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Mutex, MutexGuard, TryLockError};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use ringfold_engine::{AbortHandle, Gauge, Group, Result};
+use ringfold_engine::{AbortHandle, Gauge, Group, Place, Result};
 
 use crate::error::invalid;
 use crate::wait;
@@ -26,28 +26,16 @@ pub(super) struct Core {
     pub(super) gauge: Gauge,
 }
 
-/// A copy that any thread can read, even during a call.
-#[derive(Default)]
-pub(super) struct Place {
-    pub(super) rank: AtomicUsize,
-    pub(super) size: AtomicUsize,
-    pub(super) local_rank: AtomicUsize,
-    pub(super) local_size: AtomicUsize,
-    pub(super) epoch: AtomicU64,
-    pub(super) is_detached: AtomicBool,
-}
-
 impl Core {
     pub(super) fn new(engine: Group) -> Self {
-        let (abort, gauge, place) = (engine.abort_handle(), engine.gauge(), Place::default());
-        place.copy(&engine);
+        let (abort, gauge, place) = (engine.abort_handle(), engine.gauge(), Place::of(&engine));
         Self { engine: Mutex::new(Some(engine)), is_closed: false.into(), abort, place, gauge }
     }
 
     /// Waits for this thread's turn.
     #[inline]
     pub(super) fn with<T>(&self, work: impl FnOnce(&mut Group) -> Result<T>) -> Result<T> {
-        if !self.abort.is_live() {
+        if self.place.is_inherited() {
             // The lock may be held by a thread that the child does not have.
             return Err(invalid("this group belongs to the process that this one was forked from"));
         }
@@ -68,14 +56,14 @@ impl Core {
     pub(super) fn changing<T>(&self, work: impl FnOnce(&mut Group) -> Result<T>) -> Result<T> {
         self.with(|engine| {
             let outcome = work(engine);
-            self.place.copy(engine);
+            self.place.refresh(engine);
             outcome
         })
     }
 
     /// If even an abort does not free the group, the last thread to use it drops it.
     pub(super) fn close(&self) {
-        if self.is_closed.swap(true, Relaxed) || !self.abort.is_live() {
+        if self.is_closed.swap(true, Relaxed) || self.place.is_inherited() {
             return;
         }
         for patience in CLOSE_PATIENCE {
@@ -97,17 +85,5 @@ impl Core {
             Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
             Err(TryLockError::WouldBlock) => None,
         }
-    }
-}
-
-impl Place {
-    fn copy(&self, engine: &Group) {
-        let (rank, host_ranks) = (engine.rank(), engine.host_ranks());
-        self.rank.store(rank, Relaxed);
-        self.size.store(engine.size(), Relaxed);
-        self.local_rank.store(host_ranks.partition_point(|&other| other < rank), Relaxed);
-        self.local_size.store(host_ranks.len(), Relaxed);
-        self.epoch.store(engine.epoch(), Relaxed);
-        self.is_detached.store(engine.is_detached(), Relaxed);
     }
 }

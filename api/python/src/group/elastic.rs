@@ -1,7 +1,6 @@
 //! Growing, shrinking, and going on after a loss.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use pyo3::prelude::*;
@@ -46,7 +45,7 @@ impl Group {
     /// and epoch stay as they were.
     #[getter]
     fn is_detached(&self) -> bool {
-        self.core.place.is_detached.load(Relaxed)
+        self.core.place.is_detached()
     }
 
     /// Asks for a size, and returns at once. Any one rank may, and the last request wins. Newcomers

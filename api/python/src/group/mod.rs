@@ -16,7 +16,6 @@ mod subgroup;
 use std::convert::Infallible;
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
@@ -68,31 +67,31 @@ impl Group {
     /// This rank, from 0.
     #[getter]
     fn rank(&self) -> usize {
-        self.core.place.rank.load(Relaxed)
+        self.core.place.rank()
     }
 
     /// The number of ranks.
     #[getter]
     fn size(&self) -> usize {
-        self.core.place.size.load(Relaxed)
+        self.core.place.size()
     }
 
     /// This rank's place among the ranks of its host.
     #[getter]
     fn local_rank(&self) -> usize {
-        self.core.place.local_rank.load(Relaxed)
+        self.core.place.local_rank()
     }
 
     /// The number of ranks on this host.
     #[getter]
     fn local_size(&self) -> usize {
-        self.core.place.local_size.load(Relaxed)
+        self.core.place.local_size()
     }
 
     /// Counts the group's memberships, from 1.
     #[getter]
     fn epoch(&self) -> u64 {
-        self.core.place.epoch.load(Relaxed)
+        self.core.place.epoch()
     }
 
     /// A `Buffer` of zeroes. When all ranks of a host pass such memory, or parts of it, an allreduce
