@@ -23,7 +23,7 @@ use std::{fmt, ptr};
 pub use ringfold_engine::device::Stream;
 use ringfold_engine::device::{self, Memory};
 
-use crate::peer_store::Bytes;
+use crate::element::Bytes;
 use crate::{Element, Error, ErrorKind, Group, Result};
 
 impl Group {

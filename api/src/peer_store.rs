@@ -2,12 +2,10 @@
 
 #![allow(unsafe_code)]
 
-use std::{ptr, slice};
-
-use ringfold_engine::reduce::{DType, Form};
+use std::ptr;
 
 use crate::cuda::DeviceSlice;
-use crate::element::make_valid;
+use crate::element::Bytes;
 use crate::{Element, Group, Result};
 
 /// A rank publishes a buffer under a name, and others fetch it without that rank taking part.
@@ -69,23 +67,4 @@ impl Group {
 
 fn bytes<T>(start: *const T, count: usize) -> *mut [u8] {
     ptr::slice_from_raw_parts_mut(start.cast_mut().cast(), count * size_of::<T>())
-}
-
-/// Elements as bytes, which are made valid again as this is dropped, even by a panic.
-pub(crate) struct Bytes<'a>(pub(crate) &'a mut [u8], DType);
-
-impl<'a> Bytes<'a> {
-    pub(crate) fn of<T: Element>(elements: &'a mut [T]) -> Self {
-        let bytes = size_of_val(elements);
-        // SAFETY: no element has padding, and this value is never forgotten.
-        Self(unsafe { slice::from_raw_parts_mut(elements.as_mut_ptr().cast(), bytes) }, T::DTYPE)
-    }
-}
-
-impl Drop for Bytes<'_> {
-    fn drop(&mut self) {
-        let count = self.0.len() / self.1.bytes(Form::Element);
-        // SAFETY: we have borrowed that many elements.
-        unsafe { make_valid(self.0.as_mut_ptr(), count, self.1) };
-    }
 }
