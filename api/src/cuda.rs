@@ -36,7 +36,8 @@ impl Group {
         Ok(DeviceBuffer { memory, count, element: PhantomData })
     }
 
-    /// For `ringfold bench`: how collectives on device memory travel, once one has in this epoch.
+    /// Not part of the API. For `ringfold bench`: how collectives on device memory travel, once one
+    /// has in this epoch.
     #[doc(hidden)]
     pub fn device_path(&self) -> Option<&'static str> {
         self.engine.device_path()

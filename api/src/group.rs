@@ -12,7 +12,8 @@ use crate::{AbortHandle, Buffer, Element, Op, Path, Result, Transport};
 /// This rank's handle on a group of ranks. Dropping it leaves the group, without waiting for them.
 ///
 /// A collective that fails breaks the group: its output is undefined, and every later call fails
-/// at once until [`recover`](Self::recover). In a forked child every collective fails, and the parent's group is not affected.
+/// at once until [`recover`](Self::recover). In a forked child every collective fails, and the
+/// parent's group is not affected.
 pub struct Group {
     pub(crate) engine: ringfold_engine::Group,
 }
@@ -63,7 +64,8 @@ impl Group {
         self.engine.set_tree(parents)
     }
 
-    /// For `ringfold bench`. Every rank calls it, and those that name each other swap buffers.
+    /// Not part of the API. For `ringfold bench`: every rank calls it, and those that name each other
+    /// swap buffers.
     #[doc(hidden)]
     pub fn exchange(
         &mut self,

@@ -20,6 +20,9 @@
 //! A [`Call`] describes every other operation, and any that should run in the background. A
 //! [`GradientSet`] reduces a model's tensors while its backward pass is still running. Both
 //! also take a GPU's memory: see [`cuda`].
+//!
+//! These pages are the whole API. Any release may change what they do not show: hidden items, the
+//! insides of sealed traits, and the crates `ringfold-engine` and `ringfold-transport`.
 
 mod buffer;
 mod c;

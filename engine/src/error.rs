@@ -55,6 +55,7 @@ impl Error {
         self.0.rank
     }
 
+    /// Not part of the API. For the bindings.
     #[doc(hidden)]
     #[cold]
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {

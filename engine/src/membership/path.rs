@@ -31,7 +31,7 @@ impl Path {
         &self.reason
     }
 
-    /// For tests: what our end of an open RDMA link has done so far.
+    /// Not part of the API. For tests: what our end of an open RDMA link has done so far.
     #[doc(hidden)]
     pub fn counters(&self) -> Option<Counters> {
         self.monitor.as_ref()?.counters()

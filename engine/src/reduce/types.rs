@@ -84,14 +84,14 @@ impl DType {
 }
 
 impl Op {
-    /// Every operation, in the order of their discriminants.
+    /// Not part of the API. Every operation, in the order of their discriminants.
     #[doc(hidden)]
     pub const ALL: [Self; 8] = {
         use Op::*;
         [Sum, Avg, Prod, Min, Max, And, Or, Xor]
     };
 
-    /// The operation with this discriminant.
+    /// Not part of the API. The operation with this discriminant.
     #[doc(hidden)]
     #[inline]
     pub fn from_code(code: i32) -> Option<Self> {
