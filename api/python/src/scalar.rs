@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyFloat, PyInt};
-use pyo3::{IntoPyObjectExt, intern};
+use pyo3::{IntoPyObjectExt, ffi, intern};
 use ringfold_engine::Span;
 use ringfold_engine::reduce::DType;
 
@@ -26,13 +26,10 @@ impl Scalar {
     pub(crate) fn of(value: Object, needs_float: bool) -> Result<Option<Self>, Refusal> {
         if is_number(value) {
             return Self::new(value, needs_float).map(Some);
-        } else if value.is_exact_instance_of::<Buffer>() {
+        } else if has_length(value) || value.is_exact_instance_of::<Buffer>() {
             return Ok(None);
         }
-        // Unlike an array, a scalar of NumPy has no `__len__`.
-        let py = value.py();
-        let is_sized = value.hasattr(intern!(py, "__len__")).unwrap_or(true);
-        let is_scalar = !is_sized && !value.hasattr(intern!(py, "__dlpack__")).unwrap_or(true);
+        let is_scalar = !value.hasattr(intern!(value.py(), "__dlpack__")).unwrap_or(true);
         let item = is_scalar.then(|| value.call_method0("item").ok()).flatten();
         item.filter(is_number).map(|item| Self::new(&item, needs_float)).transpose()
     }
@@ -67,4 +64,13 @@ impl Scalar {
 #[inline]
 fn is_number(value: Object) -> bool {
     value.is_instance_of::<PyInt>() || value.is_instance_of::<PyFloat>()
+}
+
+/// An array has one, and a scalar of NumPy has not. Looking up `__len__` would allocate a method.
+#[inline]
+#[allow(unsafe_code)]
+fn has_length(value: Object) -> bool {
+    // SAFETY: the object keeps its type, we hold the GIL, and both slots are ones that Python knows.
+    let has = |slot| unsafe { !ffi::PyType_GetSlot(value.get_type_ptr(), slot).is_null() };
+    has(ffi::Py_sq_length) || has(ffi::Py_mp_length)
 }

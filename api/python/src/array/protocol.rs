@@ -18,7 +18,8 @@ impl View {
     /// `None` for an object that has no such protocol, or that fails at it but offers DLPack.
     #[inline]
     pub(super) fn of(object: Object) -> Result<Option<Self>, Refusal> {
-        let mut view = Box::new(ffi::Py_buffer::new());
+        // Not all zeroes, for which the compiler would use `calloc` and so miss the thread's cache.
+        let mut view = Box::new(ffi::Py_buffer { itemsize: 1, ..ffi::Py_buffer::new() });
         // SAFETY: we hold the GIL, and the view is ours to have filled.
         unsafe {
             if ffi::PyObject_CheckBuffer(object.as_ptr()) == 0 {
