@@ -369,9 +369,10 @@ class Group:
     def __enter__(self) -> Self: ...
     def __exit__(self, *exception: object) -> None: ...
 
-    # For adapters, which vouch for the addresses. `kind`, `dtype` and `op` are the numbers of
-    # ringfold.h, and the rest means what it does in a `ringfold_call`. `root` is also the peer of a
-    # send or a receive, and `arrays` has an address and a count for each array of a list.
+    # For adapters, which vouch for the addresses. `dtype` and `op` are the numbers of ringfold.h,
+    # `kind` is its operation's less 100, and the rest means what it does in a `ringfold_call`.
+    # `root` is also the peer of a send or a receive, and `arrays` has an address and a count for
+    # each array of a list.
     def _call(
         self,
         kind: int,

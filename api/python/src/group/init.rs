@@ -17,6 +17,9 @@ use crate::wait::{ABORT_PATIENCE, aside};
 /// A keyword overrides the `RINGFOLD_` variable of its name, unless it is None: `rank`, `size`,
 /// `coordinator`, `secret`, `timeout`, `liveness`, `transport`, and so on. A duration is in seconds,
 /// a timedelta, or text such as "30m".
+///
+/// If a signal's handler raises, as Ctrl-C does, so does this. A thread then goes on waiting until
+/// the timeout, and leaves the group if that forms.
 #[pyfunction]
 #[pyo3(
     signature = (**settings),
