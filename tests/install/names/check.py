@@ -5,6 +5,7 @@ import argparse
 import difflib
 import re
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 import python_names
@@ -14,10 +15,19 @@ HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[2]
 
 
-def c_names(header: Path) -> list[str]:
-    """The header's functions. The install tier holds the library's symbols to the same list."""
-    code = re.sub(r"/\*.*?\*/|//[^\n]*", "", header.read_text(), flags=re.S)
+def c_functions(code: str) -> list[str]:
+    """The install tier holds the library's symbols to the same list."""
     return re.findall(r"\b(ringfold_\w+)\(", code)
+
+
+def c_definitions(code: str) -> Iterator[str]:
+    """What is compiled into a program: the constants' values, the types, and the fields' order."""
+    yield from re.findall(r"#define (RINGFOLD_\w+ \S+)", code)
+    for meaning, name in re.findall(r"typedef ([\w ]+) (\w+);", code):
+        yield f"{name}: {meaning}"
+    for body, name in re.findall(r"typedef struct \{(.*?)\} (\w+);", code, flags=re.S):
+        for index, field in enumerate(body.split(";")[:-1]):
+            yield f"{name}.{index:02}: {field.strip()}"
 
 
 def main() -> None:
@@ -25,8 +35,11 @@ def main() -> None:
     parser.add_argument("--write", action="store_true", help="bring the lists up to date")
     write = parser.parse_args().write
 
+    header = (ROOT / "api/include/ringfold.h").read_text()
+    code = re.sub(r"/\*.*?\*/|//[^\n]*", "", header, flags=re.S)
     found = {
-        "c.txt": c_names(ROOT / "api/include/ringfold.h"),
+        "c.txt": c_functions(code),
+        "c_definitions.txt": c_definitions(code),
         "python.txt": python_names.of_package(ROOT / "api/python/ringfold"),
         "rust.txt": rust_names.of_crate(ROOT, "ringfold"),
     }
