@@ -138,7 +138,7 @@ impl Fd {
     }
 
     /// Another descriptor for the same file.
-    pub fn duplicate(&self) -> io::Result<Self> {
+    pub(crate) fn duplicate(&self) -> io::Result<Self> {
         Self::open(|| self.as_fd().try_clone_to_owned())
     }
 }

@@ -2,6 +2,8 @@
 //!
 //! - [`Channel`] is the data path: one ordered, bounded, non-blocking link to each peer, over
 //!   [`shm`] or over a [`Wire`] such as [`rdma`] or [`tcp`].
+//!   `link` has the contract that they all keep.
+//! - A [`Waker`] ends the sleep of a channel, and a [`Poller`] sleeps on many.
 //! - [`control`] is the slow path: authenticated connections that carry small frames.
 //! - [`cuda`] moves bytes to, from and between GPUs.
 //! - [`fork`] keeps all of them out of a forked child's hands.
@@ -18,21 +20,21 @@ pub mod fuzz;
 mod link;
 mod odometer;
 pub mod pci;
+mod poller;
 pub mod rdma;
 pub mod shm;
 pub mod tcp;
-mod vigil;
 mod waker;
 
 pub use caches::Caches;
-pub use channel::{Channel, ChannelId, Flock};
+pub use channel::{Channel, ChannelId, LocalLinks};
 pub use choice::{Transport, Transports};
 pub use link::{
     CallMemory, DEPTH, Events, LinkError, MESSAGE_BYTES_MAX, Stop, Tag, WINDOW_BYTES, Wire,
 };
 pub use odometer::Odometer;
+pub use poller::{Interest, Poller};
 pub use rdma::DeviceRegion;
-pub use vigil::{Interest, Vigil};
 pub use waker::Waker;
 
 /// Random bytes from the kernel.

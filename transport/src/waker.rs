@@ -61,7 +61,7 @@ impl Waker {
         self.doorbell().into_iter().for_each(Doorbell::arm);
     }
 
-    /// The same, for a sleep in a [`Vigil`](crate::Vigil).
+    /// The same, for a sleep in a [`Poller`](crate::Poller).
     pub fn arm_polled(&self) {
         self.clear();
         self.doorbell().into_iter().for_each(Doorbell::arm_polled);

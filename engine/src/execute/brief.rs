@@ -8,7 +8,7 @@
 use std::mem::MaybeUninit;
 use std::slice;
 
-use ringfold_transport::{Flock, Tag};
+use ringfold_transport::{LocalLinks, Tag};
 
 use super::Buffers;
 use crate::plan::TRADERS_MAX;
@@ -47,7 +47,7 @@ pub(crate) type Outcome = Result<(), usize>;
 /// One rank's way through a call.
 struct Dash<'a> {
     brief: &'a Brief,
-    flock: Flock<'a>,
+    links: LocalLinks<'a>,
     rank: Rank,
     size: usize,
     /// By reference, since its address gets out. That of the rest must not, or it could not stay in registers.
@@ -58,10 +58,10 @@ impl Brief {
     /// # Safety
     /// That of [`Executor::start`](super::Executor::start).
     #[inline(always)]
-    pub(super) unsafe fn run(&self, flock: Flock<'_>, rank: Rank, tag: &Tag) -> Outcome {
+    pub(super) unsafe fn run(&self, links: LocalLinks<'_>, rank: Rank, tag: &Tag) -> Outcome {
         let is_pairwise = self.pattern == Pattern::AllToAll;
         let tag = &if is_pairwise { self.call.tag_for_part(tag, self.count) } else { *tag };
-        let mut dash = Dash { brief: self, size: flock.links() + 1, flock, rank, tag };
+        let mut dash = Dash { brief: self, size: links.count() + 1, links, rank, tag };
         // SAFETY: the caller's promise.
         unsafe {
             match self.pattern {
@@ -77,7 +77,7 @@ impl Brief {
                 }
             }
         }
-        dash.flock.finish();
+        dash.links.finish();
         Ok(())
     }
 }
@@ -89,7 +89,7 @@ impl Dash<'_> {
     unsafe fn show(&mut self) -> Outcome {
         // SAFETY: it is one message long.
         let input = unsafe { slice::from_raw_parts(self.brief.buffers.input, self.brief.bytes) };
-        if self.flock.send(0..self.size - 1, self.tag, input) { Ok(()) } else { Err(0) }
+        if self.links.send(0..self.size - 1, self.tag, input) { Ok(()) } else { Err(0) }
     }
 
     /// Sends each peer its part of the input, in the order of the plan.
@@ -101,7 +101,7 @@ impl Dash<'_> {
             // SAFETY: it has a part for each rank.
             let part = unsafe { slice::from_raw_parts(buffers.input.add(peer * bytes), bytes) };
             let link = self.link(peer);
-            if !self.flock.send(link..link + 1, self.tag, part) {
+            if !self.links.send(link..link + 1, self.tag, part) {
                 return Err(sent);
             }
         }
@@ -111,12 +111,12 @@ impl Dash<'_> {
     #[inline(always)]
     unsafe fn receive(&mut self, root: Rank) -> Option<()> {
         let (Brief { buffers, bytes, .. }, link) = (*self.brief, self.link(root));
-        self.flock.anticipate(link..link + 1, bytes);
+        self.links.anticipate(link..link + 1, bytes);
         // SAFETY: the output is one message long, and that is read before it is released.
         unsafe {
-            buffers.output.copy_from_nonoverlapping(self.flock.look(link, self.tag, bytes)?, bytes)
+            buffers.output.copy_from_nonoverlapping(self.links.look(link, self.tag, bytes)?, bytes)
         };
-        self.flock.release(link);
+        self.links.release(link);
         Some(())
     }
 
@@ -134,13 +134,13 @@ impl Dash<'_> {
         if is_copied && ours != output.wrapping_add(self.rank * bytes) {
             put(self.rank, ours);
         }
-        self.flock.anticipate(0..self.size - 1, bytes);
+        self.links.anticipate(0..self.size - 1, bytes);
         let mut room = [MaybeUninit::uninit(); RANKS_MAX];
         let operands = &mut room[..self.size];
         operands[self.rank].write(Operand { data: ours, form: Form::Element });
         for link in 0..self.size - 1 {
             let (peer, data) =
-                (link + usize::from(link >= self.rank), self.flock.look(link, self.tag, bytes)?);
+                (link + usize::from(link >= self.rank), self.links.look(link, self.tag, bytes)?);
             if is_copied {
                 put(peer, data);
             } else {
@@ -155,7 +155,7 @@ impl Dash<'_> {
             }
         }
         for link in 0..self.size - 1 {
-            self.flock.release(link);
+            self.links.release(link);
         }
         Some(())
     }

@@ -157,12 +157,12 @@ impl Executor {
         if may_be_asked && arena::locate(brief.buffers.output, brief.bytes).is_some() {
             return Err(0);
         }
-        let flock = self.channel.flock().ok_or(0usize)?;
+        let links = self.channel.local_links().ok_or(0usize)?;
         if may_be_asked {
-            flock.board().decline(tag);
+            links.board().decline(tag);
         }
         // SAFETY: the caller's promise.
-        unsafe { brief.run(flock, self.place.0, tag) }
+        unsafe { brief.run(links, self.place.0, tag) }
     }
 
     /// Like [`Self::start`], after the short cut has made so many sends.

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, TryLockError};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use ringfold_transport::{Interest, Vigil, Waker};
+use ringfold_transport::{Interest, Poller, Waker};
 
 use super::Lane;
 use super::driver::Pulse;
@@ -80,7 +80,7 @@ impl Runner {
     fn run(&self, waker: &Waker) {
         thread::ask_for_short_turns();
         let (mut charges, mut interests) = (Vec::<Charge>::new(), Vec::<Option<Interest>>::new());
-        let (mut vigil, mut glanced) = (Vigil::default(), Instant::now());
+        let (mut poller, mut glanced) = (Poller::default(), Instant::now());
         loop {
             let mut roll = lock(&self.0);
             if roll.is_stopped {
@@ -101,7 +101,7 @@ impl Runner {
             drop(roll);
 
             if is_asleep || (parked > 0 && glanced.elapsed() >= GLANCE) {
-                if let Err(error) = vigil.keep(waker, &mut interests, is_asleep) {
+                if let Err(error) = poller.poll(waker, &mut interests, is_asleep) {
                     tracing::warn!("the progress thread cannot wait: {error}");
                     std::thread::sleep(Duration::from_millis(1));
                     interests.fill_with(|| None);

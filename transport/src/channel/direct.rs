@@ -23,14 +23,7 @@ impl Channel {
 
     /// What a local peer has posted for a call, after watching its board for a moment if need be.
     pub fn posting(&self, peer: usize, tag: &Tag) -> Posting {
-        let board = self.local_peer(peer).1;
-        for _ in 0..self.local.as_ref().map_or(0, |local| local.looks) {
-            match board.look(tag) {
-                Posting::Nothing => std::hint::spin_loop(),
-                posting => return posting,
-            }
-        }
-        board.look(tag)
+        self.local.as_ref().expect("local peers").posting(self.local_link(peer), tag)
     }
 
     /// Where a local peer's allocated buffers are mapped, at least up to the offset `end`.

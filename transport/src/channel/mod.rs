@@ -1,16 +1,20 @@
 //! A member's links to all of its peers, for one ordered stream of calls.
+//!
+//! This file sends and receives, `open` gets the links, and `sleep` waits for them. The rest serve
+//! special calls: `brief` the smallest in one host, and `direct` and `exposure` those that copy
+//! nothing, in shared memory and over wires.
 
+mod brief;
 mod direct;
-mod flock;
+mod exposure;
 mod open;
 mod sleep;
 
-use std::sync::Arc;
 use std::time::Duration;
 
-pub use self::flock::Flock;
+pub use self::brief::LocalLinks;
 use crate::shm::{Berth, Local, Payload, Stores, Trade};
-use crate::{CallMemory, DeviceRegion, LinkError, Odometer, Stop, Tag, Waker, Wire};
+use crate::{LinkError, Odometer, Stop, Tag, Waker, Wire};
 
 /// Tells a member's channels apart.
 pub type ChannelId = u16;
@@ -93,47 +97,6 @@ impl Channel {
             self.await_exposure(peers, tag)?;
         }
         self.post(peers, tag, payload, Postage::Borrowed(offset))
-    }
-
-    /// Lets the wires to `peers` use a call's memory with no copy, where they can. Each of those
-    /// peers must do the same for us. If this blocks, repeat it with the same peers.
-    ///
-    /// # Safety
-    /// The memory is the call's until `finish` succeeds, or until `cancel`.
-    #[allow(unsafe_code)]
-    pub unsafe fn expose(
-        &mut self,
-        peers: &[usize],
-        tag: &Tag,
-        memory: &CallMemory,
-    ) -> Result<(), Stop> {
-        for &peer in &peers[self.exposed.len()..] {
-            // SAFETY: the caller's promise.
-            if self.wire(peer).is_some_and(|wire| !unsafe { wire.expose(tag, memory) }) {
-                return Err(Stop::Blocked(peer));
-            }
-            self.exposed.push(peer);
-        }
-        Ok(())
-    }
-
-    /// Lets calls `expose` memory in `region` to `peer`, or says why they cannot. A refusal breaks
-    /// nothing. This can take milliseconds, the first time for each NIC.
-    ///
-    /// Such memory is sent with `send_borrowed`, and received only if it was sent with its offset.
-    /// Whatever else would have the processor touch it fails.
-    pub fn reach(&mut self, peer: usize, region: &Arc<DeviceRegion>) -> Result<(), String> {
-        match &mut self.links[peer] {
-            Link::Wire(wire) => wire.reach(region),
-            Link::Local(_) => Err("the link is shared memory".into()),
-            Link::Unopened => Err("the link is not open".into()),
-        }
-    }
-
-    fn await_exposure(&mut self, peers: &[usize], tag: &Tag) -> Result<(), Stop> {
-        let is_late =
-            |&&peer: &&usize| self.wire(peer).is_some_and(|wire| !wire.is_peer_exposed(tag));
-        peers.iter().find(is_late).map_or(Ok(()), |&peer| Err(Stop::Blocked(peer)))
     }
 
     fn wire(&mut self, peer: usize) -> Option<&mut dyn Wire> {
@@ -327,10 +290,6 @@ impl Channel {
     pub fn trade(&mut self, peer: usize, trade: Trade<'_>) -> bool {
         let (&Link::Local(link), []) = (&self.links[peer], &self.backlog[..]) else { return false };
         let local = local(&mut self.local);
-        if !local.has_message(link) {
-            local.wake_peers();
-            local.watch(link, trade.send.1.len());
-        }
         local.trade(link, trade).then(|| local.wake_later(link)).is_some()
     }
 

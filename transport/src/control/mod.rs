@@ -1,4 +1,8 @@
 //! Authenticated connections that carry small frames, for everything but the data itself.
+//!
+//! A [`Switchboard`] serves many of them. Each `connection` starts with a `handshake`, and comes from
+//! a `listener` or from dialling an `address`. If a peer has several, `race` says when to try which.
+//! `interfaces` lists our own.
 
 mod address;
 mod connection;

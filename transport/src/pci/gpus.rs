@@ -28,7 +28,7 @@ pub fn visible_gpus() -> Result<Vec<Address>, String> {
 
 /// The GPU with this ordinal, or else that of this thread's context, if the program has already
 /// started the driver. This neither loads nor starts it.
-pub fn gpu_in_use(ordinal: Option<usize>) -> Option<Address> {
+pub(crate) fn gpu_in_use(ordinal: Option<usize>) -> Option<Address> {
     let ordinal = ordinal.map(c_int::try_from).transpose().ok()?;
     Driver::open(libc::RTLD_NOLOAD).ok()?.address(ordinal).ok()
 }

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::{fmt, fs};
 
-pub use self::gpus::{gpu_in_use, visible_gpus};
+pub(crate) use self::gpus::gpu_in_use;
+pub use self::gpus::visible_gpus;
 
 const DEVICES: &str = "/sys/bus/pci/devices";
 

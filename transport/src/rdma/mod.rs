@@ -8,6 +8,13 @@
 //!   It does so in a call of any size on a [`DeviceRegion`], which the processor cannot touch.
 //!
 //! A NIC does not reliably tell that its peer has gone, so finding that out is left to the caller.
+//!
+//! | Layer | Files |
+//! |---|---|
+//! | The library | `verbs` |
+//! | Finding a way | `survey` reads the ports, `config` and `host` choose among them, `route` pairs them, and `handshake` tries the pairs. |
+//! | Registering memory | `buffers` on the host, and `region` on a GPU |
+//! | Moving data | `outbound` writes each `frame` and `inbound` reads it. `link` joins the two, and `wire` shows that to a channel. |
 
 mod buffers;
 mod config;

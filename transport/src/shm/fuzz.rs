@@ -135,11 +135,11 @@ fn scribble(end: &End, input: &mut Input<'_>) {
     fn bytes<T>(shared: &T) -> *mut [u8] {
         std::ptr::slice_from_raw_parts_mut(std::ptr::from_ref(shared) as *mut u8, size_of::<T>())
     }
-    let lane = &end.peer.ours().lanes[0];
+    let half = &end.peer.ours().halves[0];
     let target = match input.below(4) {
-        0 => bytes(&*lane.popped),
+        0 => bytes(&*half.popped),
         1 => bytes(end.pool.desk(0)),
-        _ => bytes(&lane.cells[input.below(lane.cells.len())]),
+        _ => bytes(&half.cells[input.below(half.cells.len())]),
     };
     // SAFETY: it is shared memory of plain integers, which nothing else touches meanwhile.
     input.damage(unsafe { &mut *target });

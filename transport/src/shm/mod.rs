@@ -9,12 +9,22 @@
 //! | [`arena`] | process | the buffers that the program allocated through us |
 //!
 //! Segments are sparse, so only the pages in use cost memory.
+//!
+//! From the bottom up:
+//!
+//! | Layer | Files |
+//! |---|---|
+//! | The processor | [`cache`] prefetches, and `stores` copies through the cache or past it. |
+//! | Protocols, checked by loom | `queue` carries cells, `doorbell` wakes a sleeper, and `board` offers buffers. `sync` has their atomics. |
+//! | Where a payload goes | In the `envelope` that a cell holds, in a `shuttle` that goes back and forth, or in a slot of a `ring`. |
+//! | Memory | A `segment` is one memfd. `pool` and [`arena`] are ours, and `peer` has the mailboxes and maps the rest. |
+//! | Lifetimes | `berth` lets a channel's id be used again, and `sentry` notices a peer's death. |
+//! | Messages | `link` puts it all together for one channel. |
 
 pub mod arena;
 mod berth;
 mod board;
 pub mod cache;
-mod courier;
 mod doorbell;
 mod envelope;
 #[cfg(any(test, fuzzing))]
@@ -27,16 +37,14 @@ mod ring;
 mod segment;
 mod sentry;
 mod shuttle;
-mod stagger;
 mod stores;
 mod sync;
 
 pub use berth::{Berth, Mooring};
 pub use board::{Board, Offer, Posting};
-pub(crate) use courier::Payload;
 pub(crate) use doorbell::Doorbell;
-pub(crate) use link::Local;
 pub use link::Trade;
+pub(crate) use link::{Local, Payload};
 pub use peer::{Invitation, Nonce, Peer};
 pub use pool::{CHANNELS_MAX, Pool};
 pub use ring::{Geometry, LOCAL_RANKS_MAX};

@@ -11,7 +11,7 @@ use rustix::net::{Shutdown, shutdown};
 
 use super::envelope::Envelope;
 use super::pool::PoolMapping;
-use super::queue::{Lane, Queue};
+use super::queue::{Half, Queue};
 use super::segment::{self, Mapping};
 use super::shuttle::{DOCKS, Dock};
 use super::{CHANNELS_MAX, Pool};
@@ -28,7 +28,7 @@ pub(super) struct Mailbox {
     pub(super) moored: [AtomicU8; CHANNELS_MAX],
     /// Set by the owner when it gives a berth up, and so will touch nothing that was sent to it.
     pub(super) left: [AtomicU8; CHANNELS_MAX],
-    pub(super) lanes: [Lane<Envelope, DEPTH>; CHANNELS_MAX],
+    pub(super) halves: [Half<Envelope, DEPTH>; CHANNELS_MAX],
     docks: [Dock; DOCKS],
 }
 
@@ -79,7 +79,7 @@ pub struct Peer {
     pub(super) arena: Fd,
     pub(super) knocker: Fd,
     claimed: Box<[AtomicBool]>,
-    /// The lanes that we have written to. The others need no emptying, and so cost no memory.
+    /// The halves that we have written to. The others need no emptying, and so cost no memory.
     used: Box<[AtomicBool]>,
     gone: AtomicBool,
     dead: AtomicBool,
@@ -126,13 +126,13 @@ impl Peer {
         unsafe { self.theirs.header() }
     }
 
-    /// Empties our lane in a berth that the peer has yet to hear of.
+    /// Empties our half of the queue in a berth that the peer has yet to hear of.
     pub(super) fn prepare(&self, channel: ChannelId) {
         let channel = usize::from(channel);
         if self.used[channel].swap(false, Acquire) {
-            let lane = &self.ours().lanes[channel];
-            lane.popped.store(0, Release);
-            lane.cells.iter().for_each(|cell| cell.stamp.store(0, Release));
+            let half = &self.ours().halves[channel];
+            half.popped.store(0, Release);
+            half.cells.iter().for_each(|cell| cell.stamp.store(0, Release));
         }
         self.ours().left[channel].store(0, Release);
         self.ours().moored[channel].store(1, Release);
@@ -148,8 +148,9 @@ impl Peer {
             return Err(io::Error::other(format!("channel {ours} is not free")));
         }
         self.used[ours].store(true, Release);
-        // SAFETY: the peer opens its end the same way, with the lanes swapped.
-        Ok(unsafe { Queue::new(&self.ours().lanes[ours], &self.theirs().lanes[theirs]) }.resumed())
+        // SAFETY: the peer opens its end the same way, with the halves swapped.
+        Ok(unsafe { Queue::new(&self.ours().halves[ours], &self.theirs().halves[theirs]) }
+            .resumed())
     }
 
     /// Those of a channel's shuttles that exist, by our id and the peer's.

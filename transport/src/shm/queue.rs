@@ -1,7 +1,7 @@
 //! A bounded queue in each direction between two processes.
 //!
 //! A cell holds its item right behind its stamp, so a small message costs the reader one cache
-//! miss. Each end writes only to its own [`Lane`].
+//! miss. Each end writes only to its own [`Half`].
 
 #![allow(unsafe_code)]
 
@@ -20,13 +20,13 @@ pub(super) struct Cell<T> {
 
 /// All that one end writes. It starts as zeroes.
 #[repr(C)]
-pub(super) struct Lane<T, const N: usize> {
+pub(super) struct Half<T, const N: usize> {
     /// How many of the other end's items this end has finished with.
     pub(super) popped: CachePadded<AtomicU64>,
     pub(super) cells: [Cell<T>; N],
 }
 
-impl<T, const N: usize> Lane<T, N> {
+impl<T, const N: usize> Half<T, N> {
     /// Acquires `Queue::pop`: the other end's reads of those items, and of any memory that they
     /// pointed to, are over.
     #[inline]
@@ -35,31 +35,31 @@ impl<T, const N: usize> Lane<T, N> {
     }
 }
 
-/// One end of a pair of lanes.
+/// One end of a queue.
 pub(super) struct Queue<T, const N: usize> {
-    ours: *const Lane<T, N>,
-    theirs: *const Lane<T, N>,
+    ours: *const Half<T, N>,
+    theirs: *const Half<T, N>,
     pushed: u64,
     popped: u64,
     /// A lower bound on `theirs.popped`, which spares us that cache line until we seem full.
     their_popped: u64,
 }
 
-// SAFETY: the lanes are shared between processes already; which thread holds an end is no matter.
+// SAFETY: the halves are shared between processes already; which thread holds an end is no matter.
 unsafe impl<T: Send, const N: usize> Send for Queue<T, N> {}
 
 impl<T: Copy, const N: usize> Queue<T, N> {
     /// # Safety
-    /// The lanes outlive the queue, and the only other queue on them has the two swapped.
-    pub(super) unsafe fn new(ours: *const Lane<T, N>, theirs: *const Lane<T, N>) -> Self {
+    /// The halves outlive the queue, and the only other queue on them has the two swapped.
+    pub(super) unsafe fn new(ours: *const Half<T, N>, theirs: *const Half<T, N>) -> Self {
         Self { ours, theirs, pushed: 0, popped: 0, their_popped: 0 }
     }
 
-    /// Takes up where the last queue on these lanes left off.
+    /// Takes up where the last queue on these halves left off.
     pub(super) fn resumed(mut self) -> Self {
-        let (ours, theirs) = self.lanes();
+        let (ours, theirs) = self.halves();
         // No honest count is near its end.
-        let [popped, their_popped] = [ours, theirs].map(|lane| lane.popped().min(u64::MAX / 2));
+        let [popped, their_popped] = [ours, theirs].map(|half| half.popped().min(u64::MAX / 2));
         let is_stamped = |&position: &u64| {
             ours.cells[position as usize % N].stamp.load(Acquire) == (position + 1) as u32
         };
@@ -70,7 +70,7 @@ impl<T: Copy, const N: usize> Queue<T, N> {
     }
 
     #[inline]
-    fn lanes(&self) -> (&Lane<T, N>, &Lane<T, N>) {
+    fn halves(&self) -> (&Half<T, N>, &Half<T, N>) {
         // SAFETY: promised to `new`.
         unsafe { (&*self.ours, &*self.theirs) }
     }
@@ -78,7 +78,7 @@ impl<T: Copy, const N: usize> Queue<T, N> {
     #[inline]
     pub(super) fn has_room(&mut self) -> bool {
         if self.pushed.wrapping_sub(self.their_popped) >= N as u64 {
-            self.their_popped = self.lanes().1.popped();
+            self.their_popped = self.halves().1.popped();
         }
         self.pushed.wrapping_sub(self.their_popped) < N as u64
     }
@@ -88,7 +88,7 @@ impl<T: Copy, const N: usize> Queue<T, N> {
     #[inline(always)]
     pub(super) fn push(&mut self, fill: impl FnOnce(&mut T)) -> u64 {
         assert!(self.pushed.wrapping_sub(self.their_popped) < N as u64);
-        let cell = &self.lanes().0.cells[self.pushed as usize % N];
+        let cell = &self.halves().0.cells[self.pushed as usize % N];
         // SAFETY: the reader popped this cell's last item, and looks again only after the stamp.
         cell.item.with_mut(
             #[inline(always)]
@@ -103,14 +103,14 @@ impl<T: Copy, const N: usize> Queue<T, N> {
     /// Where our next item will go, and where the other end's will arrive.
     #[inline]
     pub(super) fn next_cells(&self) -> (*const Cell<T>, *const Cell<T>) {
-        let (ours, theirs) = self.lanes();
+        let (ours, theirs) = self.halves();
         (&ours.cells[self.pushed as usize % N], &theirs.cells[self.popped as usize % N])
     }
 
     /// The oldest item that has not been popped.
     #[inline]
     pub(super) fn front(&self) -> Option<&T> {
-        let cell = &self.lanes().1.cells[self.popped as usize % N];
+        let cell = &self.halves().1.cells[self.popped as usize % N];
         let ready = cell.stamp.load(Acquire) == (self.popped + 1) as u32;
         // SAFETY: the writer leaves a stamped cell alone until `pop`, which ends this borrow.
         ready.then(|| cell.item.with(|item| unsafe { &*item }))
@@ -120,6 +120,6 @@ impl<T: Copy, const N: usize> Queue<T, N> {
     #[inline]
     pub(super) fn pop(&mut self) {
         self.popped += 1;
-        self.lanes().0.popped.store(self.popped, Release);
+        self.halves().0.popped.store(self.popped, Release);
     }
 }

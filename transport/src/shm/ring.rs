@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use super::Mooring;
-use super::link::Roster;
 
 /// The most ranks that can share memory in one group.
 pub const LOCAL_RANKS_MAX: usize = 1024;
@@ -27,6 +26,19 @@ impl Geometry {
     }
 }
 
+/// Who may be reading a channel's ring. The ring keeps them when the channel gives it back.
+pub(super) struct Readers {
+    pub(super) geometry: Geometry,
+    pub(super) peers: Vec<Mooring>,
+}
+
+impl Readers {
+    fn popped(&self, peer: usize) -> u64 {
+        let Mooring { peer, id } = &self.peers[peer];
+        peer.theirs().halves[usize::from(*id)].popped()
+    }
+}
+
 /// A slot that one peer may still be reading.
 struct Reading {
     slot: u32,
@@ -39,8 +51,8 @@ pub(super) struct Ring {
     pub(super) index: usize,
     /// Which part of the pool holds its slots.
     pub(super) site: usize,
-    /// That of the channel that borrowed the ring last.
-    roster: Option<Arc<Roster>>,
+    /// Those of the channel that borrowed the ring last.
+    readers: Option<Arc<Readers>>,
     slot_bytes: usize,
     /// A stack, so that a pipeline reuses the few slots that are in cache. Cycling through the
     /// whole ring was 15% slower from 2 MiB up.
@@ -53,37 +65,38 @@ pub(super) struct Ring {
 impl Ring {
     pub(super) fn new(index: usize, site: usize) -> Self {
         let (free, holders, readings) = Default::default();
-        Self { index, site, roster: None, slot_bytes: 0, free, holders, readings }
+        Self { index, site, readers: None, slot_bytes: 0, free, holders, readings }
     }
 
     /// Gives the ring to a channel, unless somebody may still read messages of another in it.
     #[inline]
-    pub(super) fn assign(&mut self, roster: &Arc<Roster>) -> bool {
-        self.roster.as_ref().is_some_and(|last| Arc::ptr_eq(last, roster)) || self.reassign(roster)
+    pub(super) fn assign(&mut self, readers: &Arc<Readers>) -> bool {
+        self.readers.as_ref().is_some_and(|last| Arc::ptr_eq(last, readers))
+            || self.reassign(readers)
     }
 
     #[cold]
-    fn reassign(&mut self, roster: &Arc<Roster>) -> bool {
+    fn reassign(&mut self, readers: &Arc<Readers>) -> bool {
         if !self.users().iter().all(Mooring::is_deserted) {
             return false;
         }
         self.holders.clear();
         self.readings.clear();
-        let Geometry { slots, slot_bytes } = roster.geometry;
+        let Geometry { slots, slot_bytes } = readers.geometry;
         self.slot_bytes = slot_bytes;
         self.free.clear();
         self.free.extend((0..slots as u32).rev());
         self.holders.resize(slots, 0);
-        self.readings.reserve(slots.max(crate::DEPTH * roster.peers.len()) + 1);
-        self.roster = Some(Arc::clone(roster));
+        self.readings.reserve(slots.max(crate::DEPTH * readers.peers.len()) + 1);
+        self.readers = Some(Arc::clone(readers));
         true
     }
 
     /// The peers that may yet touch a slot.
     pub(super) fn users(&mut self) -> &[Mooring] {
         self.reclaim();
-        let roster = self.roster.as_ref().filter(|_| self.free.len() < self.holders.len());
-        roster.map_or(&[], |roster| &roster.peers)
+        let readers = self.readers.as_ref().filter(|_| self.free.len() < self.holders.len());
+        readers.map_or(&[], |readers| &readers.peers)
     }
 
     /// Takes a slot for so many holders.
@@ -146,8 +159,8 @@ impl Ring {
     fn reclaim(&mut self) {
         let mut readings = std::mem::take(&mut self.readings);
         readings.retain(|reading| {
-            let roster = self.roster.as_ref().expect("a ring in use has a channel");
-            let over = roster.popped(reading.peer as usize) >= reading.until;
+            let readers = self.readers.as_ref().expect("a ring in use has a channel");
+            let over = readers.popped(reading.peer as usize) >= reading.until;
             if over {
                 self.put_back(reading.slot);
             }

@@ -29,19 +29,26 @@ impl Stores {
 
     /// Copies `slot` to `target`, and `source` over `slot`. In one pass, the misses of all three
     /// overlap: an allreduce of 1 to 64 MiB took a tenth less than with two copies.
-    ///
-    /// With no source, it overwrites a byte in each of the slot's lines.
-    pub(super) fn trade(self, target: &mut [u8], slot: &mut [u8], source: Option<&[u8]>) {
+    pub(super) fn trade(self, target: &mut [u8], slot: &mut [u8], source: &[u8]) {
+        self.drain(target, slot, Some(source));
+    }
+
+    /// Copies `slot` to `target`, and overwrites a byte in each of its lines, which makes them ours.
+    pub(super) fn copy_and_mark(self, target: &mut [u8], slot: &mut [u8]) {
+        self.drain(target, slot, None);
+    }
+
+    fn drain(self, target: &mut [u8], slot: &mut [u8], source: Option<&[u8]>) {
         #[cfg(target_arch = "x86_64")]
         if is_x86_feature_detected!("avx2") {
             #[target_feature(enable = "avx2")]
             fn wide(stores: Stores, target: &mut [u8], slot: &mut [u8], source: Option<&[u8]>) {
-                trade(stores, target, slot, source);
+                drain(stores, target, slot, source);
             }
             // SAFETY: the processor has the feature.
             return unsafe { wide(self, target, slot, source) };
         }
-        trade(self, target, slot, source);
+        drain(self, target, slot, source);
     }
 
     /// # Safety
@@ -86,8 +93,9 @@ fn stream(target: &mut [u8], source: &[u8]) {
     Stores::Streamed.settle();
 }
 
+/// Copies the slot out, and writes either the source or marks over it.
 #[inline(always)]
-fn trade(stores: Stores, target: &mut [u8], slot: &mut [u8], source: Option<&[u8]>) {
+fn drain(stores: Stores, target: &mut [u8], slot: &mut [u8], source: Option<&[u8]>) {
     assert!(target.len() == slot.len() && source.is_none_or(|it| it.len() == slot.len()));
     // Cached stores need no alignment, and the slot has the most accesses.
     let start = if stores == Stores::Streamed { lead(target) } else { 0 };
@@ -149,13 +157,9 @@ mod tests {
                 let (mut copy, mut target, mut slot) = (numbered(1), numbered(1), numbered(2));
                 let (source, span) = (numbered(3), start..start + bytes);
                 stores.copy(&mut copy[span.clone()], &slot[5..][..bytes]);
-                stores.trade(
-                    &mut target[span.clone()],
-                    &mut slot[5..][..bytes],
-                    Some(&source[..bytes]),
-                );
+                stores.trade(&mut target[span.clone()], &mut slot[5..][..bytes], &source[..bytes]);
                 let mut taken = numbered(1);
-                stores.trade(&mut taken[span.clone()], &mut numbered(2)[5..][..bytes], None);
+                stores.copy_and_mark(&mut taken[span.clone()], &mut numbered(2)[5..][..bytes]);
 
                 let (mut received, mut sent) = (numbered(1), numbered(2));
                 received[span].copy_from_slice(&sent[5..][..bytes]);

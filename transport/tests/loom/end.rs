@@ -1,14 +1,14 @@
-//! One end of a link: the queue and the bells, used as `shm/link.rs` and the engine use them.
+//! One end of a link: the queue and the bells, used as `shm/link` and the engine use them.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use crate::doorbell::Doorbell;
-use crate::queue::{Cell, Lane, Queue};
+use crate::queue::{Cell, Half, Queue};
 use crate::sync::{Futex, UnsafeCell};
 
 pub(crate) struct Memory<const N: usize> {
-    lanes: [Lane<u32, N>; 2],
+    halves: [Half<u32, N>; 2],
     pub(crate) bells: [Doorbell; 2],
     /// A ring of one slot.
     slot: UnsafeCell<u32>,
@@ -38,15 +38,15 @@ pub(crate) fn link<const N: usize>(first: fn(&mut End<N>), second: fn(&mut End<N
 
 pub(crate) fn ends<const N: usize>() -> [End<N>; 2] {
     let cell = |_| Cell { stamp: Default::default(), item: UnsafeCell::new(0) };
-    let lane = |_| Lane { popped: Default::default(), cells: std::array::from_fn(cell) };
+    let half = |_| Half { popped: Default::default(), cells: std::array::from_fn(cell) };
     let memory = Arc::new(Memory {
-        lanes: std::array::from_fn(lane),
+        halves: std::array::from_fn(half),
         bells: std::array::from_fn(|_| Doorbell(Futex::default())),
         slot: UnsafeCell::new(0),
     });
     [0, 1].map(|side| End {
-        // SAFETY: each end keeps the memory, and the two have the lanes swapped.
-        queue: unsafe { Queue::new(&memory.lanes[side], &memory.lanes[1 - side]) },
+        // SAFETY: each end keeps the memory, and the two have the halves swapped.
+        queue: unsafe { Queue::new(&memory.halves[side], &memory.halves[1 - side]) },
         memory: Arc::clone(&memory),
         side,
         owes_ring: false,
@@ -102,7 +102,7 @@ impl<const N: usize> End<N> {
 
     /// How a ring gets a slot back.
     pub(crate) fn wait_until_popped(&mut self, until: u64) {
-        self.wait(|end| (end.memory.lanes[1 - end.side].popped() >= until).then_some(()));
+        self.wait(|end| (end.memory.halves[1 - end.side].popped() >= until).then_some(()));
     }
 
     pub(crate) fn read_slot(&self) -> u32 {

@@ -1,13 +1,12 @@
-//! Sending and taking messages. None of this wakes a peer: whoever calls it sees to that.
+//! Sending and taking messages. Waking the peer afterwards is left to the caller.
 
 use std::slice;
 
-use super::{Link, Local};
+use super::{Link, Local, Payload};
 use crate::shm::cache::LINE_BYTES;
-use crate::shm::courier::Payload;
 use crate::shm::envelope::{Envelope, INLINE_BYTES, place};
 use crate::shm::shuttle::Shuttles;
-use crate::shm::{Stores, cache};
+use crate::shm::{Posting, Stores, cache};
 use crate::{LinkError, Stop, Tag};
 
 /// So much of the next slot is claimed while we wait. That made calls of 1 to 4 KiB a quarter faster.
@@ -77,7 +76,7 @@ impl Local {
         lend: bool,
     ) -> Result<(), Stop> {
         let bytes = payload.bytes();
-        assert!(bytes <= self.roster.geometry.slot_bytes);
+        assert!(bytes <= self.readers.geometry.slot_bytes);
         if self.ring.is_none() {
             self.borrow_ring();
         }
@@ -94,7 +93,7 @@ impl Local {
             payload.write(target);
             place::LENT
         } else {
-            let is_cached = self.courier.deliver(target, &payload) == Stores::Cached;
+            let is_cached = self.copier.fill(target, &payload) == Stores::Cached;
             if is_cached && count == 1 { place::GIVEN } else { place::SENT }
         };
         for link in links {
@@ -133,14 +132,41 @@ impl Local {
     #[inline(always)]
     pub(crate) fn watch(&self, link: usize, bytes: usize) -> u32 {
         let last_line = self.last_line(link, bytes);
+        self.spin_until(
+            #[inline(always)]
+            || {
+                cache::expect_read(last_line);
+                self.has_message(link)
+            },
+        )
+    }
+
+    /// What a peer has posted for a call, after watching its board for a moment if need be.
+    pub(crate) fn posting(&self, link: usize, tag: &Tag) -> Posting {
+        let (_, board) = self.peer(link);
+        self.spin_until(|| board.look(tag) != Posting::Nothing);
+        board.look(tag)
+    }
+
+    /// Returns how many looks were in vain, or `u32::MAX` if all were.
+    #[inline(always)]
+    fn spin_until(&self, is_there: impl Fn() -> bool) -> u32 {
         for misses in 0..self.looks {
-            cache::expect_read(last_line);
-            if self.has_message(link) {
+            if is_there() {
                 return misses;
             }
             std::hint::spin_loop();
         }
         u32::MAX
+    }
+
+    /// Watches a link if it is empty. The peer may be waiting for us, so it is woken first.
+    #[inline(always)]
+    fn await_message(&mut self, link: usize, bytes: usize) {
+        if !self.has_message(link) {
+            self.wake_peers();
+            self.watch(link, bytes);
+        }
     }
 
     /// Like `watch`, for messages that are likely to be in the making on all these links.
@@ -184,10 +210,7 @@ impl Local {
     /// Like `find`, but it watches for a moment, and says why there is no such message.
     #[inline]
     pub(crate) fn peek(&mut self, link: usize, tag: &Tag, bytes: usize) -> Result<*mut u8, Stop> {
-        if !self.has_message(link) {
-            self.wake_peers();
-            self.watch(link, bytes);
-        }
+        self.await_message(link, bytes);
         let Link { queue, rank, .. } = &self.links[link];
         let envelope = queue.front().ok_or(Stop::Blocked(*rank))?;
         self.find(link, tag, bytes).ok_or_else(|| {
@@ -213,7 +236,7 @@ impl Local {
         // SAFETY: the message has not been released, and one that was given has no other reader.
         unsafe {
             match is_given {
-                true => stores.trade(target, slice::from_raw_parts_mut(payload, bytes), None),
+                true => stores.copy_and_mark(target, slice::from_raw_parts_mut(payload, bytes)),
                 false => stores.copy(target, slice::from_raw_parts(payload, bytes)),
             }
         }
@@ -251,10 +274,11 @@ impl Local {
     }
 
     /// Answers in the very memory that a message came in. Returns false, and does nothing, unless the
-    /// message is there and that memory can make the trip.
+    /// message comes in a moment and that memory can make the trip.
     pub(crate) fn trade(&mut self, link: usize, trade: Trade<'_>) -> bool {
         let Trade { receive: (expected, target), send: (tag, source), lend, stores } = trade;
         let bytes = target.len();
+        self.await_message(link, bytes);
         let Some(slot) = self.find(link, expected, bytes) else { return false };
         let queue = &mut self.links[link].queue;
         let envelope = queue.front().expect("a message was found");
@@ -267,7 +291,7 @@ impl Local {
             return false;
         }
         // SAFETY: it has come back to us, or is a shuttle, and so is ours until we push.
-        stores.trade(target, unsafe { slice::from_raw_parts_mut(slot, bytes) }, Some(source));
+        stores.trade(target, unsafe { slice::from_raw_parts_mut(slot, bytes) }, source);
         queue.pop();
         queue.push(|envelope| envelope.point(tag, bytes, place, location));
         self.odometer.add(bytes);

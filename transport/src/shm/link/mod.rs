@@ -4,43 +4,38 @@
 //! otherwise in a shuttle or in one slot of the sender's ring. A *lent* slot comes back with the
 //! reader's reply written over it: each cache line then crosses between the cores twice instead of
 //! four times, which made large reductions 1.6 times as fast.
+//!
+//! This file opens the links, borrows the ring and wakes the peers, and `messages` sends and takes.
+//! Two things are learned as it goes: how best to fill a slot (`copier`), and how long to wait before
+//! looking for a message (`stagger`).
 
 #![allow(unsafe_code)]
 
+mod copier;
 mod messages;
+mod payload;
+mod stagger;
 
 use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use self::copier::Copier;
 pub use self::messages::Trade;
-use super::courier::Courier;
+pub(crate) use self::payload::Payload;
+use self::stagger::Stagger;
 use super::doorbell::Ringer;
 use super::envelope::Envelope;
 use super::pool::{RINGS, USUAL_RINGS};
 use super::queue::Queue;
-use super::ring::Ring;
+use super::ring::{Readers, Ring};
 use super::segment::{self, Mapping};
 use super::shuttle::{self, Shuttles};
-use super::stagger::Stagger;
 use super::{Board, Geometry, Mooring, Peer, Pool};
 use crate::{ChannelId, DEPTH, Odometer, waker};
 
 /// A channel that has had no ring for so long is held up by stalled ones, and gets an extra ring.
 const STARVATION: Duration = Duration::from_millis(2);
-
-/// Who may be reading a channel's ring. The ring keeps this when the channel gives it back.
-pub(super) struct Roster {
-    pub(super) geometry: Geometry,
-    pub(super) peers: Vec<Mooring>,
-}
-
-impl Roster {
-    pub(super) fn popped(&self, peer: usize) -> u64 {
-        let Mooring { peer, id } = &self.peers[peer];
-        peer.theirs().lanes[usize::from(*id)].popped()
-    }
-}
 
 struct Link {
     queue: Queue<Envelope, DEPTH>,
@@ -66,18 +61,18 @@ impl Link {
 pub(crate) struct Local {
     channel: ChannelId,
     pool: Arc<Pool>,
-    roster: Arc<Roster>,
+    readers: Arc<Readers>,
     links: Vec<Link>,
     ring: Option<Box<Ring>>,
     last_ring: usize,
-    courier: Courier,
+    copier: Copier,
     stagger: Stagger,
     odometer: Odometer,
     /// The links on which we have pushed or popped since the last `wake_peers`.
     to_wake: Vec<usize>,
     /// Since when every ring has been with other channels. Nobody rings our bell when one comes free.
     pub(crate) starved: Option<Instant>,
-    /// How often `peek` looks at an empty link before it gives up.
+    /// How often to look at an empty link or board before giving up.
     pub(crate) looks: u32,
 }
 
@@ -99,18 +94,18 @@ impl Local {
             Ok(Link { queue, shuttles, peer, channel: id, rank, arena: None, in_to_wake: false })
         });
         let links = links.collect::<io::Result<_>>()?;
-        let roster = Arc::new(Roster {
+        let readers = Arc::new(Readers {
             geometry: Geometry::for_ranks(peers.len() + 1),
             peers: peers.into_iter().map(|(_, mooring)| mooring).collect(),
         });
         Ok(Self {
             channel,
             pool,
-            roster,
+            readers,
             links,
             ring: None,
             last_ring: 0,
-            courier: Courier::new(),
+            copier: Copier::new(),
             stagger: Stagger::default(),
             odometer,
             to_wake,
@@ -216,7 +211,7 @@ impl Local {
         let rings = if is_starving { RINGS } else { USUAL_RINGS };
         for index in std::iter::once(self.last_ring).chain(0..rings) {
             let Some(mut ring) = self.pool.rings[index].take() else { continue };
-            if ring.assign(&self.roster) {
+            if ring.assign(&self.readers) {
                 (self.ring, self.last_ring, self.starved) = (Some(ring), index, None);
                 return;
             }

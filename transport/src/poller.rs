@@ -23,7 +23,7 @@ pub struct Interest {
 
 /// Sleeps on many interests at once.
 #[derive(Default)]
-pub struct Vigil(Vec<libc::pollfd>);
+pub struct Poller(Vec<libc::pollfd>);
 
 impl Interest {
     /// In a wake, or a moment.
@@ -37,10 +37,10 @@ impl Interest {
     }
 }
 
-impl Vigil {
+impl Poller {
     /// Takes away each interest that may have been met. If `patient`, it first sleeps until there
     /// is one, or until `own` is woken. The interests' doorbells must all be in one pool.
-    pub fn keep(
+    pub fn poll(
         &mut self,
         own: &Waker,
         interests: &mut [Option<Interest>],

@@ -7,7 +7,8 @@
 
 use std::time::Instant;
 
-use super::Stores;
+use super::Payload;
+use crate::shm::Stores;
 
 /// Below this, the readers' trip to memory costs more than the sender can save.
 const STREAMED_BYTES_MIN: usize = 8 << 10;
@@ -16,59 +17,19 @@ const SAMPLE_PERIOD: u32 = 4;
 /// One in so many tries the way that has been the slower.
 const TRIAL_PERIOD: u32 = 128;
 
-/// A message on its way into shared memory.
-pub(crate) trait Payload {
-    fn bytes(&self) -> usize;
-
-    fn write(&self, slot: &mut [u8]);
-
-    /// If it is in one piece.
-    fn as_slice(&self) -> Option<&[u8]> {
-        None
-    }
-}
-
-impl Payload for &[u8] {
-    #[inline(always)]
-    fn bytes(&self) -> usize {
-        self.len()
-    }
-
-    #[inline(always)]
-    fn write(&self, slot: &mut [u8]) {
-        slot.copy_from_slice(self);
-    }
-
-    #[inline(always)]
-    fn as_slice(&self) -> Option<&[u8]> {
-        Some(self)
-    }
-}
-
-/// A length, and what writes so many bytes.
-impl<F: Fn(&mut [u8])> Payload for (usize, F) {
-    fn bytes(&self) -> usize {
-        self.0
-    }
-
-    fn write(&self, slot: &mut [u8]) {
-        self.1(slot);
-    }
-}
-
-pub(super) struct Courier {
+pub(super) struct Copier {
     copies: u32,
     /// Nanoseconds for 64 KiB, by the kind of stores.
     costs: [u32; 2],
 }
 
-impl Courier {
+impl Copier {
     pub(super) fn new() -> Self {
         Self { copies: 0, costs: [u32::MAX; 2] }
     }
 
     #[inline]
-    pub(super) fn deliver(&mut self, slot: &mut [u8], payload: &impl Payload) -> Stores {
+    pub(super) fn fill(&mut self, slot: &mut [u8], payload: &impl Payload) -> Stores {
         match payload.as_slice() {
             Some(bytes) if cfg!(target_arch = "x86_64") && bytes.len() >= STREAMED_BYTES_MIN => {
                 self.copy(slot, bytes)
@@ -114,12 +75,12 @@ mod tests {
 
     /// How many of 1,000 copies are streamed, once it has had 300 to learn these costs. Every 23rd is
     /// interrupted.
-    fn streamed(courier: &mut Courier, costs: [u32; 2]) -> usize {
+    fn streamed(copier: &mut Copier, costs: [u32; 2]) -> usize {
         let copy = |index: usize| {
-            let (stores, is_timed) = courier.next();
+            let (stores, is_timed) = copier.next();
             if is_timed {
                 let interruption = if index.is_multiple_of(23) { 4_000_000 } else { 0 };
-                courier.note(stores, costs[stores as usize] + interruption);
+                copier.note(stores, costs[stores as usize] + interruption);
             }
             stores
         };
@@ -128,10 +89,10 @@ mod tests {
 
     #[test]
     fn it_follows_the_cores_as_they_move_apart_and_together() {
-        let mut courier = Courier::new();
+        let mut copier = Copier::new();
         for _ in 0..3 {
-            assert!((1..20).contains(&streamed(&mut courier, [2_600, 3_400])));
-            assert!((980..1000).contains(&streamed(&mut courier, [10_000, 3_400])));
+            assert!((1..20).contains(&streamed(&mut copier, [2_600, 3_400])));
+            assert!((980..1000).contains(&streamed(&mut copier, [10_000, 3_400])));
         }
     }
 }

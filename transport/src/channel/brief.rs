@@ -8,21 +8,21 @@ use crate::Tag;
 use crate::shm::{Board, Local};
 
 /// A channel's local links, which are numbered in the order of their peers.
-pub struct Flock<'a>(&'a mut Local);
+pub struct LocalLinks<'a>(&'a mut Local);
 
 impl Channel {
     /// If it has a local link to every peer.
     #[inline]
-    pub fn flock(&mut self) -> Option<Flock<'_>> {
-        self.local.as_mut().filter(|local| local.links() + 1 == self.links.len()).map(Flock)
+    pub fn local_links(&mut self) -> Option<LocalLinks<'_>> {
+        self.local.as_mut().filter(|local| local.links() + 1 == self.links.len()).map(LocalLinks)
     }
 }
 
 /// No peer is woken until `finish`. After giving up halfway, call [`Channel::announce`].
-impl Flock<'_> {
+impl LocalLinks<'_> {
     /// How many there are.
     #[inline(always)]
-    pub fn links(&self) -> usize {
+    pub fn count(&self) -> usize {
         self.0.links()
     }
 
