@@ -1,4 +1,7 @@
 //! A call as a program describes it, and what can be wrong with one rank's arguments.
+//!
+//! An [`Errand`] that passes becomes the executor's [`Work`]. `parts` checks the calls that divide their
+//! buffers, and `brief` recognises those that may take the short cut.
 
 mod brief;
 mod parts;

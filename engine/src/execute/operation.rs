@@ -3,12 +3,11 @@
 use ringfold_transport::shm::arena;
 use ringfold_transport::{Channel, Stop, Tag};
 
-use super::brief::{Brief, Outcome, Pattern};
+use super::brief::{Brief, Limits, Outcome, Pattern};
 use super::direct::Lease;
-use super::leeway::Leeway;
-use super::party::Parties;
 use super::plans::Plans;
 use super::run::{Context, Run, Workspace};
+use super::subsets::Subsets;
 use super::{Among, Work};
 use crate::membership::LEAD_MAX;
 use crate::plan::{Algorithm, Chooser, Forced, Planner, Topology, Tree, Tuning};
@@ -70,10 +69,10 @@ pub(crate) struct Executor {
     place: (Rank, usize),
     chooser: Chooser,
     plans: Plans,
-    parties: Parties,
+    subsets: Subsets,
     workspace: Workspace,
     /// From the first call that might take the short cut.
-    leeway: Option<Leeway>,
+    brief_limits: Option<Limits>,
 }
 
 impl Executor {
@@ -89,9 +88,9 @@ impl Executor {
             place: (rank, topology.size()),
             chooser: Chooser::new(&planner, forced),
             plans: Plans::new(topology.clone(), planner, rank),
-            parties: Parties::default(),
+            subsets: Subsets::default(),
             workspace: Workspace::new(topology.size()),
-            leeway: None,
+            brief_limits: None,
         }
     }
 
@@ -99,8 +98,8 @@ impl Executor {
     pub(crate) fn retune(&mut self, tuning: Tuning) {
         let Plans { topology, planner, rank, .. } = &self.plans;
         let planner = planner.clone().tuned(tuning);
-        (self.chooser, self.parties) = (self.chooser.renewed(&planner), Parties::default());
-        (self.plans, self.leeway) = (Plans::new(topology.clone(), planner, *rank), None);
+        (self.chooser, self.subsets) = (self.chooser.renewed(&planner), Subsets::default());
+        (self.plans, self.brief_limits) = (Plans::new(topology.clone(), planner, *rank), None);
     }
 
     /// Makes later allreduces follow a tree or, with none, choose for themselves again.
@@ -109,7 +108,7 @@ impl Executor {
             self.plans.insert(Algorithm::UserTree, 0, tree.plan(self.place.0));
         }
         self.chooser.follow_tree(tree.is_some());
-        self.leeway = None;
+        self.brief_limits = None;
     }
 
     /// # Safety
@@ -120,7 +119,7 @@ impl Executor {
     pub(crate) unsafe fn start(&mut self, work: &Work, tag: Tag) -> Operation {
         let (call, root) = (&work.call, work.call.collective.root());
         if let Some(role) = work.role.as_ref().filter(|role| role.among != Among::All) {
-            let plan = self.parties.plan(role.among, work, &mut self.plans);
+            let plan = self.subsets.plan(role.among, work, &mut self.plans);
             // SAFETY: the caller's promise.
             let run = unsafe { Run::new(self.plans.get(plan), call, work) };
             return Operation { tag, phase: Phase::Running, plan, run, lease: None };
@@ -147,13 +146,13 @@ impl Executor {
     /// That of [`Self::start`].
     #[inline(always)]
     pub(crate) unsafe fn hasten(&mut self, brief: &Brief, tag: &Tag) -> Outcome {
-        let leeway =
-            self.leeway.get_or_insert_with(|| Leeway::survey(&self.chooser, &mut self.plans));
-        if !leeway.admits(brief) || is_fenced(&brief.call, tag) {
+        let limits =
+            self.brief_limits.get_or_insert_with(|| Limits::survey(&self.chooser, &mut self.plans));
+        if !limits.admits(brief) || is_fenced(&brief.call, tag) {
             return Err(0);
         }
         let may_be_asked =
-            brief.pattern == Pattern::Allreduce && brief.bytes > leeway.unasked_bytes;
+            brief.pattern == Pattern::Allreduce && brief.bytes > limits.unasked_bytes;
         if may_be_asked && arena::locate(brief.buffers.output, brief.bytes).is_some() {
             return Err(0);
         }

@@ -3,6 +3,8 @@
 //! A set has a lane of its own, and each step is one task on it (`step`). The ranks hold the same
 //! `schedule`, so each can start the next chunk as soon as its own tensors are ready, with no word
 //! to the others. The threads that mark and wait meet the task at the `tally`.
+//!
+//! The `catalogue` lists the tensors, `storage` holds them, and `compare` finds where ranks' sets differ.
 
 #![allow(unsafe_code)]
 

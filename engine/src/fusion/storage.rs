@@ -115,6 +115,8 @@ impl OnDevice {
         self.trouble.get().cloned().map_or_else(|| Ok(events.collect()), Err)
     }
 
+    /// # Safety
+    /// That of [`Storage::apply`].
     unsafe fn apply(
         &self,
         index: usize,

@@ -7,11 +7,9 @@ use ringfold_transport::shm::{Berth, CHANNELS_MAX, Pool};
 use ringfold_transport::{Channel, ChannelId, Transport, Waker};
 
 use super::Lane;
-use super::crew::Crew;
-use super::driver::Driver;
-use super::era::{Era, Harbour, Terms};
-use super::links::Links;
-use super::timer::Timer;
+use super::driver::{Driver, Links, Timer};
+use super::era::{Era, Registry, Terms};
+use super::task::Crew;
 use crate::counters::Stopwatch;
 use crate::execute::Executor;
 use crate::membership::{
@@ -53,39 +51,35 @@ impl Circle {
         (channel, pool): (Option<Channel>, Option<Arc<Pool>>),
         porter: Porter,
     ) -> Arc<Lane> {
-        let (mut harbour, View { members, topology, rank, .. }) =
-            (lock(&self.era.harbour), &*self.view);
+        let (mut registry, View { members, topology, rank, .. }) =
+            (lock(&self.era.registry), &*self.view);
         let peers = channel.iter().flat_map(Channel::local_peers);
-        harbour.peers = peers.map(|(rank, peer)| (members[rank].id, Arc::clone(peer))).collect();
-        harbour.pool = pool;
-        let executor = channel.map(|it| {
-            (
-                Executor::new(it, topology, *rank, (self.era.terms.forced, self.era.terms.tuning)),
-                Vec::new(),
-            )
-        });
+        registry.peers = peers.map(|(rank, peer)| (members[rank].id, Arc::clone(peer))).collect();
+        registry.pool = pool;
+        let executor = channel.map(|it| (self.executor(it, topology, *rank), Vec::new()));
         let draft = Draft { id: LaneId::WORLD, ledger, alarm, executor, berth: None };
-        self.enrol(&mut harbour, draft, None, Some(porter))
+        self.enrol(&mut registry, draft, None, Some(porter))
     }
 
     /// Opens the collectives of a subgroup.
     pub(crate) fn inaugurate(&self, porter: Porter) -> Result<Arc<Lane>> {
-        let harbour = &mut lock(&self.era.harbour);
-        let draft = self.draft(harbour, LaneId::of_group(self.id))?;
-        Ok(self.enrol(harbour, draft, None, Some(porter)))
+        let registry = &mut lock(&self.era.registry);
+        let draft = self.draft(registry, LaneId::of_group(self.id))?;
+        Ok(self.enrol(registry, draft, None, Some(porter)))
     }
 
     /// Another lane of the group, and whether this has opened it.
     pub(crate) fn lane(&self, strand: Strand, excuse: Option<Excuse>) -> Result<(Arc<Lane>, bool)> {
-        let (harbour, id) = (&mut lock(&self.era.harbour), LaneId { group: self.id, strand });
-        if let Some(lane) = harbour.lanes.get(&id) {
+        let (registry, id) = (&mut lock(&self.era.registry), LaneId { group: self.id, strand });
+        if let Some(lane) = registry.lanes.get(&id) {
             return Ok((Arc::clone(lane), false));
-        } else if harbour.ended.is_none() && !harbour.lanes.contains_key(&LaneId::of_group(self.id))
+        } else if registry.ended.is_none()
+            && !registry.lanes.contains_key(&LaneId::of_group(self.id))
         {
             return Err(self.refusal(Cause::Closed));
         }
-        let draft = self.draft(harbour, id)?;
-        Ok((self.enrol(harbour, draft, excuse, None), true))
+        let draft = self.draft(registry, id)?;
+        Ok((self.enrol(registry, draft, excuse, None), true))
     }
 
     /// Gives the sends that this rank has started a moment to be received.
@@ -97,7 +91,7 @@ impl Circle {
             is_ours && scope.covers(lane.id) && !lane.is_idle()
         };
         let deadline = Instant::now() + FLUSH_TIMEOUT;
-        while lock(&self.era.harbour).lanes.values().any(is_sending) && Instant::now() < deadline {
+        while lock(&self.era.registry).lanes.values().any(is_sending) && Instant::now() < deadline {
             std::thread::sleep(Duration::from_micros(200));
         }
     }
@@ -108,19 +102,19 @@ impl Circle {
     }
 
     /// If the system refuses, the lane fails for its other members too, who would wait for us.
-    fn draft(&self, harbour: &Harbour, id: LaneId) -> Result<Draft> {
-        if let Some(cause) = &harbour.ended {
+    fn draft(&self, registry: &Registry, id: LaneId) -> Result<Draft> {
+        if let Some(cause) = &registry.ended {
             return Err(self.refusal(cause.clone()));
         }
-        self.equip(harbour, id).inspect_err(|error| {
+        self.equip(registry, id).inspect_err(|error| {
             let fault =
                 Fault { from: 0, culprit: self.view.me(), cause: Cause::Failed(error.to_string()) };
             self.era.terms.intercom.post(Plea::Declare(id, fault));
         })
     }
 
-    fn equip(&self, harbour: &Harbour, id: LaneId) -> Result<Draft> {
-        if harbour.lanes.len() >= CHANNELS_MAX {
+    fn equip(&self, registry: &Registry, id: LaneId) -> Result<Draft> {
+        if registry.lanes.len() >= CHANNELS_MAX {
             let message = format!(
                 "this rank is in {CHANNELS_MAX} subgroups, gradient sets and pairs that send or fetch, which is the limit"
             );
@@ -131,7 +125,7 @@ impl Circle {
             topology.local_ranks(rank).iter().copied().filter(|&it| it != rank).collect();
         let told: Vec<_> = locals.iter().map(|&peer| members[peer]).collect();
         let peers: Vec<_> =
-            told.iter().filter_map(|member| harbour.peers.get(member).cloned()).collect();
+            told.iter().filter_map(|member| registry.peers.get(member).cloned()).collect();
 
         let cannot = |error| Error::system("open a channel", error);
         // Before the berth, which must not be taken unless its peers will hear of it.
@@ -140,30 +134,25 @@ impl Circle {
         } else {
             Waker::default()
         };
-        let pool = harbour.pool.as_ref().filter(|_| !locals.is_empty());
+        let pool = registry.pool.as_ref().filter(|_| !locals.is_empty());
         let berth = pool.map(|pool| Berth::new(pool, &peers)).transpose().map_err(cannot)?;
         berth.iter().for_each(|berth| waker.ring_too(berth));
 
         let ledger = Arc::new(Ledger::new());
         ledger.begin(0, &Call::BARRIER.signature());
         ledger.finish(0);
-        let (alarm, told) = (
-            self.era.terms.intercom.alarm(waker.clone()),
-            berth.as_ref().map(|it| (it.id(), told)),
-        );
+        let alarm = self.era.terms.intercom.alarm(waker.clone());
+        let told = berth.as_ref().map(|it| (it.id(), told));
         let executor = (members.len() > 1).then(|| {
             let channel = Channel::unopened(members.len(), berth, waker);
-            (
-                Executor::new(
-                    channel,
-                    &topology,
-                    rank,
-                    (self.era.terms.forced, self.era.terms.tuning),
-                ),
-                locals,
-            )
+            (self.executor(channel, &topology, rank), locals)
         });
         Ok(Draft { id, ledger, alarm: Arc::new(alarm), executor, berth: told })
+    }
+
+    fn executor(&self, channel: Channel, topology: &Topology, rank: Rank) -> Executor {
+        let Terms { forced, tuning, .. } = self.era.terms;
+        Executor::new(channel, topology, rank, (forced, tuning))
     }
 
     fn members(&self, id: LaneId) -> Vec<MemberId> {
@@ -191,16 +180,14 @@ impl Circle {
 
     fn enrol(
         &self,
-        harbour: &mut Harbour,
+        registry: &mut Registry,
         draft: Draft,
         excuse: Option<Excuse>,
         porter: Option<Porter>,
     ) -> Arc<Lane> {
         let Draft { id, ledger, alarm, executor, berth } = draft;
-        let (
-            Terms { world, intercom, accounts, runner, pace, timeout, .. },
-            (deliveries, delivered),
-        ) = (&self.era.terms, mpsc::channel());
+        let Terms { world, intercom, accounts, runner, pace, timeout, .. } = &self.era.terms;
+        let (deliveries, delivered) = mpsc::channel();
         let links = executor
             .map(|(executor, locals)| Links::new(executor, delivered, locals.into_iter(), *pace));
         links
@@ -238,7 +225,7 @@ impl Circle {
             excuse,
             porter,
         }));
-        harbour.lanes.insert(id, Arc::clone(&lane));
+        registry.lanes.insert(id, Arc::clone(&lane));
         lane
     }
 }

@@ -34,15 +34,17 @@ pub(crate) struct Terms {
     pub(crate) timeout: Duration,
 }
 
+/// One member in one epoch.
 pub(crate) struct Era {
     pub(crate) terms: Terms,
-    pub(super) harbour: Mutex<Harbour>,
-    /// Held while lanes that have left the harbour still have their channels.
+    pub(super) registry: Mutex<Registry>,
+    /// Held while lanes that have left the registry still have their channels.
     closing: Mutex<()>,
 }
 
+/// The lanes that are open, and the shared memory that more would use.
 #[derive(Default)]
-pub(super) struct Harbour {
+pub(super) struct Registry {
     pub(super) pool: Option<Arc<Pool>>,
     pub(super) peers: BTreeMap<MemberId, Arc<Peer>>,
     pub(super) lanes: BTreeMap<LaneId, Arc<Lane>>,
@@ -52,20 +54,20 @@ pub(super) struct Harbour {
 
 impl Era {
     pub(crate) fn new(terms: Terms) -> Arc<Self> {
-        Arc::new(Self { terms, harbour: Mutex::default(), closing: Mutex::default() })
+        Arc::new(Self { terms, registry: Mutex::default(), closing: Mutex::default() })
     }
 
     /// Ends these lanes, and tells their other members how far we got.
     pub(crate) fn close(&self, scope: Scope) {
         let _closing = lock(&self.closing);
-        let mut harbour = lock(&self.harbour);
-        if harbour.ended.is_some() {
+        let mut registry = lock(&self.registry);
+        if registry.ended.is_some() {
             return;
         }
         let closed: Vec<_> =
-            harbour.lanes.values().filter(|it| scope.covers(it.id)).cloned().collect();
-        harbour.lanes.retain(|&id, _| !scope.covers(id));
-        drop(harbour);
+            registry.lanes.values().filter(|it| scope.covers(it.id)).cloned().collect();
+        registry.lanes.retain(|&id, _| !scope.covers(id));
+        drop(registry);
         // First, so that a peer that works on our buffers hears that it must let go.
         self.terms.intercom.post(Plea::Close(scope));
         for lane in closed {
@@ -75,25 +77,25 @@ impl Era {
     }
 
     pub(crate) fn has_side_lanes(&self) -> bool {
-        lock(&self.harbour).lanes.len() > 1
+        lock(&self.registry).lanes.len() > 1
     }
 
     /// Fails all that is in flight or comes later. The links stay open, so no peer takes this for a loss.
     pub(crate) fn halt(&self, cause: &Cause) {
-        let mut harbour = lock(&self.harbour);
-        harbour.ended = Some(cause.clone());
-        let lanes: Vec<_> = harbour.lanes.values().cloned().collect();
-        drop(harbour);
+        let mut registry = lock(&self.registry);
+        registry.ended = Some(cause.clone());
+        let lanes: Vec<_> = registry.lanes.values().cloned().collect();
+        drop(registry);
         lanes.iter().for_each(|lane| lane.halt(cause.clone()));
     }
 
     /// After `halt`: closes every channel but that of the whole group, which it returns.
     pub(crate) fn dismantle(&self) -> Option<Channel> {
         let _closing = lock(&self.closing);
-        let mut harbour = lock(&self.harbour);
-        let empty = Harbour { ended: harbour.ended.clone(), ..Harbour::default() };
-        let Harbour { lanes, .. } = std::mem::replace(&mut *harbour, empty);
-        drop(harbour);
+        let mut registry = lock(&self.registry);
+        let empty = Registry { ended: registry.ended.clone(), ..Registry::default() };
+        let Registry { lanes, .. } = std::mem::replace(&mut *registry, empty);
+        drop(registry);
         let deadline = Instant::now() + DRAIN_TIMEOUT;
         for lane in lanes.values() {
             lane.drain(deadline.saturating_duration_since(Instant::now()));

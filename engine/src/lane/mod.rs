@@ -3,42 +3,46 @@
 //! A [`Lane`] is one ordered series of calls on a channel of its own: a group's collectives, a
 //! gradient set's steps, or what one rank sends to another. A blocking call runs on the caller's
 //! thread. Asynchronous work is a [`Task`] in the lane's queue, which the member's one [`Runner`]
-//! thread drives until a thread that waits for it takes over. An [`Era`] holds the lanes of an epoch.
+//! thread drives until a thread that waits for it takes over.
+//!
+//! | Scope | Files |
+//! |---|---|
+//! | An epoch | `era` holds its lanes, and ends them. |
+//! | A group in an epoch | `circle` opens its lanes. |
+//! | A lane | This file decides which thread drives it, and `gpu` adds what device memory needs. |
+//! | A series of calls | `task` |
+//! | A call | `driver` sees it through, and `interrupt` lets Ctrl-C end it. |
 //!
 //! Locks are taken in this order: a lane's crew, its desk, whatever a task locks, the era, the runner.
 
 #![allow(unsafe_code)]
 
 mod circle;
-mod crew;
 mod driver;
 mod era;
+mod gpu;
 mod interrupt;
-mod links;
-mod runner;
 mod task;
-mod timer;
 
 use std::collections::VecDeque;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 pub(crate) use self::circle::Circle;
-use self::crew::Crew;
 use self::driver::Pulse;
 pub(crate) use self::era::{Era, Terms};
 pub use self::interrupt::interrupt_with;
-pub(crate) use self::runner::Runner;
-pub(crate) use self::task::{Caller, Task};
-use crate::device::{Gpu, Station};
+use self::task::Crew;
+pub(crate) use self::task::{Caller, Runner, Task};
+use crate::device::Station;
 use crate::execute::{Brief, Pace, Work};
 use crate::membership::{Alarm, Cause, Fault, Intercom, LaneId, Ledger, MemberId, Plea, View};
 use crate::plan::{Tree, Tuning};
 use crate::thread::lock;
 use crate::trace::Track;
-use crate::{Error, ErrorKind, Rank, Result};
+use crate::{Error, Rank, Result};
 
 pub(crate) struct Lane {
     pub(crate) id: LaneId,
@@ -146,41 +150,6 @@ impl Lane {
             if !self.is_idle() {
                 self.runner.enlist(self);
             }
-        }
-    }
-
-    /// Its station, which is made if need be. Only a thread of the program may call the driver.
-    pub(crate) fn equip(&self, gpu: &'static Gpu, circle: &Circle) -> Result<Arc<Station>> {
-        if let Some(station) = self.station.get() {
-            return Ok(Arc::clone(station));
-        }
-        let in_pair = self.id.pair().and_then(|_| self.rank_of(self.view.me()));
-        let station = Station::new(gpu, circle, in_pair).map_err(|why| {
-            self.declare(Cause::Failed(why.clone()));
-            Error::new(ErrorKind::System, why)
-        })?;
-        Ok(Arc::clone(self.station.get_or_init(|| station)))
-    }
-
-    /// After a failure, which has opened the gates: waits until its GPU has run through the calls, so
-    /// that nothing writes to their memory. Returns false if other work has held that up for so long.
-    pub(crate) fn drain(&self, timeout: Duration) -> bool {
-        let (since, is_drained) = (Instant::now(), || self.is_drained());
-        while !is_drained() && since.elapsed() < timeout && !interrupt::is_due() {
-            std::thread::sleep((since.elapsed() / 8).min(Duration::from_millis(10)));
-        }
-        is_drained()
-    }
-
-    pub(crate) fn is_drained(&self) -> bool {
-        self.station.get().is_none_or(|station| station.is_drained())
-    }
-
-    /// Completes the error of a call on device memory.
-    pub(crate) fn settle(&self, error: Error) -> Error {
-        match self.drain(self.timeout) {
-            true => error,
-            false => error.prefixed("the GPU is behind, and may still write to the output; "),
         }
     }
 

@@ -4,6 +4,13 @@
 //! algorithm is a pure function from a topology and a rank to that rank's steps for one chunk. The
 //! executor runs the list once a *tick*, and in tick `t` a step of stage `s` works on chunk
 //! `t - s`: stages are how a plan keeps several chunks in flight. [`check`] proves plans right.
+//!
+//! | Job | Files |
+//! |---|---|
+//! | Choosing | `choose` picks an `algorithm` by its `cost`, the `topology` and the `tuning`. |
+//! | Planning | `planner` fits that to the topology. This file says what a plan is. |
+//! | The algorithms | `allreduce`, `broadcast`, `barrier`, `pairwise` and `exchange`. Reduce, reduce-scatter and all-gather are `local` in one host, and follow a `route` between hosts. |
+//! | From blocks to elements | `layout`, and `parts` where each rank has one |
 
 mod algorithm;
 mod allreduce;

@@ -18,7 +18,6 @@ mod tests;
 mod tree;
 mod types;
 
-pub use isa::instruction_set;
 pub use narrow::Narrow;
 pub use reducer::{Operand, Reducer, Unsupported};
 pub use types::{DType, Form, Op};

@@ -83,6 +83,7 @@ fn by_register<A: Copy + Default, B: Copy + Default, const N: usize, const W: us
 
 /// The kernels of one instruction set, and whether they can run here.
 pub(super) struct InstructionSet {
+    #[cfg_attr(not(test), expect(dead_code, reason = "only a failing test shows it"))]
     pub(super) name: &'static str,
     pub(super) detected: fn() -> bool,
     pub(super) table: Table,
@@ -103,8 +104,3 @@ pub(super) static ALL: &[&InstructionSet] = &[
 pub(super) static BEST: LazyLock<&InstructionSet> = LazyLock::new(|| {
     ALL.iter().copied().find(|set| (set.detected)()).unwrap_or(&baseline::BASELINE)
 });
-
-/// The instruction set that reductions use on this CPU: `avx512`, `avx2`, `neon` or `baseline`.
-pub fn instruction_set() -> &'static str {
-    BEST.name
-}

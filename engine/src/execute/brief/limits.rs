@@ -1,29 +1,29 @@
 //! Which calls of a lane may take the short cut.
 
-use super::brief::{self, Brief, Pattern};
-use super::plans::Plans;
+use super::{Brief, Pattern, RANKS_MAX};
+use crate::execute::plans::Plans;
 use crate::plan::{Algorithm, Chooser};
 use crate::reduce::{DType, Op};
 use crate::{Call, Collective};
 
 /// For each pattern, the shortest message that may not. So 0 bars it.
 #[derive(Default)]
-pub(super) struct Leeway {
+pub(in crate::execute) struct Limits {
     barrier: usize,
     allreduce: usize,
     broadcast: usize,
     parts: usize,
     /// An allreduce of more asks first whether all buffers were allocated.
-    pub(super) unasked_bytes: usize,
+    pub(in crate::execute) unasked_bytes: usize,
 }
 
-impl Leeway {
+impl Limits {
     /// Also builds the plans, since a warm call that hands over must not be the first to need one.
     #[cold]
-    pub(super) fn survey(chooser: &Chooser, plans: &mut Plans) -> Self {
+    pub(in crate::execute) fn survey(chooser: &Chooser, plans: &mut Plans) -> Self {
         use Algorithm::*;
         let (size, tuning) = (plans.topology.size(), plans.planner.tuning);
-        if plans.topology.hosts().len() > 1 || size > brief::RANKS_MAX {
+        if plans.topology.hosts().len() > 1 || size > RANKS_MAX {
             return Self::default();
         }
         // One more than a chunk of the plan.
@@ -49,7 +49,7 @@ impl Leeway {
     }
 
     #[inline(always)]
-    pub(super) fn admits(&self, brief: &Brief) -> bool {
+    pub(in crate::execute) fn admits(&self, brief: &Brief) -> bool {
         brief.bytes
             < match brief.pattern {
                 Pattern::Barrier => self.barrier,

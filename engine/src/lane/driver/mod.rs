@@ -1,20 +1,26 @@
 //! Sees one call through: until it is done, or until all ranks can be told why it is not.
+//!
+//! This file begins a call and steps it, on the lane's `links` and under its `timer`. `waiting` is for
+//! a step that blocks, and `failure` for one that goes wrong.
+
+mod failure;
+mod links;
+mod timer;
+mod waiting;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::{Duration, Instant};
 
-use ringfold_transport::{Interest, LinkError, Stop, Tag};
+use ringfold_transport::{Stop, Tag};
 
-use super::links::Links;
-use super::timer::Timer;
-use super::{Lane, interrupt};
+use self::failure::{Trouble, Unwinding};
+pub(super) use self::links::Links;
+pub(super) use self::timer::Timer;
+use super::Lane;
 use crate::call::Signature;
-use crate::execute::{self, Brief, Halt, Operation, Patience, Progress, Work};
-use crate::membership::{Cause, Fault, Plea};
+use crate::execute::{self, Brief, Halt, Operation, Progress, Work};
+use crate::membership::{Cause, Fault};
 use crate::{Error, Rank, Result};
-
-/// The agent gives a verdict well within this time, unless it cannot run at all.
-const VERDICT_TIMEOUT: Duration = Duration::from_secs(3);
 
 const REVOKED: &str = "a failed call of another group took this buffer away from the peers";
 pub(super) const BUG: &str = "a bug in ringfold; standard error says where";
@@ -41,12 +47,6 @@ pub(super) enum Wait {
     Stir(Option<Instant>),
 }
 
-enum Trouble {
-    Link(Rank, Box<LinkError>),
-    Overdue(Rank),
-    Own(Cause),
-}
-
 pub(super) struct Driver {
     /// A lane of one has none.
     pub(super) links: Option<Links>,
@@ -63,17 +63,6 @@ pub(super) struct Driver {
     /// What we think has gone wrong, and until when we wait for the agent to know better.
     doom: Option<Box<(Fault, Instant)>>,
     timer: Timer,
-}
-
-/// Breaks a lane on every rank, if a bug makes a call unwind from outside a step.
-struct Unwinding<'a>(&'a Lane);
-
-impl Drop for Unwinding<'_> {
-    fn drop(&mut self) {
-        let (lane, cause) = (self.0, Cause::Failed(BUG.into()));
-        lane.alarm.raise(&lane.own_fault(lane.ledger.unfinished(), cause.clone()));
-        lane.declare(cause);
-    }
 }
 
 impl Driver {
@@ -186,92 +175,6 @@ impl Driver {
         self.doom.is_none() && !lane.alarm.is_raised(self.number.saturating_sub(1))
     }
 
-    /// Between calls: fails the next one on every rank.
-    pub(super) fn give_up(&mut self, lane: &Lane, cause: Cause) {
-        self.report(lane, Trouble::Own(cause));
-    }
-
-    /// Repeats a step on this thread until it is done, and spins, yields or sleeps in between.
-    #[inline]
-    pub(super) fn persist(
-        &mut self,
-        lane: &Lane,
-        mut step: impl FnMut(&mut Self) -> Result<Pulse>,
-    ) -> Result<()> {
-        let (mut patience, mut armed) = (Patience::new(lane.pace), false);
-        loop {
-            let pulse = step(self);
-            if let Ok(Pulse::Blocked(wait)) = pulse {
-                if !patience.pause() {
-                    // The first time round only arms the doorbell, so that we look once more.
-                    if std::mem::replace(&mut armed, true) {
-                        self.sleep(lane, wait);
-                    }
-                    lane.alarm.waker().arm();
-                }
-                continue;
-            }
-            if std::mem::take(&mut armed) {
-                self.disarm(lane);
-            }
-            match pulse? {
-                Pulse::Done => return Ok(()),
-                _ => patience.renew(),
-            }
-        }
-    }
-
-    pub(super) fn disarm(&mut self, lane: &Lane) {
-        match &mut self.links {
-            Some(links) => links.executor.channel.disarm(),
-            None => lane.alarm.waker().disarm(),
-        }
-    }
-
-    /// Whether what it waits for comes through shared memory.
-    pub(super) fn is_local(&self, wait: Wait) -> bool {
-        matches!((wait, &self.links), (Wait::Peer(peer), Some(links)) if links.executor.channel.is_local(peer))
-    }
-
-    /// In place of sleeping, for the runner. `None` if another step may get further.
-    pub(super) fn interest(&mut self, lane: &Lane, wait: Wait) -> Option<Interest> {
-        match (wait, self.deadline(lane, wait), &mut self.links) {
-            (Wait::Peer(peer), until, Some(links)) => links.executor.channel.interest(peer, until),
-            (_, until, _) => Some(Interest::new(lane.alarm.waker().clone(), until)),
-        }
-    }
-
-    #[cold]
-    fn sleep(&mut self, lane: &Lane, wait: Wait) {
-        let until = self.deadline(lane, wait);
-        let left = until.map_or(Duration::MAX, |at| at.saturating_duration_since(Instant::now()));
-        let left = interrupt::limit(left);
-        let outcome = match (wait, &mut self.links) {
-            (Wait::Peer(peer), Some(links)) => links.executor.channel.sleep(peer, left),
-            _ => lane.alarm.waker().doze(left),
-        };
-        if let (Err(error), None) = (outcome, &self.doom) {
-            self.give_up(lane, Cause::Failed(format!("cannot wait: {error}")));
-        }
-        if self.since.is_none_or(|since| since.elapsed() > interrupt::GRACE) {
-            interrupt::check(lane);
-        }
-    }
-
-    /// Also notices that the call has timed out.
-    fn deadline(&mut self, lane: &Lane, wait: Wait) -> Option<Instant> {
-        let peer = match wait {
-            Wait::Peer(peer) => peer,
-            Wait::Stir(until) => return until,
-        };
-        let now = Instant::now();
-        let deadline = self.since.get_or_insert(now).checked_add(self.timeout)?;
-        if now >= deadline {
-            self.report(lane, Trouble::Overdue(peer));
-        }
-        Some(deadline)
-    }
-
     #[inline]
     fn advance(&mut self, lane: &Lane, work: &Work) -> Result<Pulse, Trouble> {
         let Some(links) = &mut self.links else {
@@ -313,64 +216,9 @@ impl Driver {
         let blocker = blocker.filter(|_| position == operation.position());
         Ok(blocker.map_or(Pulse::More, |peer| Pulse::Blocked(Wait::Peer(peer))))
     }
-
-    #[inline]
-    fn unless_failed(&mut self, lane: &Lane, work: Option<&Work>, pulse: Pulse) -> Result<Pulse> {
-        let verdict_by = self.doom.as_ref().map(|doom| doom.1);
-        if lane.alarm.is_raised(self.number) || verdict_by.is_some_and(|by| Instant::now() >= by) {
-            return Err(self.conclude(lane, work));
-        }
-        Ok(verdict_by.map_or(pulse, |by| Pulse::Blocked(Wait::Stir(Some(by)))))
-    }
-
-    /// Tells the agent. What this rank saw is often only a symptom, so it is a suspicion at first.
-    #[cold]
-    fn report(&mut self, lane: &Lane, trouble: Trouble) {
-        let (number, me) = (self.number, lane.view.me());
-        let blame = |peer, cause| Fault { from: number, culprit: lane.member(peer), cause };
-        let (fault, is_certain) = match trouble {
-            Trouble::Own(cause) => (lane.own_fault(number, cause), true),
-            Trouble::Overdue(peer) => {
-                lane.intercom.post(Plea::Overdue(lane.id, number, self.timeout));
-                (blame(peer, Cause::Stuck(self.timeout, me)), false)
-            }
-            Trouble::Link(peer, error) => match mismatch(&error, number, lane) {
-                Some(cause) => (blame(peer, cause), true),
-                None => (blame(peer, Cause::Unreachable(error.to_string(), me)), false),
-            },
-        };
-        let plea = if is_certain { Plea::Declare } else { Plea::Suspect };
-        lane.intercom.post(plea(lane.id, fault.clone()));
-        let patience = if self.links.is_some() { VERDICT_TIMEOUT } else { Duration::ZERO };
-        self.doom = Some(Box::new((fault, Instant::now() + patience)));
-    }
-
-    /// Breaks the lane, and takes the caller's buffers back from the peers.
-    #[cold]
-    fn conclude(&mut self, lane: &Lane, work: Option<&Work>) -> Error {
-        self.doom.take().inspect(|doom| lane.alarm.raise(&doom.0));
-        let mut error = lane.verdict(self.number);
-        if let (Some(links), Some(mut operation), Some(work)) =
-            (&mut self.links, self.operation.take(), work)
-            && let Err(cause) = links.executor.cancel(&mut operation, work)
-        {
-            error = error
-                .prefixed(&format!("a stopped peer may still write to the output ({cause}); "));
-        }
-        self.timer.fail(&error);
-        self.broken.insert(error).clone()
-    }
 }
 
 #[inline(always)]
 fn tag(lane: &Lane, number: u64, call: Signature) -> Tag {
     Tag { epoch: lane.view.epoch as u32, sequence: number as u32, call }
-}
-
-/// If a peer sent data of this call or an earlier one, under other arguments: the two calls.
-fn mismatch(error: &LinkError, current: u64, lane: &Lane) -> Option<Cause> {
-    let &LinkError::Unexpected(Tag { sequence, call, .. }) = error else { return None };
-    let number = current.checked_sub((current as u32).wrapping_sub(sequence).into())?;
-    let witness_call = lane.ledger.call(number).filter(|&ours| ours != call)?;
-    Some(Cause::Mismatch { number, call, witness: lane.view.me(), witness_call })
 }

@@ -5,7 +5,7 @@ use std::slice;
 use ringfold_transport::Tag;
 use ringfold_transport::shm::Trade;
 
-use super::run::{Context, Extent, Run};
+use super::{Context, Extent, Run};
 use crate::plan::{Action, Buffer, Cut, Plan, Step};
 use crate::reduce::Form;
 

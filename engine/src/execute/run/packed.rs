@@ -10,26 +10,13 @@
 use std::iter::once;
 use std::{ptr, slice};
 
-use ringfold_transport::{Channel, MESSAGE_BYTES_MAX, Stop};
+use ringfold_transport::{Channel, Stop};
 
-use super::pieces::Piece;
-use super::run::{Context, Extent, Run, Workspace};
+use super::{Context, Extent, Run, Workspace};
 use crate::Rank;
+use crate::execute::pieces::Piece;
 use crate::plan::{Action, Buffer, Source, Step};
 use crate::reduce::{Form, Operand};
-
-/// Room for messages that cannot be used where they lie. It grows to what the plans need.
-#[derive(Default)]
-pub(super) struct Staging(Vec<Box<[u8]>>);
-
-impl Staging {
-    fn get(&mut self, index: usize) -> *mut u8 {
-        while self.0.len() <= index {
-            self.0.push(vec![0; MESSAGE_BYTES_MAX].into());
-        }
-        self.0[index].as_mut_ptr()
-    }
-}
 
 impl Run {
     pub(super) fn perform_packed(

@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 
 use ringfold_transport::{Interest, Poller, Waker};
 
-use super::Lane;
-use super::driver::Pulse;
 use crate::execute::Pace;
+use crate::lane::Lane;
+use crate::lane::driver::Pulse;
 use crate::thread::{self, lock};
 use crate::{Error, Result};
 
@@ -44,7 +44,7 @@ enum Visit {
 }
 
 impl Runner {
-    pub(super) fn start(self: &Arc<Self>) -> Result<()> {
+    pub(in crate::lane) fn start(self: &Arc<Self>) -> Result<()> {
         let mut roll = lock(&self.0);
         if roll.thread.is_none() && !roll.is_stopped {
             let waker =
@@ -57,7 +57,7 @@ impl Runner {
     }
 
     /// Has the thread drive a lane for as long as that has tasks.
-    pub(super) fn enlist(&self, lane: &Arc<Lane>) {
+    pub(in crate::lane) fn enlist(&self, lane: &Arc<Lane>) {
         let mut roll = lock(&self.0);
         if roll.thread.is_some() && !roll.fresh.last().is_some_and(|last| Arc::ptr_eq(last, lane)) {
             roll.fresh.push(Arc::clone(lane));

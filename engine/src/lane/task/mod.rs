@@ -1,7 +1,11 @@
 //! Asynchronous work: a series of calls on one lane, written as an `async` block.
 //!
 //! There is no runtime. The block is resumed by whoever drives the lane, and stops at each thing
-//! that it asks of its [`Caller`].
+//! that it asks of its [`Caller`]. The lane's `crew` does that thing, on a thread that waits for the
+//! task or else on that of the `runner`.
+
+mod crew;
+mod runner;
 
 use std::future::poll_fn;
 use std::pin::Pin;
@@ -11,12 +15,14 @@ use std::time::Instant;
 
 use ringfold_transport::Channel;
 
+pub(super) use self::crew::Crew;
+pub(crate) use self::runner::Runner;
 use crate::Result;
 use crate::execute::Work;
 use crate::membership::Cause;
 use crate::thread::lock;
 
-pub(super) enum Wish {
+enum Wish {
     Call(Work),
     /// To be resumed when the lane is stirred, or at this time.
     Pause(Option<Instant>),
@@ -51,7 +57,7 @@ impl Task {
         Self { script: Box::pin(script(caller.clone())), caller, ending: Box::new(ending) }
     }
 
-    pub(super) fn resume(&mut self) -> Wish {
+    fn resume(&mut self) -> Wish {
         match self.script.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
             Poll::Ready(outcome) => Wish::End(outcome),
             Poll::Pending => lock(&self.caller.0).take().expect("a script awaits only its caller"),

@@ -6,13 +6,13 @@ use std::sync::mpsc::Receiver;
 
 use ringfold_transport::shm::Mooring;
 
-use super::Lane;
 use crate::Rank;
 use crate::execute::{Executor, Operation, Pace};
+use crate::lane::Lane;
 use crate::membership::{Delivery, MemberId, Plea};
 
-pub(super) struct Links {
-    pub(super) executor: Executor,
+pub(in crate::lane) struct Links {
+    pub(in crate::lane) executor: Executor,
     deliveries: Receiver<(MemberId, Delivery)>,
     /// The peers whose wires have been asked for.
     requested: BTreeSet<Rank>,
@@ -22,7 +22,7 @@ pub(super) struct Links {
 
 impl Links {
     /// `locals` are the local peers that the executor's channel has yet to moor to.
-    pub(super) fn new(
+    pub(in crate::lane) fn new(
         mut executor: Executor,
         deliveries: Receiver<(MemberId, Delivery)>,
         locals: impl Iterator<Item = Rank>,

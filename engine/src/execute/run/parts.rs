@@ -2,8 +2,8 @@
 
 use ringfold_transport::{CallMemory, LinkError, Stop};
 
-use super::plans::Prepared;
-use super::run::{Context, EXPOSED_BYTES_MIN, Extent, Run};
+use super::{Context, EXPOSED_BYTES_MIN, Extent, Run};
+use crate::execute::plans::Prepared;
 use crate::plan::{Cut, Parts, Step};
 use crate::reduce::Form;
 use crate::{Call, Collective, Rank};

@@ -32,13 +32,13 @@ impl Pace {
 }
 
 /// The state of one call's waiting. A call that waits only a moment never reads the clock.
-pub(crate) struct Patience {
+pub(crate) struct Backoff {
     pace: Pace,
     /// Since when nothing has moved.
     stalled: Option<Instant>,
 }
 
-impl Patience {
+impl Backoff {
     #[inline]
     pub(crate) fn new(pace: Pace) -> Self {
         Self { pace, stalled: None }
@@ -46,7 +46,7 @@ impl Patience {
 
     /// The call has got further.
     #[inline]
-    pub(crate) fn renew(&mut self) {
+    pub(crate) fn reset(&mut self) {
         self.stalled = None;
     }
 

@@ -7,9 +7,9 @@ use std::slice;
 
 use ringfold_transport::{CallMemory, Stop};
 
-use super::Buffers;
-use super::plans::Prepared;
-use super::run::{Context, Run};
+use super::{Context, Run};
+use crate::execute::Buffers;
+use crate::execute::plans::Prepared;
 use crate::plan::{Action, Buffer};
 use crate::reduce::Form;
 

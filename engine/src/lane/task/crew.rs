@@ -3,22 +3,23 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::Release;
 
-use super::driver::{BUG, Driver, Pulse, Wait};
-use super::task::Wish;
-use super::{Lane, Task};
+use super::{Task, Wish};
 use crate::Result;
 use crate::execute::Work;
+use crate::lane::Lane;
+use crate::lane::driver::{BUG, Driver, Pulse, Wait};
 use crate::membership::Cause;
 use crate::thread::lock;
 
-pub(super) struct Crew {
-    pub(super) driver: Driver,
-    post: Post,
+/// All that the thread which drives a lane has to itself.
+pub(in crate::lane) struct Crew {
+    pub(in crate::lane) driver: Driver,
+    head: Head,
 }
 
 /// The task at the head of the queue.
 #[derive(Default)]
-struct Post {
+struct Head {
     task: Option<Task>,
     /// Its call in flight.
     work: Option<Work>,
@@ -26,18 +27,18 @@ struct Post {
 }
 
 impl Crew {
-    pub(super) fn new(driver: Driver) -> Self {
-        Self { driver, post: Post::default() }
+    pub(in crate::lane) fn new(driver: Driver) -> Self {
+        Self { driver, head: Head::default() }
     }
 
     /// Never waits. `Done` means that there is no task.
-    pub(super) fn pump(&mut self, lane: &Lane) -> Pulse {
-        self.post.pump(&mut self.driver, lane)
+    pub(in crate::lane) fn pump(&mut self, lane: &Lane) -> Pulse {
+        self.head.pump(&mut self.driver, lane)
     }
 
-    pub(super) fn work_until(&mut self, lane: &Lane, is_done: impl Fn() -> bool) {
+    pub(in crate::lane) fn work_until(&mut self, lane: &Lane, is_done: impl Fn() -> bool) {
         let _ = self.driver.persist(lane, |driver| {
-            Ok(match self.post.pump(driver, lane) {
+            Ok(match self.head.pump(driver, lane) {
                 _ if is_done() => Pulse::Done,
                 // Another thread is about to submit the task, and will stir the lane.
                 Pulse::Done => Pulse::Blocked(Wait::Stir(None)),
@@ -47,7 +48,7 @@ impl Crew {
     }
 }
 
-impl Post {
+impl Head {
     fn pump(&mut self, driver: &mut Driver, lane: &Lane) -> Pulse {
         if self.task.is_none() {
             self.task = lock(&lane.desk).queue.pop_front();

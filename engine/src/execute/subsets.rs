@@ -9,9 +9,9 @@ use crate::plan::{Chooser, Forced, Planner, Topology};
 
 /// Our host and our rail, once they have been needed.
 #[derive(Default)]
-pub(super) struct Parties([Option<Box<Party>>; 2]);
+pub(super) struct Subsets([Option<Box<Subset>>; 2]);
 
-struct Party {
+struct Subset {
     ranks: Vec<Rank>,
     place: Rank,
     topology: Topology,
@@ -21,23 +21,23 @@ struct Party {
     plans: HashMap<(usize, Rank), usize>,
 }
 
-impl Parties {
+impl Subsets {
     /// The index of the work's plan, which is built if need be.
     #[cold]
     pub(super) fn plan(&mut self, among: Among, work: &Work, plans: &mut Plans) -> usize {
-        let party = self.0[usize::from(among == Among::Rail)]
-            .get_or_insert_with(|| Party::new(among, plans));
-        let algorithm = work.choose(&party.chooser).algorithm;
+        let subset = self.0[usize::from(among == Among::Rail)]
+            .get_or_insert_with(|| Subset::new(among, plans));
+        let algorithm = work.choose(&subset.chooser).algorithm;
         let root = work.call.collective.root().unwrap_or(0);
-        *party.plans.entry((algorithm as usize, root)).or_insert_with(|| {
-            let mut plan = party.planner.plan(algorithm, party.place, root);
-            plan.rename(&party.ranks);
-            plans.push(plan, &party.topology, party.place)
+        *subset.plans.entry((algorithm as usize, root)).or_insert_with(|| {
+            let mut plan = subset.planner.plan(algorithm, subset.place, root);
+            plan.rename(&subset.ranks);
+            plans.push(plan, &subset.topology, subset.place)
         })
     }
 }
 
-impl Party {
+impl Subset {
     fn new(among: Among, plans: &Plans) -> Box<Self> {
         let (all, rank) = (&plans.topology, plans.rank);
         let (host, place) = all.place(rank);

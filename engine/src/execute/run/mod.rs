@@ -1,4 +1,13 @@
 //! Runs the steps of one plan on real memory.
+//!
+//! This file runs those of a call on two plain arrays. `parts`, `packed` and `gpudirect` each do so for
+//! another kind of call, and `trade` makes one step of two.
+
+mod gpudirect;
+mod packed;
+mod parts;
+mod trade;
+mod workspace;
 
 use std::ops::Range;
 use std::{ptr, slice};
@@ -6,56 +15,25 @@ use std::{ptr, slice};
 use ringfold_transport::shm::Stores;
 use ringfold_transport::{CallMemory, Channel, Stop, Tag};
 
-use super::packing::Staging;
+pub(super) use self::workspace::Workspace;
 use super::plans::Prepared;
 use super::{Buffers, Work};
-use crate::plan::{Action, Buffer, Cut, Layout, Plan, SCRATCH_BYTES, Slice, Source, Step};
+use crate::plan::{Action, Buffer, Cut, Layout, Plan, Slice, Source, Step};
 use crate::reduce::{DType, Form, Operand};
-use crate::{Call, Collective, Rank};
+use crate::{Call, Collective};
 
 /// A call of this size exposes its buffers to its wires. That costs a message to each peer and, for
 /// a send that borrows, the wait for an acknowledgement, where a smaller call is better off copying.
-pub(super) const EXPOSED_BYTES_MIN: usize = 64 << 10;
-
-/// What a run needs besides the call's own buffers. It is allocated once, so that calls need not.
-pub(super) struct Workspace {
-    /// Its pages are not touched until a call needs them.
-    pub(super) scratch: Box<[u8]>,
-    pub(super) staging: Staging,
-    pub(super) operands: Vec<Operand>,
-    pub(super) targets: Vec<*mut u8>,
-    pub(super) messages: Vec<*mut u8>,
-    /// By rank: the peers' buffers, during a direct call.
-    pub(super) peers: Vec<Buffers>,
-    /// The peers that a call in parts exposes its buffers to.
-    pub(super) exposed: Vec<Rank>,
-}
-
-// SAFETY: the pointers mean something only within one step or one call.
-unsafe impl Send for Workspace {}
-
-impl Workspace {
-    pub(super) fn new(size: usize) -> Self {
-        Self {
-            scratch: vec![0; SCRATCH_BYTES].into(),
-            staging: Staging::default(),
-            messages: Vec::new(),
-            operands: Vec::with_capacity(size + 1),
-            targets: Vec::with_capacity(size + 1),
-            peers: vec![Buffers::NONE; size],
-            exposed: Vec::with_capacity(size),
-        }
-    }
-}
+const EXPOSED_BYTES_MIN: usize = 64 << 10;
 
 /// A place in a plan. All the state of a run is here, so it can stop at any step.
 pub(super) struct Run {
     buffers: Buffers,
     bytes: usize,
     dtype: DType,
-    pub(super) layout: Layout,
+    layout: Layout,
     /// How results are copied to the output.
-    pub(super) stores: Stores,
+    stores: Stores,
     /// Whether it is a pipeline over plain arrays.
     may_trade: bool,
     tick: usize,
@@ -71,21 +49,21 @@ pub(super) struct Context<'a> {
 }
 
 /// The elements that a step works on in this tick.
-pub(super) struct Extent {
+struct Extent {
     input_start: usize,
     output_start: usize,
-    pub(super) count: usize,
+    count: usize,
     /// Where they are in the scratch, if partials are kept there.
     scratch_start: Option<usize>,
 }
 
 impl Extent {
     #[inline]
-    pub(super) fn of(&Slice { input_start, output_start, count, .. }: &Slice) -> Self {
+    fn of(&Slice { input_start, output_start, count, .. }: &Slice) -> Self {
         Self { input_start, output_start, count, scratch_start: None }
     }
 
-    pub(super) fn is_in_scratch(&self, buffer: Buffer) -> bool {
+    fn is_in_scratch(&self, buffer: Buffer) -> bool {
         buffer == Buffer::Partial && self.scratch_start.is_some()
     }
 }
@@ -172,7 +150,7 @@ impl Run {
 
     /// Has `perform` do each step that is due, on its chunk.
     #[inline(always)]
-    pub(super) fn proceed(
+    fn proceed(
         &mut self,
         plan: &Plan,
         context: &mut Context<'_>,
@@ -200,24 +178,19 @@ impl Run {
 
     /// The one that a step works on in this tick, if any.
     #[inline]
-    pub(super) fn chunk(&self, step: &Step) -> Option<usize> {
+    fn chunk(&self, step: &Step) -> Option<usize> {
         Some(self.tick.wrapping_sub(step.stage)).filter(|&chunk| chunk < self.layout.chunks)
     }
 
     #[inline]
-    pub(super) fn extent(&self, plan: &Plan, step: &Step, chunk: usize) -> Extent {
+    fn extent(&self, plan: &Plan, step: &Step, chunk: usize) -> Extent {
         let Range { start, end } = self.layout.elements(chunk, &step.blocks);
         let scratch_start = self.layout.scratch_start(&plan.shape, chunk, step.blocks.start);
         Extent { input_start: start, output_start: start, count: end - start, scratch_start }
     }
 
     #[inline(always)]
-    pub(super) fn perform(
-        &self,
-        step: &Step,
-        extent: &Extent,
-        context: &mut Context<'_>,
-    ) -> Result<(), Stop> {
+    fn perform(&self, step: &Step, extent: &Extent, context: &mut Context<'_>) -> Result<(), Stop> {
         let Context { channel, workspace, tag, .. } = context;
         let mut memory = |buffer| {
             (
@@ -317,12 +290,7 @@ impl Run {
     }
 
     #[inline]
-    pub(super) fn address(
-        &self,
-        buffer: Buffer,
-        extent: &Extent,
-        scratch: &mut Box<[u8]>,
-    ) -> *mut u8 {
+    fn address(&self, buffer: Buffer, extent: &Extent, scratch: &mut Box<[u8]>) -> *mut u8 {
         let start = match (buffer, extent.scratch_start) {
             (Buffer::Input, _) => {
                 let offset = extent.input_start * self.dtype.bytes(Form::Element);
@@ -341,12 +309,12 @@ impl Run {
 
     /// In the output.
     #[inline]
-    pub(super) fn offset(&self, extent: &Extent) -> usize {
+    fn offset(&self, extent: &Extent) -> usize {
         extent.output_start * self.dtype.bytes(Form::Element)
     }
 
     #[inline]
-    pub(super) fn bytes(&self, extent: &Extent, form: Form) -> usize {
+    fn bytes(&self, extent: &Extent, form: Form) -> usize {
         extent.count * self.dtype.bytes(form)
     }
 }

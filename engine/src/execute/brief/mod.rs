@@ -5,18 +5,21 @@
 //! cores. This sends and expects the very same messages, so a peer cannot tell. If one of them is late
 //! or wrong, the executor takes over where this left off, and does all the waiting and reporting.
 
+mod limits;
+
 use std::mem::MaybeUninit;
 use std::slice;
 
 use ringfold_transport::{LocalLinks, Tag};
 
+pub(super) use self::limits::Limits;
 use super::Buffers;
 use crate::plan::TRADERS_MAX;
 use crate::reduce::{Form, Operand, Reducer};
 use crate::{Call, Rank};
 
 /// With more, an all-to-all starts to receive before it has sent everything.
-pub(super) const RANKS_MAX: usize = TRADERS_MAX;
+const RANKS_MAX: usize = TRADERS_MAX;
 
 /// A valid call, whose messages all have one length.
 #[derive(Clone, Copy)]

@@ -14,7 +14,7 @@ use crate::{Error, Rank};
 const TRACED_WAIT_MIN: Duration = Duration::from_micros(50);
 
 #[derive(Default)]
-pub(super) struct Timer {
+pub(in crate::lane) struct Timer {
     /// A lane that serves fetches has none, since it is not kept waiting when nobody asks.
     stopwatch: Option<Arc<Stopwatch>>,
     /// The peer that the call is waiting for, and when the last step began.
@@ -33,7 +33,11 @@ struct Tracer {
 }
 
 impl Timer {
-    pub(super) fn new(stopwatch: Arc<Stopwatch>, track: Option<Track>, world: &Arc<View>) -> Self {
+    pub(in crate::lane) fn new(
+        stopwatch: Arc<Stopwatch>,
+        track: Option<Track>,
+        world: &Arc<View>,
+    ) -> Self {
         let tracer = |track| {
             Tracer { track, world: Arc::clone(world), wait: None, call: None, chunk: (0, 0) }.into()
         };
