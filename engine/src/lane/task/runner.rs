@@ -4,11 +4,11 @@ use std::sync::{Arc, Mutex, TryLockError};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use ringfold_transport::{Interest, Vigil, Waker};
+use ringfold_transport::{Interest, Poller, Waker};
 
-use super::Lane;
-use super::driver::Pulse;
 use crate::execute::Pace;
+use crate::lane::Lane;
+use crate::lane::driver::Pulse;
 use crate::thread::{self, lock};
 use crate::{Error, Result};
 
@@ -44,7 +44,7 @@ enum Visit {
 }
 
 impl Runner {
-    pub(super) fn start(self: &Arc<Self>) -> Result<()> {
+    pub(in crate::lane) fn start(self: &Arc<Self>) -> Result<()> {
         let mut roll = lock(&self.0);
         if roll.thread.is_none() && !roll.is_stopped {
             let waker =
@@ -57,7 +57,7 @@ impl Runner {
     }
 
     /// Has the thread drive a lane for as long as that has tasks.
-    pub(super) fn enlist(&self, lane: &Arc<Lane>) {
+    pub(in crate::lane) fn enlist(&self, lane: &Arc<Lane>) {
         let mut roll = lock(&self.0);
         if roll.thread.is_some() && !roll.fresh.last().is_some_and(|last| Arc::ptr_eq(last, lane)) {
             roll.fresh.push(Arc::clone(lane));
@@ -80,7 +80,7 @@ impl Runner {
     fn run(&self, waker: &Waker) {
         thread::ask_for_short_turns();
         let (mut charges, mut interests) = (Vec::<Charge>::new(), Vec::<Option<Interest>>::new());
-        let (mut vigil, mut glanced) = (Vigil::default(), Instant::now());
+        let (mut poller, mut glanced) = (Poller::default(), Instant::now());
         loop {
             let mut roll = lock(&self.0);
             if roll.is_stopped {
@@ -101,7 +101,7 @@ impl Runner {
             drop(roll);
 
             if is_asleep || (parked > 0 && glanced.elapsed() >= GLANCE) {
-                if let Err(error) = vigil.keep(waker, &mut interests, is_asleep) {
+                if let Err(error) = poller.poll(waker, &mut interests, is_asleep) {
                     tracing::warn!("the progress thread cannot wait: {error}");
                     std::thread::sleep(Duration::from_millis(1));
                     interests.fill_with(|| None);
