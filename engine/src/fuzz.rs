@@ -11,6 +11,7 @@ const PARTS: &[kit::Part] = &[
     ("store", store::replies),
     ("store", membership::fuzz::records),
     ("store", membership::fuzz::cards),
+    ("store", membership::census::fuzz::reports),
     ("settings", settings::fuzz::environment),
     ("settings", settings::fuzz::values),
     ("settings", settings::fuzz::launchers),

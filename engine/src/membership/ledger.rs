@@ -25,7 +25,7 @@ pub(crate) struct Standing {
 impl Standing {
     /// The number of the first call that it has not finished.
     pub(super) fn unfinished(&self) -> u64 {
-        self.last.map_or(0, |(number, _)| number + u64::from(!self.busy))
+        self.last.map_or(0, |(number, _)| number.saturating_add(u64::from(!self.busy)))
     }
 }
 

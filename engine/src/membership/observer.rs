@@ -74,7 +74,7 @@ pub(super) struct Known {
     pub(super) attendee: Attendee,
     pub(super) means: Means,
     pub(super) is_present: bool,
-    was_admitted: bool,
+    pub(super) was_admitted: bool,
 }
 
 impl Roll {

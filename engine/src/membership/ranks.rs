@@ -27,6 +27,12 @@ impl Ranks {
         &self.0
     }
 
+    /// Whether a set that another process has sent is in order, and within a group of this size.
+    pub(super) fn is_sound(&self, size: usize) -> bool {
+        self.0.iter().all(|&[first, last]| first <= last && last < size)
+            && self.0.is_sorted_by(|one, next| one[1] < next[0])
+    }
+
     /// In order.
     pub fn iter(&self) -> impl Iterator<Item = Rank> {
         self.0.iter().flat_map(|&[first, last]| first..=last)

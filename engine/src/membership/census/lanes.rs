@@ -60,8 +60,6 @@ pub(super) fn gather(record: &Record, reports: &[Option<&Report>]) -> Vec<Lane> 
     }
     let lane = |(id, conducts): (LaneId, Vec<(Rank, &Conduct)>)| {
         let listed = conducts.iter().find_map(|(_, conduct)| conduct.group.clone());
-        let is_sound = |&[first, last]: &[Rank; 2]| first <= last && last < reports.len();
-        let listed = listed.filter(|group| group.runs().iter().all(is_sound));
         let callers = match id.strand {
             Strand::Messages(pair) => pair.iter().filter_map(|it| ranks.get(it).copied()).collect(),
             Strand::Fetches(_) => Ranks::default(),

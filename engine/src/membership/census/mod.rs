@@ -3,6 +3,8 @@
 //! The operator writes a question in the store. Each clerk hears it with the other news, and writes
 //! its agent's `report`. From those follow the `lanes`, who is late in them, and the `paths`.
 
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod lanes;
 mod paths;
 mod report;
@@ -127,7 +129,8 @@ impl Census {
         let ids = || record.places.iter().map(|place| place.id);
         let present: Vec<_> = ids().map(|id| cards.get(&id).filter(|it| it.is_present)).collect();
         let current = |(id, card): (MemberId, &Option<&Known>)| {
-            reports.get(&id).filter(|report| card.is_some() && report.epoch == record.epoch)
+            let is_current = |it: &&Report| it.epoch == record.epoch && it.is_sound(present.len());
+            reports.get(&id).filter(|report| card.is_some() && is_current(report))
         };
         let current: Vec<_> = ids().zip(&present).map(current).collect();
         let lost = reports.values().flat_map(|report| &report.lost);
@@ -144,7 +147,9 @@ impl Census {
                 Some(Report { error: Some(_), .. }) => State::Broken,
                 Some(_) => State::Running,
                 None if present[rank].is_none() => State::Lost,
-                None if reports.contains_key(&id) => State::Changing,
+                None if reports.get(&id).is_some_and(|it| it.epoch != record.epoch) => {
+                    State::Changing
+                }
                 None => State::Silent,
             },
             error: current[rank].and_then(|report| report.error.clone()),

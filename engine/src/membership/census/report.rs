@@ -48,3 +48,14 @@ pub(crate) struct Conduct {
     /// The tensor that its gradient step is waiting for.
     pub(crate) unmarked: Option<String>,
 }
+
+impl Report {
+    /// Whether it names only ranks of a group of this size, and each lane once, in order.
+    pub(super) fn is_sound(&self, size: usize) -> bool {
+        let awaited = self.lanes.iter().filter_map(|conduct| Some(conduct.waiting?.0));
+        let mut groups = self.lanes.iter().filter_map(|conduct| conduct.group.as_ref());
+        self.totals.waited.keys().copied().chain(awaited).all(|rank| rank < size)
+            && groups.all(|group| group.is_sound(size))
+            && self.lanes.is_sorted_by(|one, next| one.lane < next.lane)
+    }
+}
