@@ -64,7 +64,7 @@ impl Member {
         })
     }
 
-    /// One that died before we saw its card.
+    /// Stands in for one whose card we have not seen, so that an error can name it.
     pub(super) fn unknown(id: MemberId) -> Self {
         Self {
             id,
@@ -74,6 +74,10 @@ impl Member {
             means: Means::ALONE,
             caches: Caches::default(),
         }
+    }
+
+    pub(super) fn is_unknown(&self) -> bool {
+        self.pid == 0
     }
 
     /// As in `rank 2 (gpu-7, pid 4411)`.
@@ -99,7 +103,8 @@ impl View {
         Topology::new(ranks.iter().map(|&rank| self.topology.local_ranks(rank)[0]))
     }
 
-    /// What suits its members' hardware. All of them derive the same.
+    /// What suits its members' hardware. All of them derive the same, since a view fails as it is
+    /// installed if any of its members is unknown.
     pub(crate) fn tuning(&self) -> Tuning {
         Tuning::derive(
             self.members.iter().map(|member| member.caches),

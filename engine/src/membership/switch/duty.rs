@@ -79,6 +79,7 @@ impl Switch {
             self.switchboard.stop_listening();
         }
         let (epoch, joiner) = (view.epoch, None);
+        let unknown = view.members.iter().find(|it| it.is_unknown()).map(|member| member.id);
         let lanes = Lanes::new(Grapevine::new(self.me, Arc::clone(&ledger)));
         self.duty = Some(Duty {
             view,
@@ -96,6 +97,12 @@ impl Switch {
         remote.into_iter().for_each(|rank| self.dial(rank, Purpose::Control(epoch)));
         // The channel lacks these, so the joiner gets it only once the alarm is raised for them.
         dead.into_iter().for_each(|member| self.watch(|watch| watch.handle_closed(member)));
+        // It may only have been away from the store. But those who have its card would derive other
+        // thresholds and paths than we do, so no call of this view may finish.
+        if let Some(culprit) = unknown {
+            let cause = Cause::Unreachable("it left before we had its card".into(), self.me);
+            self.watch(|watch| watch.declare(Fault { from: 0, culprit, cause }));
+        }
         self.duty.as_mut().expect("just made").joiner = Some((channel, reply));
         self.watch(|_| {});
     }
