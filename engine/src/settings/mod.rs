@@ -135,10 +135,7 @@ const SETTINGS: &[(&str, Setter)] = &[
     ("reproducible", |to, text| switch(text).map(|value| to.forced.reproducible = value)),
     ("tuning", |to, text| Thresholds::load(text).map(|value| to.tuning = value)),
     ("trace", |to, text| put(&mut to.trace, Ok(PathBuf::from(text)))),
-    ("log", |to, text| {
-        let expected = "expected off, error, warn, info, debug or trace";
-        put(&mut to.log, text.trim().parse().map_err(|_| expected.into()))
-    }),
+    ("log", |to, text| put(&mut to.log, level(text))),
 ];
 
 fn every_setting() -> impl Iterator<Item = &'static (&'static str, Setter)> {
@@ -165,9 +162,10 @@ impl Settings {
     ) -> Result<Self> {
         let mut settings = Self::default();
         for (name, set) in every_setting() {
+            // A file that code names also overrides the variable that it is the file for.
             let overridden = overrides
                 .iter()
-                .any(|(given, _)| given == name || (*name == "secret" && given == "secret_file"));
+                .any(|(given, _)| given == name || given.strip_suffix("_file") == Some(name));
             let variable = variable(name);
             if let Some(text) = env(&variable).filter(|text| !overridden && !text.is_empty()) {
                 set(&mut settings, &text).map_err(|why| refuse(&variable, &text, &why))?;
@@ -331,6 +329,13 @@ fn switch(text: &str) -> Result<bool, String> {
         "0" | "false" | "no" | "off" => Ok(false),
         _ => Err("expected 1 or 0".into()),
     }
+}
+
+fn level(text: &str) -> Result<LevelFilter, String> {
+    // `tracing` would also take a number, or nothing.
+    let name = Some(text.trim()).filter(|name| name.starts_with(char::is_alphabetic));
+    name.and_then(|name| name.parse().ok())
+        .ok_or_else(|| "expected off, error, warn, info, debug or trace".into())
 }
 
 fn at_least(text: &str, min: Duration) -> Result<Duration, String> {

@@ -11,7 +11,7 @@ pub(super) const SETTINGS: &[(&str, Setter)] = &[
     ("rdma_service_level", |to, text| byte(text, 15).map(|it| to.rdma.service_level = it)),
     ("rdma_mtu", |to, text| put(&mut to.rdma.mtu_bytes, mtu(text))),
     ("gpu_pci", |to, text| {
-        let addresses: Result<_, _> = text.split(',').map(str::parse).collect();
+        let addresses: Result<_, _> = text.split(',').map(|it| it.trim().parse()).collect();
         addresses.map(|it| to.rdma.gpu_addresses = it)
     }),
 ];

@@ -99,6 +99,24 @@ fn a_secret_wins_over_a_file_and_code_over_both() {
 }
 
 #[test]
+fn a_password_file_in_code_wins_over_a_password_in_the_environment() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, "from a file\n").unwrap();
+    let env = [("RINGFOLD_ETCD_USER", "me"), ("RINGFOLD_ETCD_PASSWORD", "from a variable")];
+    let settings = load(&[("etcd_password_file", file.path().to_str().unwrap())], &env).unwrap();
+    assert_eq!(settings.etcd.login().unwrap().unwrap().1.reveal(), "from a file");
+}
+
+#[test]
+fn words_are_read_in_any_case_and_with_space_around_them() {
+    for name in ["transport", "allreduce_algorithm", "tuning"] {
+        load(&[(name, " Auto ")], &[]).unwrap();
+    }
+    assert_eq!(load(&[("log", " INFO ")], &[]).unwrap().log, Some(LevelFilter::INFO));
+    assert!(load(&[("log", "1")], &[]).is_err());
+}
+
+#[test]
 fn a_useless_secret_file_is_refused_and_not_shown() {
     let file = tempfile::NamedTempFile::new().unwrap();
     let settings = load(&[("secret_file", file.path().to_str().unwrap())], &[]).unwrap();

@@ -45,7 +45,9 @@ impl Thresholds {
     }
 
     pub(super) fn load(text: &str) -> Result<Self, String> {
-        if text == "auto" || (text.contains('=') && !text.starts_with(['/', '.'])) {
+        if text.trim().eq_ignore_ascii_case("auto") {
+            return Ok(Self::default());
+        } else if text.contains('=') && !text.starts_with(['/', '.']) {
             return text.parse();
         }
         let mut content = String::new();
