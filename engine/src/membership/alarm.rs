@@ -1,12 +1,13 @@
 //! How a call learns that it must fail.
 
+use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Mutex, PoisonError};
 
 use ringfold_transport::Waker;
 
 use super::Fault;
+use crate::thread::lock;
 
 /// Checking it costs a call one load. That of the whole group lasts through all of a member's views.
 pub(crate) struct Alarm {
@@ -43,7 +44,7 @@ impl Alarm {
     }
 
     pub(crate) fn raise(&self, fault: &Fault) {
-        let mut faults = self.faults.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut faults = lock(&self.faults);
         if faults.last().is_none_or(|last| fault.from < last.from) {
             faults.push(fault.clone());
             self.fails_from.fetch_min(fault.from, Release);
@@ -54,7 +55,7 @@ impl Alarm {
     /// The first fault found that fails this call: later ones are usually its consequences.
     /// If the alarm is raised and there is none, this rank has aborted.
     pub(crate) fn fault(&self, number: u64) -> Option<Fault> {
-        let faults = self.faults.lock().unwrap_or_else(PoisonError::into_inner);
+        let faults = lock(&self.faults);
         faults.iter().find(|fault| fault.from <= number).cloned()
     }
 
@@ -77,7 +78,7 @@ impl Alarm {
 
     /// Forgets the faults of the last view. An abort, even one at this moment, stands.
     pub(crate) fn reset(&self) {
-        let mut faults = self.faults.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut faults = lock(&self.faults);
         faults.clear();
         self.fails_from.store(u64::MAX, SeqCst);
         if self.is_aborted() {

@@ -82,7 +82,7 @@ impl Keys {
         if let Some(worker) = rest.strip_prefix("news/notice/") {
             return change.value.is_some().then(|| Entry::Notice(worker.into()));
         }
-        let member = |id| u64::from_str_radix(id, 16).ok().map(MemberId);
+        let member = MemberId::from_hex;
         Some(match rest.rsplit_once('/')? {
             ("founder", id) => Entry::Founder(member(id)?, decode(change)),
             ("status", id) => Entry::Status(member(id)?, decode(change)),

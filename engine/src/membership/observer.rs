@@ -166,7 +166,7 @@ impl Observer {
 
     fn handle_change(&mut self, change: &Change) -> Option<bool> {
         let (id, _) = change.key.strip_prefix("group/")?.split_once('/')?;
-        let id = MemberId(u64::from_str_radix(id, 16).ok()?);
+        let id = MemberId::from_hex(id)?;
         let entry = Keys(id).read(change)?;
         let group = match change.value {
             Some(_) => self.groups.entry(id).or_default(),

@@ -21,7 +21,7 @@ use crate::execute::Pace;
 use crate::plan::Topology;
 use crate::settings::Settings;
 use crate::store::Server;
-use crate::{Error, Rank, Result};
+use crate::{Rank, Result};
 
 /// A member that has been given a place in a view.
 pub(crate) struct Joined {
@@ -69,7 +69,7 @@ impl Enrolment {
         route: Option<IpAddr>,
         size: usize,
     ) -> Result<Self> {
-        let member = Member::new().map_err(|error| Error::system("get random bytes", error))?;
+        let member = Member::new()?;
         let host = match settings.transports.allows(Transport::Rdma) {
             true => Host::survey(&settings.rdma, settings.liveness)
                 .map(|it| it.near_gpu(settings.cuda.gpu)),
@@ -154,8 +154,7 @@ impl Tenure {
 impl Entered {
     /// A group of one that has no coordinator, and so no threads.
     pub(crate) fn alone(epoch: u64) -> Result<Self> {
-        let member = Member::new().map_err(|error| Error::system("get random bytes", error))?;
-        let view = Arc::new(View::new(epoch, vec![member], Topology::new([0]), 0));
+        let view = Arc::new(View::new(epoch, vec![Member::new()?], Topology::new([0]), 0));
         Ok(Self { view, ledger: Arc::new(Ledger::new()), host_ranks: vec![0], links: None })
     }
 }

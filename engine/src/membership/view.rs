@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use super::Ranks;
 use super::endpoint::Endpoint;
 use super::path::Means;
-use crate::Rank;
 use crate::plan::{Topology, Tuning};
+use crate::{Error, Rank, Result};
 
 /// Names a member for life, whatever its rank. Random, so never used again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -43,6 +43,11 @@ impl MemberId {
         self.0
     }
 
+    /// As it is written in the store's keys.
+    pub(super) fn from_hex(text: &str) -> Option<Self> {
+        u64::from_str_radix(text, 16).ok().map(Self)
+    }
+
     /// The name of its Unix socket.
     pub(super) fn socket_name(self) -> String {
         format!("ringfold-{:016x}", self.0)
@@ -51,8 +56,10 @@ impl MemberId {
 
 impl Member {
     /// This process, under a new id.
-    pub(super) fn new() -> std::io::Result<Self> {
-        let id = MemberId(u64::from_le_bytes(ringfold_transport::random()?));
+    pub(super) fn new() -> Result<Self> {
+        let random = ringfold_transport::random()
+            .map_err(|error| Error::system("get random bytes", error))?;
+        let id = MemberId(u64::from_le_bytes(random));
         let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
         Ok(Self {
             id,

@@ -79,6 +79,11 @@ impl Coordinator {
     }
 }
 
+/// Whether it could be a host's name or its IPv4 address.
+pub(super) fn is_host_name(text: &str) -> bool {
+    !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+}
+
 fn is_loopback(host: &str) -> bool {
     let host = host.to_lowercase();
     host.parse().is_ok_and(|ip: IpAddr| ip.to_canonical().is_loopback())

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use ringfold_transport::control::Secret;
 
-use super::coordinator::host_and_port;
+use super::coordinator::{host_and_port, is_host_name};
 use super::{Setter, Settings, put, secret};
 
 const MEMBERS_MAX: usize = 16;
@@ -92,8 +92,7 @@ impl Etcd {
 impl EtcdMember {
     fn parse(text: &str) -> Option<Self> {
         let (host, port) = host_and_port(text.trim())?;
-        let is_name = host.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
-        (is_name || host.parse::<Ipv6Addr>().is_ok()).then_some(Self { host, port })
+        (is_host_name(&host) || host.parse::<Ipv6Addr>().is_ok()).then_some(Self { host, port })
     }
 }
 

@@ -6,6 +6,7 @@ use std::str::FromStr;
 
 use ringfold_transport::control::{Interface, Subnet};
 
+use super::coordinator::is_host_name;
 use super::{Coordinator, Setter, put};
 
 /// `docs/network.md` explains each.
@@ -105,8 +106,7 @@ fn endpoint(text: &str) -> Result<(String, Option<u16>), String> {
         Ok(Coordinator::Tcp(host, port)) => (host, Some(port)),
         _ => (bare.to_owned(), None),
     };
-    let is_name = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
-    let valid = host.parse::<Ipv6Addr>().is_ok() || (!host.is_empty() && host.chars().all(is_name));
+    let valid = is_host_name(&host) || host.parse::<Ipv6Addr>().is_ok();
     if !valid || host.parse().is_ok_and(|ip: IpAddr| ip.is_unspecified()) {
         return Err("expected HOST, HOST:PORT or [IPV6]:PORT, as other hosts would dial it".into());
     }

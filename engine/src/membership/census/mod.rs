@@ -102,7 +102,7 @@ impl Census {
             let has_new_view = observer.handle_event(&event);
             let Event::Change(change) = &event else { continue };
             if let Some(id) = change.key.strip_prefix(&folder) {
-                let member = u64::from_str_radix(id, 16).ok().map(MemberId);
+                let member = MemberId::from_hex(id);
                 let report = keys::decode::<Report>(change).filter(|it| it.asked >= asked);
                 if let Some((member, report)) = member.zip(report) {
                     if awaited.remove(&member) {

@@ -116,7 +116,7 @@ impl Desk {
     }
 
     pub(super) fn lock(&self) -> MutexGuard<'_, Papers> {
-        self.papers.lock().unwrap_or_else(PoisonError::into_inner)
+        crate::thread::lock(&self.papers)
     }
 
     /// Makes a change for the clerk to act on.

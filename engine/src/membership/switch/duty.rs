@@ -205,7 +205,7 @@ impl Switch {
     pub(super) fn keep_watch(&mut self) {
         self.miss_dialler();
         let Some(Duty { ledger, watch, .. }) = &self.duty else { return };
-        let (now, from, culprit) = (Instant::now(), ledger.standing().unfinished(), self.me);
+        let (now, from, culprit) = (Instant::now(), ledger.unfinished(), self.me);
         let fault = |cause| Fault { from, culprit, cause };
         if now >= watch.next_tick() {
             self.close_retired(now);

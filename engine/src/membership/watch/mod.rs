@@ -259,7 +259,7 @@ impl Watch {
 
     /// Tells every peer all that we know, and then that we are going.
     pub(super) fn leave(&mut self, cause: Cause) {
-        let from = self.ledger.standing().unfinished();
+        let from = self.ledger.unfinished();
         let left = Fault { from, culprit: self.me, cause };
         let news = self
             .faults
@@ -286,7 +286,7 @@ impl Watch {
     }
 
     fn declare_unless_explained(&mut self, fault: Fault) {
-        if !self.fails(fault.from.max(self.ledger.standing().unfinished())) {
+        if !self.fails(fault.from.max(self.ledger.unfinished())) {
             self.declare(fault);
         }
     }

@@ -1,7 +1,7 @@
 //! `torchrun`, and whatever else sets the variables of PyTorch's `env://`.
 
 use super::{Ancestor, JobId, Launch, Launcher, Meeting, Site, Variables};
-use crate::settings::Coordinator;
+use crate::settings::coordinator::{Coordinator, is_host_name};
 use crate::{Rank, Result};
 
 const NAME: &str = "torchrun";
@@ -47,10 +47,8 @@ fn meeting(variables: &Variables, rank: Rank, size: usize) -> Result<Meeting> {
 fn host(text: &str) -> Result<String, String> {
     let text = text.trim();
     let bare = text.strip_prefix('[').and_then(|text| text.strip_suffix(']')).unwrap_or(text);
-    let is_name =
-        !bare.is_empty() && bare.chars().all(|it| it.is_ascii_alphanumeric() || "-_.".contains(it));
     let address = bare.split_once('%').map_or(bare, |(address, _zone)| address);
-    match is_name || address.parse::<std::net::Ipv6Addr>().is_ok() {
+    match is_host_name(bare) || address.parse::<std::net::Ipv6Addr>().is_ok() {
         true => Ok(bare.into()),
         false => Err("expected a host's name or address, with no port".into()),
     }
