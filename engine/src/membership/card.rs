@@ -5,8 +5,8 @@ use ringfold_transport::control::Address;
 use ringfold_transport::shm::LOCAL_RANKS_MAX;
 use serde::{Deserialize, Serialize};
 
-use super::cores::Seat;
-use super::door;
+use super::host::door;
+use super::host::placement::Placement;
 use super::path::Pair;
 use super::view::Member;
 use crate::plan::Topology;
@@ -19,7 +19,7 @@ pub(super) struct Card {
     pub(super) size: usize,
     /// The values of those that must be the same everywhere.
     pub(super) settings: Vec<String>,
-    pub(super) seat: Seat,
+    pub(super) placement: Placement,
     /// Whether local peers can offer it shared memory.
     pub(super) shares: bool,
     /// What its launcher calls it.
@@ -29,7 +29,7 @@ pub(super) struct Card {
 impl Card {
     /// Where to offer this one shared memory, if that may work. It may be behind a door.
     pub(super) fn local_address(&self, from: &Self) -> Option<Address> {
-        let (theirs, ours) = (&self.seat, &from.seat);
+        let (theirs, ours) = (&self.placement, &from.placement);
         if !(self.shares && from.shares) || theirs.domain != ours.domain {
             None
         } else if theirs.network() == ours.network() {

@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 
 use super::card::{self, Card, Proofs};
 use super::keys::{Entry, Keys};
-use super::roster::{self, News, Roster, Stage};
+use super::protocol::roster::{self, News, Roster, Stage};
+use super::protocol::watch::{Deed, Message, Output, SideWatch, Watch};
 use super::view::Member;
-use super::watch::{Deed, Grapevine, Message, Output, Watch};
 use super::{Charter, Fault, Intercom, LaneId, Ledger, MemberId, View};
 use crate::fuzz::kit::Input;
 use crate::plan::Topology;
@@ -29,8 +29,8 @@ pub(crate) fn messages(mut input: Input<'_>) {
     }
     let mut watch = Watch::new(ME, LIVENESS, Arc::clone(&ledger), now);
     view.members[1..].iter().for_each(|member| watch.handle_link(member.id, true, now));
-    let mut grapevine = Grapevine::new(ME, Arc::clone(&ledger));
-    grapevine.enrol(&Charter {
+    let mut side_watch = SideWatch::new(ME, Arc::clone(&ledger));
+    side_watch.enrol(&Charter {
         id: LaneId::of_group(1),
         group: Arc::clone(&view),
         ledger: Arc::clone(&ledger),
@@ -46,13 +46,13 @@ pub(crate) fn messages(mut input: Input<'_>) {
     while let (from, Some(message)) = (input.below(SIZE), input.record::<Message>()) {
         for is_repeated in [false, true] {
             if let Message::Rumour(rumour) = &message {
-                grapevine.hear(rumour.clone());
+                side_watch.hear(rumour.clone());
             }
             watch.handle_message(MemberId(from as u64), message.clone(), now);
             if !is_repeated {
                 now += Duration::from_millis(250);
                 watch.handle_tick(now);
-                grapevine.handle_tick(now);
+                side_watch.handle_tick(now);
             }
             while let Some(output) = watch.poll_output() {
                 // An inquest that has ended can be opened again.
@@ -60,10 +60,10 @@ pub(crate) fn messages(mut input: Input<'_>) {
                 assert!(!is_repeated || is_inquest, "{message:?} was news twice");
                 if let Output::Raise(fault) = output {
                     explain(&fault);
-                    grapevine.handle_world_fault(&fault);
+                    side_watch.handle_world_fault(&fault);
                 }
             }
-            while let Some(deed) = grapevine.poll_deed() {
+            while let Some(deed) = side_watch.poll_deed() {
                 match deed {
                     Deed::Raise(_, fault) => explain(&fault),
                     Deed::Spread(_, is_ours) => assert!(is_ours || !is_repeated),
@@ -125,7 +125,7 @@ pub(crate) fn cards(mut input: Input<'_>) {
         assert_eq!(reaches(theirs, ours), reaches(ours, theirs));
         theirs.member.tcp.iter().for_each(|endpoint| drop(endpoint.to_string()));
     }
-    ours.seat.pace(cards.iter().map(|card| &card.seat), None);
+    ours.placement.pace(cards.iter().map(|card| &card.placement), None);
     let names = ["A", "B"].map(String::from);
     match card::compare_settings(&names, &cards).and_then(|()| card::topology(&cards, &proofs)) {
         Ok(topology) => {

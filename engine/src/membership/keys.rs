@@ -4,7 +4,7 @@
 //! |---|---|---|
 //! | `identity` | A random number, which tells a store from its replacement | always |
 //! | `formed` | The newest group, which is the one that newcomers and launchers attend to | always |
-//! | `join/N/ROUND/RANK` | See `rendezvous.rs` | while the group forms |
+//! | `join/N/ROUND/RANK` | See `joining/rendezvous.rs` | while the group forms |
 //! | `group/G/founder/MEMBER` | A founder's card | with the member |
 //! | `group/G/status/MEMBER` | Its `Status` | with the member |
 //! | `group/G/report/MEMBER` | Its answer to the last question that it has heard | with the member |
@@ -24,8 +24,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::card::Card;
-use super::census::Question;
-use super::roster::{Lead, Record, Status};
+use super::diagnosis::census::Question;
+use super::protocol::roster::{Lead, Record, Status};
 use super::view::MemberId;
 use crate::store::{Change, Outage, Revision, Store, Write};
 

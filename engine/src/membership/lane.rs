@@ -12,7 +12,7 @@ use ringfold_transport::{ChannelId, Wire};
 use serde::{Deserialize, Serialize};
 
 use super::agent::Inbox;
-use super::switch::Request;
+use super::agent::switch::Request;
 use super::view::MemberId;
 use super::{Alarm, Cause, Fault, Ledger, Ranks, View};
 use crate::Rank;

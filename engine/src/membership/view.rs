@@ -7,7 +7,8 @@ use ringfold_transport::Caches;
 use serde::{Deserialize, Serialize};
 
 use super::Ranks;
-use super::endpoint::Endpoint;
+use super::host::endpoint::Endpoint;
+use super::host::host_name;
 use super::path::Means;
 use crate::plan::{Topology, Tuning};
 use crate::{Error, Rank, Result};
@@ -60,10 +61,9 @@ impl Member {
         let random = ringfold_transport::random()
             .map_err(|error| Error::system("get random bytes", error))?;
         let id = MemberId(u64::from_le_bytes(random));
-        let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
         Ok(Self {
             id,
-            host,
+            host: host_name(),
             pid: std::process::id(),
             tcp: None,
             means: Means::ALONE,

@@ -9,13 +9,13 @@ use ringfold_transport::Waker;
 
 use crate::Error;
 use crate::membership::card::Card;
-use crate::membership::census::Report;
+use crate::membership::diagnosis::census::Report;
 use crate::membership::keys::Wanted;
-use crate::membership::roster::{Charge, Record, Roster, Stage};
+use crate::membership::protocol::roster::{Charge, Record, Roster, Stage};
 use crate::membership::view::MemberId;
 use crate::store::Revision;
 
-pub(in crate::membership) struct Desk {
+pub(crate) struct Desk {
     papers: Mutex<Papers>,
     changed: Condvar,
     /// Whether an `update` has anything to do. It is a hint, which every step reads.
@@ -71,7 +71,7 @@ pub(super) struct Lapse {
 }
 
 impl Desk {
-    pub(in crate::membership) fn new(me: MemberId, liveness: Duration) -> Self {
+    pub(crate) fn new(me: MemberId, liveness: Duration) -> Self {
         let papers = Papers {
             roster: Roster::new(me, liveness),
             entered: 0,
@@ -93,22 +93,22 @@ impl Desk {
         Self { papers: Mutex::new(papers), changed: Condvar::new(), is_due: AtomicBool::new(false) }
     }
 
-    pub(in crate::membership) fn found(&self, first: Arc<Record>, cards: Vec<Card>) {
+    pub(crate) fn found(&self, first: Arc<Record>, cards: Vec<Card>) {
         let papers = &mut self.lock();
         papers.roster.found(first);
         cards.into_iter().for_each(|card| papers.file(card, 0));
     }
 
     /// What the watch of an earlier view has to say no longer counts.
-    pub(in crate::membership) fn accuse(&self, epoch: u64, member: MemberId, charge: Charge) {
+    pub(crate) fn accuse(&self, epoch: u64, member: MemberId, charge: Charge) {
         self.tell(|papers| (papers.entered == epoch).then(|| papers.roster.accuse(member, charge)));
     }
 
-    pub(in crate::membership) fn greeted(&self, by: MemberId, shares_memory: bool) {
+    pub(crate) fn greeted(&self, by: MemberId, shares_memory: bool) {
         self.tell(|papers| papers.greetings.insert(by, shares_memory));
     }
 
-    pub(in crate::membership) fn answer(&self, report: Report) {
+    pub(crate) fn answer(&self, report: Report) {
         self.tell(|papers| {
             let is_recovering = papers.roster.stage() == Stage::Recovering;
             papers.report = Some(Report { is_recovering, ..report });

@@ -1,6 +1,7 @@
 //! The calling thread's handle on its clerk: the background thread that talks to the store.
 //!
-//! It is not the agent, because a store can block, and heartbeats must not.
+//! It is not the agent, because a store can block, and heartbeats must not. `session` is the thread
+//! itself, `desk` is what it shares with the others, and `reception` gets newcomers ready.
 
 mod desk;
 mod reception;
@@ -15,10 +16,10 @@ pub(super) use self::desk::Desk;
 use self::desk::{Order, Papers};
 pub(super) use self::session::Brief;
 use super::Alarm;
+use super::agent::switch::LINGER;
 use super::card::Card;
 use super::fault::EVICTED;
-use super::roster::{Exit, Holdup, Record, Stage, Terms};
-use super::switch::LINGER;
+use super::protocol::roster::{Exit, Holdup, Record, Stage, Terms};
 use super::view::Member;
 use crate::{Error, ErrorKind, Result};
 

@@ -10,10 +10,10 @@ use ringfold_transport::control::Address;
 
 use super::desk::Papers;
 use super::session::Brief;
+use crate::membership::agent::switch::{Greeting, Request};
 use crate::membership::card::Card;
-use crate::membership::door::Doors;
-use crate::membership::roster::{Record, Stage};
-use crate::membership::switch::{Greeting, Request};
+use crate::membership::host::door::Doors;
+use crate::membership::protocol::roster::{Record, Stage};
 use crate::{Error, ErrorKind};
 
 #[derive(Default)]

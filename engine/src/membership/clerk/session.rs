@@ -9,11 +9,11 @@ use ringfold_transport::control::Secret;
 use super::desk::{Desk, Lapse, Order, Papers};
 use super::reception::Reception;
 use crate::membership::agent::Inbox;
+use crate::membership::agent::switch::Request;
 use crate::membership::card::Card;
+use crate::membership::joining::venue::{ATTEMPT, RETRY_MAX, RETRY_MIN, Venue};
 use crate::membership::keys::{self, Entry, FORMED, Keys};
-use crate::membership::roster::{Exit, News, Output, Stage};
-use crate::membership::switch::Request;
-use crate::membership::venue::{ATTEMPT, RETRY_MAX, RETRY_MIN, Venue};
+use crate::membership::protocol::roster::{Exit, News, Output, Stage};
 use crate::settings::Settings;
 use crate::store::{Change, Event, Outage, Revision, Store, Write};
 
@@ -23,14 +23,14 @@ const PATIENCE: Duration = Duration::from_secs(120);
 const RECEPTION_TICK: Duration = Duration::from_millis(100);
 
 /// What the clerk is told at its start.
-pub(in crate::membership) struct Brief {
-    pub(in crate::membership) group: Keys,
-    pub(in crate::membership) card: Card,
-    pub(in crate::membership) settings: Settings,
-    pub(in crate::membership) secret: Secret,
-    pub(in crate::membership) venue: Arc<Venue>,
+pub(crate) struct Brief {
+    pub(crate) group: Keys,
+    pub(crate) card: Card,
+    pub(crate) settings: Settings,
+    pub(crate) secret: Secret,
+    pub(crate) venue: Arc<Venue>,
     /// The agent's.
-    pub(in crate::membership) inbox: Arc<Inbox>,
+    pub(crate) inbox: Arc<Inbox>,
 }
 
 struct Session<'a> {
