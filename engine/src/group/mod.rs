@@ -1,4 +1,12 @@
 //! A rank's side of a group: it checks a call, numbers it and sees it through.
+//!
+//! | What | Where |
+//! |---|---|
+//! | Calls | Here, in `haste` if they are small, and in `request` if they run in the background |
+//! | Membership | `change` has the verbs, `views` the moves between views, `state` what follows them |
+//! | Agreeing on a few numbers | `vote`, and with it `tree` and `subgroup` |
+//! | For other threads | `seat`, `counters`, and the peer store in `shelf` |
+//! | Thresholds | `tuning` |
 
 #![allow(unsafe_code)]
 

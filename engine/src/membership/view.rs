@@ -7,10 +7,11 @@ use ringfold_transport::Caches;
 use serde::{Deserialize, Serialize};
 
 use super::Ranks;
-use super::endpoint::Endpoint;
+use super::host::endpoint::Endpoint;
+use super::host::host_name;
 use super::path::Means;
-use crate::Rank;
 use crate::plan::{Topology, Tuning};
+use crate::{Error, Rank, Result};
 
 /// Names a member for life, whatever its rank. Random, so never used again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -43,6 +44,11 @@ impl MemberId {
         self.0
     }
 
+    /// As it is written in the store's keys.
+    pub(super) fn from_hex(text: &str) -> Option<Self> {
+        u64::from_str_radix(text, 16).ok().map(Self)
+    }
+
     /// The name of its Unix socket.
     pub(super) fn socket_name(self) -> String {
         format!("ringfold-{:016x}", self.0)
@@ -51,12 +57,13 @@ impl MemberId {
 
 impl Member {
     /// This process, under a new id.
-    pub(super) fn new() -> std::io::Result<Self> {
-        let id = MemberId(u64::from_le_bytes(ringfold_transport::random()?));
-        let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    pub(super) fn new() -> Result<Self> {
+        let random = ringfold_transport::random()
+            .map_err(|error| Error::system("get random bytes", error))?;
+        let id = MemberId(u64::from_le_bytes(random));
         Ok(Self {
             id,
-            host,
+            host: host_name(),
             pid: std::process::id(),
             tcp: None,
             means: Means::ALONE,
@@ -64,7 +71,7 @@ impl Member {
         })
     }
 
-    /// One that died before we saw its card.
+    /// Stands in for one whose card we have not seen, so that an error can name it.
     pub(super) fn unknown(id: MemberId) -> Self {
         Self {
             id,
@@ -74,6 +81,10 @@ impl Member {
             means: Means::ALONE,
             caches: Caches::default(),
         }
+    }
+
+    pub(super) fn is_unknown(&self) -> bool {
+        self.pid == 0
     }
 
     /// As in `rank 2 (gpu-7, pid 4411)`.
@@ -99,7 +110,8 @@ impl View {
         Topology::new(ranks.iter().map(|&rank| self.topology.local_ranks(rank)[0]))
     }
 
-    /// What suits its members' hardware. All of them derive the same.
+    /// What suits its members' hardware. All of them derive the same, since a view fails as it is
+    /// installed if any of its members is unknown.
     pub(crate) fn tuning(&self) -> Tuning {
         Tuning::derive(
             self.members.iter().map(|member| member.caches),
