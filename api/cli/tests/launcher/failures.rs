@@ -94,3 +94,17 @@ fn a_crash_well_after_the_first_failure_is_not_first() {
         trap '' TERM; sleep 0.5; kill -ABRT $$";
     shell("-n 2", script).start().expect_exit(3).expect_stderr("afterwards: rank 1 (SIGABRT)");
 }
+
+#[test]
+fn a_rank_is_not_blamed_for_a_killed_child_that_it_has_never_reaped() {
+    let script = "
+if rank == 1:
+    wait_for('ready.0')
+    sys.exit(7)
+if (child := os.fork()) == 0: os.kill(os.getpid(), signal.SIGKILL)
+os.waitid(os.P_PID, child, os.WEXITED | os.WNOWAIT)
+ready()
+time.sleep(600)";
+    let mut job = python("-n 2 --grace 30m", script).start();
+    job.expect_exit(7).expect_stderr("stopped by the launcher: rank 0 (SIGTERM)");
+}

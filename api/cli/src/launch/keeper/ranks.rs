@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::evidence::{self, OomKills};
+use super::evidence::{self, Omen, OomKills};
 use crate::launch::channel::Exit;
 use crate::launch::children;
 use crate::launch::outcome::{Ending, Status};
@@ -155,8 +155,8 @@ impl Ranks {
         self.is_ending = true;
         if self.first_failure.is_none() {
             self.first_failure = Some(Instant::now());
-            let is_dying = evidence::find_dying();
-            self.alive().for_each(|rank| rank.died_early = is_dying(rank.pid));
+            let omen = evidence::find_omens();
+            self.alive().for_each(|rank| rank.died_early = omen(rank.pid).is_some());
         }
     }
 
@@ -164,8 +164,13 @@ impl Ranks {
     pub(super) fn stop(&mut self, signal: Signal) {
         self.is_ending = true;
         // All are examined before any is signalled, or a quick peer would seem to fail by itself.
-        let is_dying = LazyCell::new(evidence::find_dying);
-        let healthy = self.alive().filter(|rank| !is_dying(rank.pid));
+        let omen = LazyCell::new(evidence::find_omens);
+        let healthy = self.alive().filter(|rank| match omen(rank.pid) {
+            Some(Omen::Dying) => false,
+            // An earlier signal of ours went to its children too.
+            Some(Omen::ChildDying) => !rank.told.is_empty(),
+            Some(Omen::ChildDead) | None => true,
+        });
         healthy.for_each(|rank| rank.told.push(signal.as_raw()));
         self.signal_groups(signal);
         // A suspended process acts on no signal but SIGKILL.
