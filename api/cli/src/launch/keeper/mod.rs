@@ -39,8 +39,9 @@ pub(crate) fn main(channel: RawFd) -> ExitCode {
 
 fn keep(assignment: &Assignment, front: &Channel) -> Result<Outcome, Error> {
     children::adopt_orphans()?;
-    let deaths = Signals::catch(&[libc::SIGCHLD]).map_err(Error::while_trying("catch SIGCHLD"))?;
     let (starter, output) = (Starter::new(assignment)?, Output::start(assignment.watched)?);
+    // After the relays have started, with it blocked. One of them might record a death too late.
+    let deaths = Signals::catch(&[libc::SIGCHLD]).map_err(Error::while_trying("catch SIGCHLD"))?;
     let mut ranks = Ranks::new(&assignment.place.host, !assignment.job.terms.bears_losses());
     for (slot, rank) in assignment.place.ranks.clone().enumerate() {
         let started = starter.start(rank as Serial, slot, Some(rank), &output);
