@@ -19,11 +19,9 @@
 //! [`meeting`]. Users start them, or [`ssh`] does from one host. As the job changes size, [`staff`]
 //! says which workers to start and stop.
 
-mod binding;
 mod channel;
 mod children;
 pub(crate) mod desk;
-mod environment;
 mod error;
 mod front;
 pub(crate) mod gpus;
@@ -40,7 +38,6 @@ pub(crate) mod ssh;
 mod staff;
 #[allow(unsafe_code)]
 mod sys;
-mod topology;
 
 use std::ffi::OsString;
 use std::fmt::Display;

@@ -3,10 +3,13 @@
 //! It runs with every signal blocked but SIGCHLD. Whoever signals all the processes of a job, as
 //! Slurm does, also signals the front, which tells us; listening to both would count twice.
 
+mod binding;
+mod environment;
 mod evidence;
 mod ranks;
 mod start;
 mod supervisor;
+mod topology;
 
 use std::ffi::CStr;
 use std::os::fd::RawFd;

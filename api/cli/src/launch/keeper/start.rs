@@ -7,13 +7,14 @@ use std::process::{Command, Stdio};
 use rustix::process::{Pid, Resource, Rlimit, getrlimit};
 use rustix::thread::CpuSet;
 
+use super::binding;
+use super::environment::Environment;
+use super::topology::{self, Cpu};
 use crate::launch::channel::Assignment;
-use crate::launch::environment::Environment;
 use crate::launch::gpus::Allotment;
 use crate::launch::output::{Label, Output};
 use crate::launch::staff::Serial;
-use crate::launch::topology::{self, Cpu};
-use crate::launch::{Bind, Error, Job, binding, sys};
+use crate::launch::{Bind, Error, Job, sys};
 
 pub(super) struct Starter<'a> {
     job: &'a Job,

@@ -4,8 +4,8 @@ use std::env;
 use std::ffi::OsString;
 use std::process::Command;
 
-use super::channel::Assignment;
-use super::staff::{Name, Serial};
+use crate::launch::channel::Assignment;
+use crate::launch::staff::{Name, Serial};
 
 pub(super) struct Environment<'a> {
     /// The same for every worker. Later entries win.
