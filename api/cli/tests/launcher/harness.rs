@@ -190,6 +190,11 @@ pub(crate) fn await_state(pid: Pid, state: &str) {
     eventually(state, || status_field(pid, "State").filter(|it| it.contains(state)));
 }
 
+/// Until it has been reaped.
+pub(crate) fn await_gone(pid: Pid) {
+    eventually("a process to go", || rustix::process::test_kill_process(pid).err());
+}
+
 pub(crate) fn parent(pid: Pid) -> Pid {
     Pid::from_raw(status_field(pid, "PPid").unwrap().parse().unwrap()).unwrap()
 }

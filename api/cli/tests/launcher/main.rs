@@ -12,7 +12,6 @@ mod orphans;
 mod output;
 mod settings;
 mod signals;
-
 mod ssh;
 mod start;
 #[path = "../../../../tests/src/settings.rs"]

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use rustix::process::Signal;
 
-use crate::harness::{Launcher, Running, coordinator, eventually, run, shell};
+use crate::harness::{Launcher, Running, await_gone, coordinator, eventually, run, shell};
 
 /// Ranks say where they are by `ready`, and end at `go` with the code that is in it.
 const OBEDIENT: &str = r#"ready; await go.$RANK; exit $(cat go.$RANK)"#;
@@ -88,6 +88,7 @@ fn a_failure_ends_every_launcher_with_the_same_report() {
     let venue = Venue::new();
     let mut launchers: [_; 3] = obedient(|| venue.start(1, 3, OBEDIENT));
     release(&launchers[0], 0, 0);
+    await_gone(launchers[0].await_rank(0));
     release(&launchers[2], 2, 7);
     let reports = launchers.each_mut().map(|it| it.expect_exit(7).read("stderr"));
     let reports =
@@ -115,7 +116,7 @@ fn an_interrupt_that_arrives_both_ways_is_not_taken_for_a_second() {
     let script = format!("trap 'echo caught' INT; trap 'echo noted' USR1; {OBEDIENT}");
     let mut launchers: [_; 2] = obedient(|| venue.start(1, 2, &script));
     launchers[0].signal(Signal::INT);
-    launchers[1].await_stdout("caught", 1);
+    launchers.iter().for_each(|it| it.await_stdout("caught", 1));
     launchers[1].signal(Signal::INT);
     launchers[1].signal(Signal::USR1);
     launchers[1].await_stdout("noted", 1);

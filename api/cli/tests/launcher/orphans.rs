@@ -60,7 +60,7 @@ fn after_sigkill_to_the_launcher_or_its_group() {
     for kill in [Running::signal, Running::signal_group] {
         let (job, _) = start(family("30m"));
         kill(&job, Signal::KILL);
-        eventually("every process to end", || job.processes().is_empty().then_some(()));
+        job.await_no_processes();
     }
 }
 
@@ -82,7 +82,7 @@ fn ranks_die_even_when_launcher_and_keeper_are_killed_together() {
     job.signal(Signal::STOP);
     kill_process(keeper, Signal::KILL).unwrap();
     job.signal(Signal::KILL);
-    eventually("every process to end", || job.processes().is_empty().then_some(()));
+    job.await_no_processes();
 }
 
 #[test]

@@ -85,7 +85,7 @@ fn a_reader_that_stalls_does_not_hold_up_a_signal() {
         if signal == Signal::TERM {
             job.expect_exit(143);
         }
-        eventually("every process to end", || job.processes().is_empty().then_some(()));
+        job.await_no_processes();
     }
 }
 

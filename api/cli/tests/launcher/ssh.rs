@@ -168,8 +168,6 @@ wait_for("never")"#;
     job.await_stdout("usr1", 3);
     job.signal_group(Signal::INT);
     job.await_stdout("int", 3);
-    // Sooner, it could be an echo.
-    std::thread::sleep(std::time::Duration::from_millis(200));
     job.signal(Signal::INT);
     job.expect_exit(130)
         .expect_stderr("ringfold: received SIGINT")

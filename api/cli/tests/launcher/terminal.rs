@@ -5,7 +5,7 @@ use std::process::Stdio;
 
 use rustix::process::{Signal, kill_process};
 
-use crate::harness::{Launcher, Running, await_state, eventually, parent, python};
+use crate::harness::{Launcher, Running, await_state, parent, python};
 use crate::signals::PRINT_SIGNALS;
 
 /// Plays terminal and shell. Its standard input is the keyboard, and its output the screen.
@@ -83,5 +83,5 @@ fn closing_the_terminal_ends_the_job() {
     let job = on_terminal(python("-n 2 --grace 30m", "ready(); time.sleep(600)"));
     job.await_ready(2);
     job.signal(Signal::KILL);
-    eventually("every process to end", || job.processes().is_empty().then_some(()));
+    job.await_no_processes();
 }

@@ -1,15 +1,18 @@
 //! Launchers that meet in the etcd of `tests/tiers/etcd`.
 
-use std::net::TcpListener;
+use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 
 use rustix::process::Signal;
 
-use crate::harness::{Launcher, Running};
+use crate::harness::{Launcher, Running, eventually};
 use crate::meeting::Venue;
 
 fn etcd() -> (Running, Venue) {
-    let ports = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
-    let [clients, peers] = ports.map(|port| port.local_addr().unwrap());
+    // An address that no other process of the tests uses, so that its ports are ours to hand out.
+    static NEXT_PORT: AtomicU16 = AtomicU16::new(21_000);
+    let [_, high, middle, low] = std::process::id().to_be_bytes();
+    let [clients, peers] = [(); 2]
+        .map(|()| format!("127.{}.{middle}.{low}:{}", high + 1, NEXT_PORT.fetch_add(1, Relaxed)));
     let command = format!(
         "etcd --listen-client-urls http://{clients} --advertise-client-urls http://{clients} \
          --listen-peer-urls http://{peers} --initial-advertise-peer-urls http://{peers} \
@@ -45,9 +48,7 @@ fn no_launcher_is_vital() {
     let [founder, mut second, mut third] = venue.hosts(1, options);
     founder.signal(Signal::KILL);
     founder.await_no_processes();
-    crate::harness::eventually("a replacement", || {
-        (second.started() + third.started() == 3).then_some(())
-    });
+    eventually("a replacement", || (second.started() + third.started() == 3).then_some(()));
     third.await_size(3);
     second.signal(Signal::TERM);
     second.expect_exit(0);

@@ -2,8 +2,8 @@
 
 use rustix::process::{Signal, kill_process};
 
-use super::{await_gone, elastic};
-use crate::harness::{Running, eventually};
+use super::elastic;
+use crate::harness::{Running, await_gone, eventually};
 use crate::meeting::{Venue, start};
 
 impl Venue {
@@ -139,12 +139,10 @@ fn training_goes_on_when_the_launcher_that_holds_the_store_had_left_and_is_kille
     holder.signal(Signal::TERM);
     await_gone(worker);
     other.await_size(2);
-    other.touch("hold");
-    let sums = || other.read("stdout").lines().count();
-    other.await_stdout("\n", sums() + 4);
+    other.hold();
     holder.signal(Signal::KILL);
     other.await_stderr("has lost the coordinator");
-    other.await_stdout("\n", sums() + 4);
+    other.await_stdout("\n", other.read("stdout").lines().count() + 4);
     other.finish();
 }
 

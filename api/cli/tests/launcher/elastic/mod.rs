@@ -66,6 +66,12 @@ impl Running {
         fs::rename(self.path().join("draft"), self.path().join("resize")).unwrap();
     }
 
+    /// Returns once the workers have made their last `update`.
+    pub(crate) fn hold(&self) {
+        self.touch("hold");
+        eventually("the workers to hold", || self.path().join("held").exists().then_some(()));
+    }
+
     pub(crate) fn remove(&self, name: &str) {
         fs::remove_file(self.path().join(name)).unwrap();
     }
@@ -88,8 +94,4 @@ impl Running {
         assert!(!stderr.contains(text), "{text:?} in:\n{stderr}");
         self
     }
-}
-
-fn await_gone(pid: Pid) {
-    eventually("a worker to go", || rustix::process::test_kill_process(pid).err());
 }

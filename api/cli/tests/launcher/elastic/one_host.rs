@@ -2,8 +2,8 @@
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::{await_gone, elastic};
-use crate::harness::{eventually, run, shell, status_field};
+use super::elastic;
+use crate::harness::{await_gone, eventually, run, shell, status_field};
 
 #[test]
 fn a_job_grows_from_one_and_shrinks_again_with_no_flag() {
@@ -52,7 +52,7 @@ fn waiting_newcomers_are_stopped_when_unwanted_and_when_the_job_ends() {
     let mut job =
         elastic("-n 1", r#"[ -z "$RINGFOLD_JOIN" ] || echo "I have no rank$RANK""#).start();
     job.await_size(1);
-    job.touch("hold");
+    job.hold();
     for (round, is_withdrawn) in [(1, true), (2, false)] {
         job.operate("resize 3 --no-wait").expect_exit(0);
         job.await_stdout("[new] I have no rank\n", 2 * round);

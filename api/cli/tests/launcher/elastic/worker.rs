@@ -1,7 +1,7 @@
 //! The program that the elastic tests launch: this test binary, running only [`work`].
 //!
 //! It checks every sum. It ends when any worker finds a file `stop`, calls `resize` with the number
-//! in a file `resize`, and calls no `update` while there is a file `hold`.
+//! in a file `resize`, and calls no `update` once there is a file `hold`, which it answers with `held`.
 
 use std::path::Path;
 use std::time::Duration;
@@ -79,7 +79,10 @@ fn advance(
     thread::sleep(Duration::from_millis(10));
     Ok(match orders {
         [1, ..] => None,
-        [_, 1, _] => Some(false),
+        [_, 1, _] => {
+            fs::write("held", "").unwrap();
+            Some(false)
+        }
         [_, _, 0] => Some(group.update()?.changed),
         [_, _, size] => Some(group.resize(size as usize)?.changed),
     })
