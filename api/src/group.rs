@@ -65,13 +65,19 @@ impl Group {
 
     /// For `ringfold bench`. Every rank calls it, and those that name each other swap buffers.
     #[doc(hidden)]
-    pub fn exchange(
+    pub fn exchange<T: Element>(
         &mut self,
         partner: Option<usize>,
-        send: &[u8],
-        receive: &mut [u8],
+        send: &[T],
+        receive: &mut [T],
     ) -> Result<()> {
         self.call(Collective::Exchange(partner.unwrap_or(self.rank())), Some(send), receive)
+    }
+
+    /// For `ringfold bench tune`, which tries other thresholds.
+    #[doc(hidden)]
+    pub fn engine(&mut self) -> &mut ringfold_engine::Group {
+        &mut self.engine
     }
 
     /// `count` zeroes, in memory that the ranks of this host can reach. When all of them pass such

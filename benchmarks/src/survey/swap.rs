@@ -62,7 +62,7 @@ impl Swapper {
 
         group.barrier()?;
         // Ranks leave a barrier further apart than a fast pair needs for its whole batch.
-        group.exchange(partner, &[0], &mut [0])?;
+        group.exchange(partner, &[0u8], &mut [0])?;
         let start = Instant::now();
         for (send, receive) in send.chunks(bytes).zip(receive.chunks_mut(bytes)) {
             group.exchange(partner, send, receive)?;

@@ -1,11 +1,10 @@
 //! What a link between hosts carries in the time of one latency.
 
-use ringfold::{Op, Result};
-use ringfold_engine::Group;
+use ringfold::{Group, Op, Result};
 
 use super::report::Row;
 use super::trial::{Case, Kind, Trial};
-use super::{Effort, nearly_always, raw};
+use super::{Effort, nearly_always};
 use crate::measure::percentile;
 
 pub(super) const NAME: &str = "latency_bytes";
@@ -39,10 +38,10 @@ pub(super) fn measure(
             let taken = trial.sample(world, Case { kind, bytes })?;
             *seconds = partner.map_or(0.0, |_| taken);
         }
-        raw::allreduce(world, &mut seconds, Op::Max)?;
+        world.allreduce(&mut seconds, Op::Max)?;
         rounds.push(carried(seconds, long_bytes));
     }
-    Ok(judge(world.tuning().latency_bytes, rounds))
+    Ok(judge(world.engine().tuning().latency_bytes, rounds))
 }
 
 /// A latency that seems longer than the rest of the long swap is taken to be as long.

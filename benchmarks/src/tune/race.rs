@@ -1,13 +1,12 @@
 //! Races between values of a threshold, run in every host at once.
 
-use ringfold::{Op, Result};
-use ringfold_engine::Group;
+use ringfold::{Group, Op, Result};
 use ringfold_engine::plan::Tuning;
 
 use super::candidates::Threshold;
 use super::report::Row;
 use super::trial::{Case, Trial};
-use super::{Effort, nearly_always, raw};
+use super::{Effort, nearly_always};
 use crate::measure::percentile;
 
 /// A winner takes at most this share of the derived value's time,
@@ -66,14 +65,14 @@ impl Track<'_> {
         for round in 0..self.effort.rounds as usize {
             let mut seconds = vec![[0.0; 2]; cases.len()];
             for runner in [round % 2, 1 - round % 2] {
-                self.host.retune(tunings[runner])?;
+                self.host.engine().retune(tunings[runner])?;
                 for (&case, seconds) in cases.iter().zip(&mut seconds) {
                     // The first builds the plan, and leaves the caches as this runner leaves them.
                     self.trial.sample(&mut self.host, case)?;
                     seconds[runner] = self.trial.sample(&mut self.host, case)?;
                 }
             }
-            raw::allreduce(self.world, seconds.as_flattened_mut(), Op::Max)?;
+            self.world.allreduce(seconds.as_flattened_mut(), Op::Max)?;
             rounds.push(seconds.iter().map(|[derived, rival]| rival / derived).collect());
         }
         Ok(Shares(rounds))

@@ -2,10 +2,8 @@
 
 use std::time::Instant;
 
-use ringfold::{Op, Result};
-use ringfold_engine::{Collective, Group};
+use ringfold::{Buffer, Call, Group, Op, Result};
 
-use super::raw::{self, Allocated};
 use crate::pattern::Pattern;
 use crate::workload::Reduction;
 
@@ -62,7 +60,7 @@ pub(super) struct Trial {
     cargo: Pattern<f32>,
     input: Vec<f32>,
     output: Vec<f32>,
-    allocated: Option<Allocated>,
+    allocated: Option<Buffer<f32>>,
     /// Calls so far. It shifts the patterns, so that an old result is a wrong one.
     calls: usize,
 }
@@ -92,9 +90,9 @@ impl Trial {
         let batch = (0..calls).map(|at| (first + at, at * stride));
         let input = on_a_page(&mut self.input, read.map_or(0, |_| calls * stride));
         let output = match (kind, &mut self.allocated) {
-            (Kind::AllreduceAllocated, Some(allocated)) => allocated.elements(),
+            (Kind::AllreduceAllocated, Some(allocated)) => &mut allocated[..],
             (Kind::AllreduceAllocated, none) => {
-                none.insert(Allocated::new(BATCH_BYTES / size_of::<f32>())?).elements()
+                &mut none.insert(group.alloc(BATCH_BYTES / size_of::<f32>())?)[..]
             }
             _ => on_a_page(&mut self.output, calls * stride),
         };
@@ -104,22 +102,20 @@ impl Trial {
                 Some(read) => &mut input[start..][..read],
                 None => &mut output[start..][..written],
             };
-            match kind.collective(call % ranks) {
-                Collective::Allreduce(_) | Collective::ReduceScatter(_) => {
-                    self.addend.fill(call, ours)
-                }
-                _ => self.cargo.fill(call + rank * RANK_PHASE, ours),
+            match kind.is_sum() {
+                true => self.addend.fill(call, ours),
+                false => self.cargo.fill(call + rank * RANK_PHASE, ours),
             }
         }
         group.barrier()?;
         if let Kind::Exchange(partner) = kind {
             // Ranks leave a barrier further apart than a fast pair needs for its whole batch.
-            raw::run(group, Collective::Exchange(partner), Some(&[0.0]), &mut [0.0])?;
+            group.exchange(Some(partner), &[0f32], &mut [0.0])?;
         }
         let began = Instant::now();
         for (call, start) in batch.clone() {
-            let input = read.map(|read| &input[start..][..read]);
-            raw::run(group, kind.collective(call % ranks), input, &mut output[start..][..written])?;
+            let input = read.map_or(&[][..], |read| &input[start..][..read]);
+            kind.call(group, call % ranks, input, &mut output[start..][..written])?;
         }
         let seconds = began.elapsed().as_secs_f64() / calls as f64;
         // Checking would take memory bandwidth, or the core, from a rank that is still timing.
@@ -149,16 +145,23 @@ impl Trial {
 }
 
 impl Kind {
-    fn collective(self, root: usize) -> Collective {
+    fn is_sum(self) -> bool {
+        matches!(
+            self,
+            Self::Allreduce | Self::AllreduceAllocated | Self::AllreduceApart | Self::ReduceScatter
+        )
+    }
+
+    /// One that works in place has no use for the `input`.
+    fn call(self, group: &mut Group, root: usize, input: &[f32], output: &mut [f32]) -> Result<()> {
         match self {
-            Self::Allreduce | Self::AllreduceAllocated | Self::AllreduceApart => {
-                Collective::Allreduce(Op::Sum)
-            }
-            Self::Broadcast => Collective::Broadcast(root),
-            Self::AllGather => Collective::AllGather,
-            Self::AllToAll => Collective::AllToAll,
-            Self::ReduceScatter => Collective::ReduceScatter(Op::Sum),
-            Self::Exchange(partner) => Collective::Exchange(partner),
+            Self::Allreduce | Self::AllreduceAllocated => group.allreduce(output, Op::Sum),
+            Self::AllreduceApart => group.allreduce_into(input, output, Op::Sum),
+            Self::Broadcast => group.broadcast(output, root),
+            Self::AllGather => group.run(Call::all_gather(input, output)),
+            Self::AllToAll => group.run(Call::all_to_all(input, output)),
+            Self::ReduceScatter => group.run(Call::reduce_scatter(input, output, Op::Sum)),
+            Self::Exchange(partner) => group.exchange(Some(partner), input, output),
         }
     }
 }

@@ -60,8 +60,12 @@ enum Subject {
 struct Failed(u8);
 
 pub(crate) fn main(arguments: Arguments) -> ExitCode {
+    let is_tuning = matches!(arguments.subject, Some(Subject::Tune(_)));
+    let overrides = is_tuning.then(|| (tune::DERIVED.0.into(), tune::DERIVED.1.into()));
     let outcome =
-        Settings::load(&[]).map_err(refuse).and_then(|settings| match &arguments.subject {
+        Settings::load(overrides.as_slice()).map_err(refuse).and_then(|settings| match &arguments
+            .subject
+        {
             Some(Subject::Elastic(arguments)) => elastic::main(arguments, &settings),
             Some(Subject::Model(arguments)) => model::main(arguments, &settings),
             Some(Subject::Scale(arguments)) => scale::main(arguments, &settings),

@@ -2,14 +2,18 @@
 
 use std::path::PathBuf;
 
-use ringfold_benchmarks::tune::{Effort, Report, Tuner};
+use ringfold::Options;
+use ringfold_benchmarks::tune::{Effort, Report, measure};
 use ringfold_engine::settings::Settings;
 
 use super::output::TUNING;
 use super::ranks::{RANKS_DEFAULT, check_count, job, leave};
-use super::{BAD_OPTIONS, Failed, agree, fail, in_a_job, print, refuse};
+use super::{BAD_OPTIONS, Failed, agree, broken, fail, in_a_job, print, refuse};
 use crate::launch::Gpus;
 use crate::run::parse_ranks;
+
+/// In place of `RINGFOLD_TUNING`, which may name the file that we are yet to write.
+pub(super) const DERIVED: (&str, &str) = ("tuning", "auto");
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -39,23 +43,24 @@ pub(super) fn main(arguments: &Arguments, settings: &Settings) -> Result<(), Fai
     if ranks < 2 {
         return Err(refuse("one rank has nothing to tune; start as many as your jobs have"));
     } else if in_a_job(settings) {
-        return join(arguments, settings);
+        return join(arguments);
     }
     arguments.save.as_deref().map_or(Ok(()), |path| TUNING.check(path))?;
     publish(arguments, &job(&["bench", "tune"], None, ranks, Gpus::None, &[])?)
 }
 
-fn join(arguments: &Arguments, settings: &Settings) -> Result<(), Failed> {
-    let mut tuner = Tuner::join(settings, arguments.effort).map_err(fail)?;
-    let rank = tuner.rank();
-    let broken = |error| fail(format!("rank {rank}: {error}"));
-    agree(tuner.dissenter().map_err(broken)?)?;
+fn join(arguments: &Arguments) -> Result<(), Failed> {
+    let mut group = ringfold::init_with(&Options::new().set(DERIVED.0, DERIVED.1)).map_err(fail)?;
+    let (rank, broken) = (group.rank(), broken(&group));
+    agree(arguments.effort.dissenter(&mut group).map_err(&broken)?)?;
     // Only rank 0's path counts, and the others must not be left waiting if that is refused.
     let path = arguments.save.as_deref().filter(|_| rank == 0 && arguments.report_to.is_none());
-    if tuner.any(path.is_some_and(|path| TUNING.check(path).is_err())).map_err(broken)? {
+    let mut is_refused = [path.is_some_and(|path| TUNING.check(path).is_err())];
+    group.broadcast(&mut is_refused, 0).map_err(&broken)?;
+    if is_refused[0] {
         return Err(Failed(BAD_OPTIONS));
     }
-    let report = tuner.measure().map_err(broken)?;
+    let report = measure(&mut group, arguments.effort).map_err(&broken)?;
     match &arguments.report_to {
         _ if rank != 0 => Ok(()),
         Some(path) => leave(path, &report),

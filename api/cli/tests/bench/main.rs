@@ -3,9 +3,11 @@
 #[path = "../launcher/double.rs"]
 mod double;
 mod elastic;
+mod hosts;
 mod model;
 mod plot;
 mod scale;
+mod tune;
 
 use std::fs;
 use std::os::unix::fs::symlink;

@@ -5,7 +5,7 @@ use std::process::{Command, Stdio};
 
 use serde_json::{Value, json};
 
-const RINGFOLD: &str = env!("CARGO_BIN_EXE_ringfold");
+use super::RINGFOLD;
 
 /// Runs a rank in each place: a host, and any command to go before the rank's own. Rank 0 is on h1.
 fn bench(places: &[&str], options: &str) -> String {

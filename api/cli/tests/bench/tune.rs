@@ -1,13 +1,14 @@
 //! `ringfold bench tune`, as a user runs it. Nothing here depends on which values win.
 
 use std::fs;
-use std::process::{Command, Output};
+use std::process::Command;
 
 use ringfold_engine::plan::Tuning;
 use ringfold_engine::settings::Thresholds;
 use serde_json::{Value, json};
 
-const RINGFOLD: &str = env!("CARGO_BIN_EXE_ringfold");
+use super::{RINGFOLD, assert_refused, column, text};
+
 const BRIEFLY: &str = "bench tune --rounds 9 --max-bytes 16K";
 
 fn ringfold(words: &str) -> Command {
@@ -21,20 +22,6 @@ fn launched(ranks: usize, script: &str) -> Command {
     let mut command = ringfold(&format!("run -n{ranks} --no-label -- /bin/sh -c"));
     command.args([script, RINGFOLD]);
     command
-}
-
-fn text(command: &mut Command) -> String {
-    let Output { status, stdout, stderr } = command.output().unwrap();
-    let stderr = String::from_utf8_lossy(&stderr);
-    assert!(status.success() && stderr.is_empty(), "{command:?}: {status}: {stderr}");
-    String::from_utf8(stdout).unwrap()
-}
-
-fn assert_fails(command: &mut Command, code: i32, reason: &str) {
-    let Output { status, stdout, stderr } = command.output().unwrap();
-    let stderr = String::from_utf8_lossy(&stderr);
-    assert_eq!(status.code(), Some(code), "{command:?}: {stderr}");
-    assert!(stdout.is_empty() && stderr.contains(reason), "{command:?}: {stderr}");
 }
 
 #[test]
@@ -62,7 +49,7 @@ fn a_launched_job_of_unlike_hosts_measures_all_four_and_sets_those_that_it_chose
     let report: Value = serde_json::from_str(&text(&mut launched(4, &script))).unwrap();
     assert_eq!([&report["ranks"], &report["hosts"], &report["wrong"]], [4, 3, 0]);
     let rows = report["thresholds"].as_array().unwrap();
-    let names = Value::from_iter(rows.iter().map(|row| row["name"].clone()));
+    let names = column(&report["thresholds"], "name");
     assert_eq!(names, json!(["block_bytes", "one_round_bytes", "stream_bytes", "latency_bytes"]));
     assert!(rows.iter().all(|row| [&row["derived"], &row["candidate"]].contains(&&row["chosen"])));
 
@@ -73,6 +60,16 @@ fn a_launched_job_of_unlike_hosts_measures_all_four_and_sets_those_that_it_chose
     });
     let setting: Thresholds = report["setting"].as_str().unwrap().parse().unwrap();
     assert_eq!(setting.over(derived), chosen);
+}
+
+#[test]
+fn the_setting_may_name_the_file_that_is_yet_to_be_written() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("new.tuning");
+    let mut command = ringfold(BRIEFLY);
+    command.env("RINGFOLD_TRANSPORT", "tcp").env("RINGFOLD_TUNING", &path);
+    text(command.arg("--save").arg(&path));
+    fs::read_to_string(path).unwrap().parse::<Thresholds>().unwrap();
 }
 
 #[test]
@@ -88,15 +85,11 @@ fn what_cannot_work_is_refused_and_an_old_file_is_kept() {
     fs::write(&file, "block_bytes=8192\n").unwrap();
     let path = file.path().display();
     let unwritable = format!("{BRIEFLY} --save {path}/below");
-    assert_fails(&mut ringfold(&unwritable), 2, "cannot write the tuning to");
-    assert_fails(
-        &mut launched(2, &format!("exec $0 {unwritable}")),
-        2,
-        "cannot write the tuning to",
-    );
-    assert_fails(&mut ringfold(&format!("{BRIEFLY} -n1 --save {path}")), 2, "nothing to tune");
-    assert_fails(&mut ringfold("bench tune --rounds 8"), 2, "9..=1000");
+    assert_refused(ringfold(&unwritable), "cannot write the tuning to");
+    assert_refused(launched(2, &format!("exec $0 {unwritable}")), "cannot write the tuning to");
+    assert_refused(ringfold(&format!("{BRIEFLY} -n1 --save {path}")), "nothing to tune");
+    assert_refused(ringfold("bench tune --rounds 8"), "9..=1000");
     let unlike = format!("exec $0 bench tune --rounds 1$RINGFOLD_RANK --save {path}");
-    assert_fails(&mut launched(2, &unlike), 2, "ranks 0 and 1 have different options");
+    assert_refused(launched(2, &unlike), "ranks 0 and 1 have different options");
     assert_eq!(fs::read_to_string(&file).unwrap(), "block_bytes=8192\n");
 }
