@@ -1,1 +1,1 @@
-"""The code behind `benchmarks/race` and `benchmarks/saturate`."""
+"""The code behind `benchmarks/race`, `benchmarks/saturate` and `benchmarks/overlap`."""

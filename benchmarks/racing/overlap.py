@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import argparse
-import os
 import sys
 from pathlib import Path
 
 from . import link
-from .host import siblings
+from .host import one_cpu_a_core
 from .libraries import ringfold_folder
 from .process import RaceError
 
@@ -41,7 +40,7 @@ def main() -> int:
 
 def measure(command: list[str]) -> str:
     """A rank has one CPU for all its threads, so the transfer's work slows the backward pass."""
-    cpus = list({siblings(cpu): cpu for cpu in sorted(os.sched_getaffinity(0))}.values())
+    cpus = one_cpu_a_core()
     if len(cpus) < len(link.HOSTS):
         raise RaceError(f"each of the {len(link.HOSTS)} ranks needs a core of its own")
     link.limit()

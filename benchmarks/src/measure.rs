@@ -5,6 +5,7 @@ use std::time::Instant;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use ringfold::{Group, Op, Result, bf16, f16};
 use ringfold_transport::cuda::Device;
+use rustix::time::{ClockId, clock_gettime};
 
 use crate::names::{self, TRANSPORT_BYTES};
 use crate::report::{Row, Run};
@@ -173,4 +174,14 @@ fn affordable(
 /// By nearest rank, so it is always a time that was seen.
 pub(crate) fn percentile(values: &mut [f64], percent: usize) -> f64 {
     *values.select_nth_unstable_by((values.len() * percent).div_ceil(100) - 1, f64::total_cmp).1
+}
+
+/// Unlike an `Instant`, this can be compared between processes.
+pub(crate) fn now() -> f64 {
+    seconds(ClockId::Monotonic)
+}
+
+pub(crate) fn seconds(clock: ClockId) -> f64 {
+    let time = clock_gettime(clock);
+    time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
 }

@@ -133,8 +133,7 @@ impl Report {
         }
         match self.wrong() {
             0 if self.operation == Operation::Barrier && self.survey.is_none() => Ok(()),
-            0 => writeln!(f, "Every result was checked, and none was wrong."),
-            wrong => writeln!(f, "FAILED: {wrong} elements were wrong."),
+            wrong => verdict(f, wrong),
         }
     }
 }
@@ -176,6 +175,14 @@ impl Row {
             bandwidth(self.bus_gb_per_s),
             self.wrong.to_string(),
         ]
+    }
+}
+
+/// The last line of a report.
+pub(crate) fn verdict(f: &mut Formatter<'_>, wrong: u64) -> fmt::Result {
+    match wrong {
+        0 => writeln!(f, "Every result was checked, and none was wrong."),
+        wrong => writeln!(f, "FAILED: {wrong} elements were wrong."),
     }
 }
 

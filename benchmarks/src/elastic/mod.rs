@@ -7,13 +7,13 @@ use std::io::{self, BufRead, BufReader, Write};
 use std::process::{Child, ChildStdout, Command, Stdio};
 use std::time::Duration;
 
-use rustix::time::{ClockId, clock_gettime};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use self::report::Figure;
 pub use self::report::{Report, Run};
 pub use self::worker::work;
+use crate::measure::now;
 
 /// A kill comes so long after the last worker has begun to train, when all are back in their calls.
 const SETTLING: Duration = Duration::from_millis(2);
@@ -153,12 +153,6 @@ impl Drop for Worker {
     fn drop(&mut self) {
         let _ = self.child.kill().and_then(|()| self.child.wait());
     }
-}
-
-/// Seconds on a clock that all processes share, which `Instant` does not show.
-fn now() -> f64 {
-    let time = clock_gettime(ClockId::Monotonic);
-    time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
 }
 
 fn send(pipe: &mut impl Write, message: &impl Serialize) -> io::Result<()> {

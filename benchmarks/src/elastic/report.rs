@@ -5,6 +5,7 @@ use std::fmt::{self, Display, Formatter};
 use serde::Serialize;
 
 use crate::measure::percentile;
+use crate::report::verdict;
 
 /// Groups of one size, side by side. It displays as a table.
 #[derive(Serialize)]
@@ -75,9 +76,7 @@ impl Display for Report {
         self.row(f, "update over barrier", |run| {
             [format!("{:.2}", run.update.p50_us / run.barrier.p50_us), String::new()]
         })?;
-        match self.wrong() {
-            0 => writeln!(f, "\nEvery result was checked, and none was wrong."),
-            wrong => writeln!(f, "\n{wrong} elements were wrong."),
-        }
+        writeln!(f)?;
+        verdict(f, self.wrong())
     }
 }

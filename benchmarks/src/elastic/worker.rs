@@ -7,7 +7,8 @@ use std::time::Duration;
 use ringfold::{ErrorKind, Group, Op};
 use rustix::process::{Signal, set_parent_process_death_signal};
 
-use super::{Order, Reply, now, receive, send};
+use super::{Order, Reply, receive, send};
+use crate::measure::now;
 use crate::trial::BATCH_CALLS;
 
 const ELEMENTS: usize = 256;

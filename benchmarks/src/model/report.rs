@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::trial::Way;
 use super::workload::{Compress, Model, Workload};
-use crate::report::{counted, figure};
+use crate::report::{counted, figure, verdict};
 use crate::size;
 use crate::workload::name;
 
@@ -202,10 +202,7 @@ impl Display for Report {
             f,
             "First is the registration and first step. Extra is a rank's memory beyond the gradients."
         )?;
-        match self.wrong() {
-            0 => writeln!(f, "Every result was checked, and none was wrong."),
-            wrong => writeln!(f, "FAILED: {wrong} elements were wrong."),
-        }
+        verdict(f, self.wrong())
     }
 }
 

@@ -3,12 +3,12 @@
 use std::iter;
 
 use ringfold::{Group, Op, Result};
-use rustix::time::{ClockId, clock_gettime};
+use rustix::time::ClockId;
 use serde::{Deserialize, Serialize};
 
 use super::holdings::Holdings;
 use super::{Workload, turns};
-use crate::measure::{self, percentile};
+use crate::measure::{self, now, percentile, seconds};
 use crate::report::counted;
 
 pub(super) const SMALL_BYTES: usize = 8;
@@ -132,14 +132,4 @@ fn summarise(ranks: usize, mut jobs: Vec<Job>) -> Startup {
         held: middle.held,
         wrong: jobs.iter().map(|job| job.start.wrong).sum(),
     }
-}
-
-/// Unlike an `Instant`, this can be compared between processes.
-fn now() -> f64 {
-    seconds(ClockId::Monotonic)
-}
-
-fn seconds(clock: ClockId) -> f64 {
-    let time = clock_gettime(clock);
-    time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
 }

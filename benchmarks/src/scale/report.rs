@@ -8,7 +8,7 @@ use super::Workload;
 use super::holdings::Holdings;
 use super::ranks::{LARGE_BYTES, SMALL_BYTES, Startup};
 use super::sizes::Sweep;
-use crate::report::{counted, figure};
+use crate::report::{counted, figure, verdict};
 use crate::size;
 use crate::workload::name;
 
@@ -103,10 +103,7 @@ impl Display for Report {
             f,
             "Times are medians of {rounds}. Memory is a mean over the ranks, without their buffers."
         )?;
-        match self.wrong() {
-            0 => writeln!(f, "Every result was checked, and none was wrong."),
-            wrong => writeln!(f, "FAILED: {wrong} elements were wrong."),
-        }
+        verdict(f, self.wrong())
     }
 }
 

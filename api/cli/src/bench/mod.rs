@@ -20,6 +20,7 @@ use serde::Serialize;
 
 use self::output::PLOT;
 use self::ranks::Ranks;
+use crate::launch::remark;
 
 const TRANSPORTS: [&str; 4] = ["auto", "shm", "tcp", "rdma"];
 const TRANSPORTS_DEFAULT: [&str; 2] = ["shm", "tcp"];
@@ -184,7 +185,6 @@ fn fail(why: impl Display) -> Failed {
 }
 
 fn explain(code: u8, why: impl Display) -> Failed {
-    // One write, since the ranks share the stream.
-    let _ = io::stderr().write_all(format!("ringfold: {why}\n").as_bytes());
+    remark(why);
     Failed(code)
 }

@@ -5,6 +5,8 @@ use std::fmt::Display;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
+use crate::launch::host_name;
+
 /// The widths of the first two columns.
 const NAME_COLUMN: usize = 15;
 const STATUS_COLUMN: usize = 9;
@@ -93,7 +95,7 @@ pub(super) struct Report {
 impl Report {
     pub(super) fn new(is_aloud: bool) -> Self {
         let version = env!("CARGO_PKG_VERSION");
-        let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+        let host = host_name();
         if is_aloud {
             super::print(&format!("ringfold {version} on {host}\n\n"));
         }

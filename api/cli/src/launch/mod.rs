@@ -54,6 +54,7 @@ pub(crate) use error::Error;
 pub(crate) use front::DescriptorLimit;
 pub(crate) use outcome::Outcome;
 use place::Place;
+pub(crate) use place::host_name;
 pub(crate) use staff::Terms;
 
 /// Whether ranks are tied to CPUs.

@@ -24,7 +24,7 @@ pub(super) struct Place {
     pub(super) master: (String, u16),
 }
 
-pub(super) fn host_name() -> String {
+pub(crate) fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
