@@ -53,18 +53,18 @@ fn addresses(settings: &Settings, interfaces: &[Interface], check: &mut Check) {
     let owner = |ip: &_| interfaces.iter().find(|interface| interface.subnet.ip == *ip);
     let mut facts = Vec::new();
     for Interface { name, subnet, running, megabits_per_second } in ips.iter().filter_map(owner) {
-        let (place, speed) =
-            (format!("{} {}", name.escape_debug(), subnet.ip), *megabits_per_second);
-        match (running, speed) {
+        let place = format!("{} {}", name.escape_debug(), subnet.ip);
+        let gigabits = (*megabits_per_second > 0).then(|| f64::from(*megabits_per_second) / 1000.0);
+        match (running, gigabits) {
             (false, _) => check.info(format!("{place} has no carrier")),
-            (true, 0) => check.ok(place),
-            (true, _) => check.ok(format!("{place}, {} Gb/s", f64::from(speed) / 1000.0)),
+            (true, None) => check.ok(place),
+            (true, Some(gigabits)) => check.ok(format!("{place}, {gigabits} Gb/s")),
         }
         facts.push(json!({
             "interface": name,
             "address": subnet.ip,
             "running": running,
-            "megabits_per_second": (speed > 0).then_some(speed),
+            "gigabits_per_second": gigabits,
         }));
     }
     check.fact("addresses", facts);
