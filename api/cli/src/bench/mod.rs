@@ -20,6 +20,7 @@ use serde::Serialize;
 
 use self::output::PLOT;
 use self::ranks::Ranks;
+use crate::launch::remark;
 
 const TRANSPORTS: [&str; 4] = ["auto", "shm", "tcp", "rdma"];
 const TRANSPORTS_DEFAULT: [&str; 2] = ["shm", "tcp"];
@@ -60,8 +61,12 @@ enum Subject {
 struct Failed(u8);
 
 pub(crate) fn main(arguments: Arguments) -> ExitCode {
+    let is_tuning = matches!(arguments.subject, Some(Subject::Tune(_)));
+    let overrides = is_tuning.then(|| (tune::DERIVED.0.into(), tune::DERIVED.1.into()));
     let outcome =
-        Settings::load(&[]).map_err(refuse).and_then(|settings| match &arguments.subject {
+        Settings::load(overrides.as_slice()).map_err(refuse).and_then(|settings| match &arguments
+            .subject
+        {
             Some(Subject::Elastic(arguments)) => elastic::main(arguments, &settings),
             Some(Subject::Model(arguments)) => model::main(arguments, &settings),
             Some(Subject::Scale(arguments)) => scale::main(arguments, &settings),
@@ -180,7 +185,6 @@ fn fail(why: impl Display) -> Failed {
 }
 
 fn explain(code: u8, why: impl Display) -> Failed {
-    // One write, since the ranks share the stream.
-    let _ = io::stderr().write_all(format!("ringfold: {why}\n").as_bytes());
+    remark(why);
     Failed(code)
 }
