@@ -14,7 +14,10 @@ fn tcp_coordinator(rank: &Rank) -> String {
     if rank.index == 0 {
         let [_, high, middle, low] = std::process::id().to_be_bytes();
         let listener = TcpListener::bind(format!("127.{}.{middle}.{low}:0", high + 1)).unwrap();
-        rank.post_text("address", &listener.local_addr().unwrap().to_string());
+        let address = listener.local_addr().unwrap();
+        // It would otherwise take connections that are meant for the store.
+        drop(listener);
+        rank.post_text("address", &address.to_string());
     }
     rank.wait_for("address")
 }

@@ -92,6 +92,7 @@ fn recover_mends_a_mismatch_an_abort_a_refusal_and_a_whole_group_again_and_again
     for job in on_each_layout(3, 0) {
         job.run(|rank| {
             let mut group = rank.init();
+            rank.meet("formed", 3);
             let (abort, mut buffer) = (group.abort_handle(), vec![0i32; 1 << 19]);
             for round in 0..24 {
                 let is_culprit = rank.index == round % 3;
@@ -113,6 +114,7 @@ fn recover_mends_a_mismatch_an_abort_a_refusal_and_a_whole_group_again_and_again
 #[test]
 fn a_slow_rank_is_waited_for_and_named_and_never_evicted() {
     Job::new(3).set("TIMEOUT", "3s").set("LIVENESS", "2s").run(|rank| {
+        rank.meet("started", 3);
         let mut group = rank.init();
         if rank.index == 1 {
             rank.wait_for("gave-up-0");
@@ -192,6 +194,7 @@ fn below_its_minimum_a_group_waits_and_regrows() {
 #[test]
 fn a_group_that_stays_below_its_minimum_says_so() {
     Job::new(2).coordinated().set("MIN_SIZE", 2).set("TIMEOUT", "3s").victim(0).run(|rank| {
+        rank.meet("started", 2);
         let mut group = rank.init();
         rank.meet("formed", 2);
         if rank.index == 0 {
@@ -206,13 +209,18 @@ fn a_group_that_stays_below_its_minimum_says_so() {
 fn an_abort_ends_a_recovery() {
     Job::new(2).run(|rank| {
         let mut group = rank.init();
+        rank.meet("formed", 2);
         if rank.index == 1 {
             let abort = group.abort_handle();
-            std::thread::spawn(move || {
-                std::thread::sleep(Duration::from_millis(200));
-                abort.abort();
+            std::thread::scope(|scope| {
+                let recovery = scope.spawn(|| group.recover());
+                // A recovery that starts late mends the aborts that came before it.
+                while !recovery.is_finished() {
+                    std::thread::sleep(Duration::from_millis(200));
+                    abort.abort();
+                }
+                assert_error(recovery.join().unwrap(), ErrorKind::Aborted, &["aborted"]);
             });
-            assert_error(group.recover(), ErrorKind::Aborted, &["aborted"]);
         }
         rank.meet("aborted", 2);
         recover_until(&rank, &mut group, &[0, 1]);

@@ -103,6 +103,7 @@ fn sizes_that_differ_or_are_out_of_range_are_refused_and_the_group_works_on() {
 #[test]
 fn a_resize_whose_newcomer_never_starts_fails_with_a_reason_and_the_group_works_on() {
     Job::new(2).set("TIMEOUT", "4s").run(|rank| {
+        rank.meet("started", 2);
         let mut group = rank.init();
         assert_error(group.resize(3), ErrorKind::ResizeFailed, &["0 of 1 newcomers", "4s"]);
         assert_eq!((group.epoch(), roll_call(&rank, &mut group)), (1, vec![0, 1]));

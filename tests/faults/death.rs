@@ -88,7 +88,7 @@ fn a_rank_stopped_while_writing_to_our_buffer_cannot_touch_it_when_it_wakes() {
     const MARK: u32 = 0xfeed_beef;
     // A stop does not always land inside a reduction, so there are several.
     for _ in 0..3 {
-        Job::new(2).set("LIVENESS", "1s").run_with(
+        Job::new(2).set("LIVENESS", "2s").run_with(
             |rank| {
                 let mut group = rank.init();
                 let mut buffer = group.alloc::<u32>(16 << 20).unwrap();

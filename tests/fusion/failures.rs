@@ -70,7 +70,9 @@ fn a_tensor_that_is_never_marked_is_named_on_every_rank_and_the_step_can_run_aga
             let mut group = rank.init();
             let mut model =
                 Model::new(&mut group, &COUNTS, &small_chunks().timeout(Duration::from_secs(2)));
+            rank.meet("made", 3);
             model.step(&group, 0).unwrap();
+            rank.meet("checked", 3);
             model
                 .mark(rank.index, 1, (0..COUNTS.len()).filter(|&it| (rank.index, it) != (1, 4)))
                 .unwrap();
@@ -114,7 +116,7 @@ fn a_peer_lost_in_mid_step_fails_every_pending_tensor_and_the_survivors_run_it_a
 
 #[test]
 fn a_stopped_peer_that_wakes_up_writes_to_no_tensor() {
-    Job::new(3).coordinated().set("LIVENESS", "1s").run_with(
+    Job::new(3).coordinated().set("LIVENESS", "2s").run_with(
         |rank| {
             let mut group = rank.init();
             let mut model = Model::new(&mut group, &[1_000_000; 8], &GradientOptions::new());

@@ -85,6 +85,7 @@ fn a_receive_from_a_rank_that_leaves_without_sending_fails() {
         job.run(|rank| {
             // Rank 0 is no neighbour of rank 3, which cannot dial it either.
             let mut group = rank.init();
+            rank.meet("formed", 6);
             if rank.index == 3 {
                 let outcome = group.run(Call::receive(&mut [0u8], 0));
                 assert_error(outcome, ErrorKind::PeerLost, &[&rank.name_of(0), "left"]);
@@ -101,6 +102,7 @@ fn a_receive_of_another_length_is_a_mismatch_that_breaks_the_group() {
     for job in on_each_transport(3) {
         job.run(|rank| {
             let mut group = rank.init();
+            rank.meet("formed", 3);
             let outcome = match rank.index {
                 0 => group.run(Call::send(&[1f32; 100], 1)).and_then(|()| group.barrier()),
                 1 => group.run(Call::receive(&mut [0f32; 200], 0)),
@@ -118,6 +120,7 @@ fn a_receive_of_another_length_is_a_mismatch_that_breaks_the_group() {
 fn a_receive_with_no_send_times_out_and_a_wrong_peer_is_refused() {
     Job::new(2).run(|rank| {
         let mut group = rank.init();
+        rank.meet("formed", 2);
         if rank.index == 0 {
             let outcome =
                 group.run(Call::receive(&mut [0u8], 1).timeout(Duration::from_millis(50)));

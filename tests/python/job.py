@@ -34,12 +34,14 @@ def run(size, body, *, killed=(), hosts=1, **settings):
 
     def main(rank):
         group = ringfold.init(rank=rank, size=size, shm_domain=f"host{rank % hosts}", **settings)
+        # A crash, a recovery or a failed send would fail the `init` of a rank that is behind.
+        formed.wait(PATIENCE)
         body(group)
         # A rank that left early would fail the calls of those that are behind it.
         finished.wait(PATIENCE)
 
-    finished = FORK.Barrier(size - len(killed))
-    codes = fork(size, main, on_failure=finished.abort)
+    formed, finished = FORK.Barrier(size), FORK.Barrier(size - len(killed))
+    codes = fork(size, main, on_failure=lambda: (formed.abort(), finished.abort()))
     assert codes == [-signal.SIGKILL if rank in killed else 0 for rank in range(size)]
 
 

@@ -47,11 +47,12 @@ def test_survivors_go_on_before_the_sockets_of_the_dead_have_closed(group):
             die()
         group.barrier()
     group.recover()
-    sockets = [str(fd.readlink()) for fd in Path(f"/proc/{holder}/fd").iterdir()]
+    # The holder may still be starting, with files that come and go.
+    sockets = [fd for fd in Path(f"/proc/{holder}/fd").iterdir() if fd.is_socket()]
     assert group.allreduce(1) == 3
     if group.rank == 0:
         os.kill(holder, signal.SIGKILL)
-    assert sum(it.startswith("socket:") for it in sockets) >= 4
+    assert len(sockets) >= 4
 
 
 def test_a_job_grows_and_shrinks_with_its_state():

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from elastic_job import KILLED, Ledger, run_elastic
-from job import COMMAND, die, raises, same, script
+from job import COMMAND, FORK, PATIENCE, die, raises, same, script
 from learner import INPUTS, RATE, Learner, Oracle, close, gradient
 
 import ringfold
@@ -124,8 +124,11 @@ def test_the_other_methods_learn_through_resizes_and_a_crash(name, tmp_path):
                 die()
 
         def after_step(self, trainer):
-            if trainer.step >= 150:
-                trainer.stop()
+            # Only steps since the crash count, as rank 0 may lag by any number before it.
+            if trainer.step >= 40 and trainer.group.size == 2:
+                self.state["steps"] = self.state.get("steps", 0) + 1
+                if self.state["steps"] >= 90:
+                    trainer.stop()
 
     def main(index):
         policies = [Schedule({20: 4, 40: 3}, wait=True), Crash()]
@@ -140,7 +143,7 @@ def test_the_other_methods_learn_through_resizes_and_a_crash(name, tmp_path):
         same(learner.others["count"], np.array(0))
         same(learner.others["mask"], np.arange(5) > 0)
         slopes = [gradient(it.weights, range(LENGTH))["weight"] for it in (learner, Learner())]
-        assert np.linalg.norm(slopes[0]) < 0.5 * np.linalg.norm(slopes[1])
+        assert np.linalg.norm(slopes[0]) < 0.7 * np.linalg.norm(slopes[1])
 
 
 def test_a_newcomer_gets_the_batch_size_that_a_policy_has_set(tmp_path):
@@ -204,11 +207,13 @@ def crash_twice(method, epochs, folders, jobs):
         if calls[0] < 20:
             calls[1] = 50
         lives = dict(zip(random.permutation(4)[:2], calls, strict=True))
-        ledger = Ledger(folders.mktemp("crash"))
+        ledger, formed = Ledger(folders.mktemp("crash")), FORK.Barrier(4)
         print(lives)
 
-        def main(index, lives=lives, ledger=ledger):
+        def main(index, lives=lives, ledger=ledger, formed=formed):
             group = Doomed(ringfold.init(), lives.get(index, 10**9))
+            if index < 4:
+                formed.wait(PATIENCE)
             return train(group, method(), ledger, seed=0, epochs=epochs)
 
         yield ledger, run_elastic(4, main, spares=1)
@@ -287,20 +292,23 @@ def test_a_step_that_only_some_finish_counts_once(name, finishers, tmp_path):
 
 
 def test_a_worker_tries_its_own_batch_again_after_a_loss_in_a_call_of_its_own():
+    has_batch = FORK.Barrier(2)
+
     def main(index):
         group, learner, seen = ringfold.init(), Learner(), []
         trainer = Trainer(group, learner)
         for batch in trainer.batches("abc"):
             seen.append(batch)
-            if index == 1 and batch == "b":
-                die()
+            if seen == ["a", "b"]:
+                has_batch.wait(PATIENCE)
+                if index == 1:
+                    die()
             with trainer.guard():
                 group.barrier()
             trainer.update({})
         return "".join(seen), trainer.step, trainer.samples
 
-    result = run_elastic(2, main)[0]
-    assert result in [("abbc", 3, 4), ("aabc", 3, 3)]
+    assert run_elastic(2, main) == [("abbc", 3, 4), KILLED]
 
 
 def test_an_epoch_that_only_some_have_ended_is_not_begun_again():

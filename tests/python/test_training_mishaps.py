@@ -35,8 +35,10 @@ class Cut:
         return getattr(self._group, name)
 
     def barrier(self):
+        # Counted first, since a death in `meanwhile` may fail this barrier on a slower rank.
+        is_last = next(self._barriers) == 1
         self._group.barrier()
-        if next(self._barriers) == 1:
+        if is_last:
             self._meanwhile()
 
 

@@ -4,7 +4,9 @@ import contextlib
 import gc
 import os
 import signal
+import sys
 import threading
+import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -28,12 +30,25 @@ from job import (
 import ringfold
 
 
+def signal_during_wait(number):
+    """Sends this process a signal, but not before this thread has let go of the GIL to wait."""
+    is_due = threading.Event()
+
+    def send():
+        is_due.wait()
+        time.sleep(0.1)
+        os.kill(os.getpid(), number)
+
+    sys.setswitchinterval(PATIENCE)
+    threading.Thread(target=send).start()
+    is_due.set()
+
+
 @contextlib.contextmanager
 def interrupted():
     """The block must wait until Ctrl-C ends it."""
-    timer = threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGINT])
     with raises(KeyboardInterrupt):
-        timer.start()
+        signal_during_wait(signal.SIGINT)
         yield
 
 
@@ -148,7 +163,7 @@ def test_a_handler_that_returns_lets_the_call_go_on():
         doomed = [group.subgroup([0, 1]), group.gradient_set([("bias", 4, "float32")])]
         if group.rank == 0:
             signal.signal(signal.SIGALRM, handler)
-            signal.setitimer(signal.ITIMER_REAL, 0.1)
+            signal_during_wait(signal.SIGALRM)
         else:
             meet()
         assert group.allreduce(1) == 2
