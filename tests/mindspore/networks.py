@@ -7,7 +7,6 @@ from learner import INPUTS, MOMENTUM, RATE, TARGETS, initial
 from mindspore import nn
 
 from ringfold.mindspore import Trainer
-from ringfold.training import Sampler
 
 in_both_modes = pytest.mark.parametrize(
     "mode", [ms.PYNATIVE_MODE, ms.GRAPH_MODE], ids=["pynative", "graph"]
@@ -35,14 +34,6 @@ def line_trainer(group, seed, **options):
 
 def data(batch):
     return ms.Tensor(INPUTS[batch], ms.float32), ms.Tensor(TARGETS[batch], ms.float32)
-
-
-def global_batches(sizes, length=48):
-    position, sampler = 0, Sampler(length, 1)
-    for size in sizes:
-        batch = sampler.take(position, size)
-        position += len(batch)
-        yield batch
 
 
 def arrays(cell):

@@ -4,17 +4,9 @@ import mindspore as ms
 import numpy as np
 from elastic_job import run_elastic
 from job import FORK, PATIENCE, die, raises, ranks, run, same
-from learner import INPUTS, TARGETS, Oracle, average_in_step, gradient
+from learner import INPUTS, TARGETS, Oracle, average_in_step, global_batches, gradient
 from mindspore import dataset, nn, train
-from networks import (
-    Line,
-    arrays,
-    close,
-    data,
-    global_batches,
-    in_both_modes,
-    line_trainer,
-)
+from networks import Line, arrays, close, data, in_both_modes, line_trainer
 
 import ringfold
 from ringfold.mindspore import AllReduce, Callback, Trainer
@@ -42,13 +34,13 @@ def test_in_pynative_each_call_of_the_optimizer_makes_its_step_of_merged_batches
     differentiate = ms.grad(network, None, trainer.optimizer.parameters)
     for count, batch in enumerate(trainer.batches(Sampler(48, 3), steps=3), 1):
         trainer.optimizer(differentiate(*data(batch)))
-        close(network, oracle_after(global_batches([12] * (count // 2))))
+        close(network, oracle_after(global_batches(48, [12] * (count // 2))))
     assert trainer.optimizer.global_step.item() == 3
 
 
 @ranks(2)
 def test_synchronous_averaging_in_a_graph_matches_its_formula(group):
-    oracles, batches = [Oracle(), Oracle()], global_batches([8] * 5)
+    oracles, batches = [Oracle(), Oracle()], global_batches(48, [8] * 5)
 
     class Compare(Policy):
         def after_step(self, trainer):
@@ -111,7 +103,7 @@ def test_sharded_adam_with_a_falling_rate_matches_one_process_through_a_schedule
         assert (trainer.step, trainer.group.is_detached) == (4 if index else 6, index > 0)
         if index == 0:
             alone, adam = build(0)
-            for batch in global_batches([8, 8, 12, 12, 4, 4]):
+            for batch in global_batches(48, [8, 8, 12, 12, 4, 4]):
                 gradients = gradient(arrays(alone), batch).values()
                 adam(tuple(ms.Tensor(it, ms.float32) for it in gradients))
             close(network, arrays(alone))
@@ -141,7 +133,7 @@ def test_a_crash_in_a_graph_with_a_collective_costs_only_the_step_in_flight(grou
         if is_doomed and trainer.step == 2:
             die()
         losses.append(step(*data(batch)).item())
-    close(network, oracle_after(global_batches([12, 12, 8, 8, 8])))
+    close(network, oracle_after(global_batches(48, [12, 12, 8, 8, 8])))
     assert [loss > 0 for loss in losses] == [True, True, False, True, True, True]
 
 
@@ -164,7 +156,7 @@ class Awkward(nn.Cell):
 def test_tied_and_frozen_parameters_and_all_buffers_match_one_process(group):
     alone = Awkward(0)
     step = nn.TrainOneStepCell(alone, nn.SGD(alone.trainable_params(), 0.1))
-    for batch in global_batches([4] * 3):
+    for batch in global_batches(48, [4] * 3):
         step(*data(batch))
 
     network = Awkward(group.rank)

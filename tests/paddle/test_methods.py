@@ -7,7 +7,7 @@ import paddle
 import pytest
 from elastic_job import run_elastic
 from job import FORK, PATIENCE, die, eventually, ranks, run
-from learner import INPUTS, Oracle, average_in_step
+from learner import INPUTS, Oracle, average_in_step, global_batches
 from models import Line, arrays, close, learn, line
 from paddle import nn, optimizer
 
@@ -32,19 +32,11 @@ in_step = pytest.mark.parametrize(
 )
 
 
-def global_batches(sizes):
-    position, sampler = 0, Sampler(len(INPUTS), 1)
-    for size in sizes:
-        batch = sampler.take(position, size)
-        position += len(batch)
-        yield batch
-
-
 @in_step
 @pytest.mark.parametrize(("passes", "overlap"), [(1, True), (1, False), (3, True)])
 def test_steps_match_the_formula_with_merged_and_short_batches(method, servers, passes, overlap):
     oracle = Oracle()
-    for batch in global_batches([(4 - servers) * passes * 4] * 8):
+    for batch in global_batches(len(INPUTS), [(4 - servers) * passes * 4] * 8):
         oracle.learn(batch)
 
     def body(group):
@@ -62,7 +54,7 @@ def test_synchronous_averaging_matches_its_formula(group):
     oracles = [Oracle(), Oracle()]
     model, momentum = line(group.rank)
     trainer = Trainer(group, model, momentum, method=SynchronousAveraging())
-    batches = global_batches([8] * 5)
+    batches = global_batches(len(INPUTS), [8] * 5)
     for batch in trainer.batches(Sampler(len(INPUTS), 4), steps=5):
         learn(model, momentum, batch)
         average_in_step(oracles, next(batches))
@@ -141,7 +133,8 @@ def test_lazy_slots_and_the_rate_come_through_a_schedule_whole(method, servers):
 
     def main(index):
         alone, adam, rate = build(0)
-        for batch in global_batches(3 * max(1, size - servers) for size in [2, 2, 4, 4, 1, 1]):
+        sizes = [3 * max(1, size - servers) for size in [2, 2, 4, 4, 1, 1]]
+        for batch in global_batches(len(INPUTS), sizes):
             learn(alone, adam, batch)
             rate.step()
 
@@ -175,7 +168,7 @@ def test_every_optimizer_is_sharded_and_gathered_into_a_checkpoint_that_loads(gr
     paddle.set_default_dtype("float32")
     for kind in KINDS.split():
         alone, descent = build(kind, 0)
-        for batch in global_batches([8] * 4):
+        for batch in global_batches(len(INPUTS), [8] * 4):
             learn(alone, descent, batch)
 
         model, descent = build(kind, group.rank)
@@ -192,7 +185,7 @@ def test_every_optimizer_is_sharded_and_gathered_into_a_checkpoint_that_loads(gr
 @pytest.mark.parametrize("moment", ["forward", "backward"])
 def test_a_crash_costs_only_the_step_in_flight(moment):
     oracle = Oracle()
-    for batch in global_batches([12, 12, 8, 8, 8]):
+    for batch in global_batches(len(INPUTS), [12, 12, 8, 8, 8]):
         oracle.learn(batch)
 
     def body(group):
@@ -218,7 +211,7 @@ def test_the_crash_of_an_owner_costs_no_weights(method):
         trainers = [3, 2] if isinstance(method, ShardedSGD) else [1, 1]
         alone = Line(0)
         descent = optimizer.SGD(0.1, alone.parameters())
-        for batch in global_batches([4 * trainers[0]] * 2 + [4 * trainers[1]] * 3):
+        for batch in global_batches(len(INPUTS), [4 * trainers[0]] * 2 + [4 * trainers[1]] * 3):
             learn(alone, descent, batch)
 
         model = Line(group.rank)

@@ -92,6 +92,15 @@ class Oracle:
         self.descend(gradient(own, batch))
 
 
+def global_batches(length, sizes):
+    """What all workers together take from a `Sampler` of this length, in steps of these sizes."""
+    position, sampler = 0, training.Sampler(length, 1)
+    for size in sizes:
+        batch = sampler.take(position, size)
+        position += len(batch)
+        yield batch
+
+
 def average_in_step(pair, batch):
     """A step of synchronous averaging, in which each of two oracles takes half of the batch."""
     weights = [oracle.weights for oracle in pair]

@@ -1,5 +1,7 @@
 """The loop of `ringfold.training`: policies, limits, samplers, schedules and bad input."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from job import fork, raises, ranks, run
@@ -103,13 +105,17 @@ def test_a_sampler_gives_each_epoch_its_own_order_however_it_is_cut():
     assert Sampler(100, 8, seed=4).take(0, 100).tolist() != first
 
 
-def test_both_forms_of_a_schedule_give_a_size_for_each_step():
-    assert [Schedule("1:3, 2:3,4:2").size_at(it) for it in range(10)] == [
-        *[1] * 3,
-        *[2] * 3,
-        *[4] * 4,
-    ]
-    assert [Schedule({4: 3, 2: 5}).size_at(it) for it in range(6)] == [None, None, 5, 5, 3, 3]
+def test_both_forms_of_a_schedule_ask_for_each_size_once_at_its_step():
+    def requests(sizes):
+        schedule, asked = Schedule(sizes), {}
+        trainer = SimpleNamespace(resize=lambda size, wait: asked.update({trainer.step: size}))
+        for step in range(10):
+            trainer.step = step
+            schedule.after_step(trainer)
+        return asked
+
+    assert requests("1:3, 2:3,4:2") == {0: 1, 3: 2, 6: 4}
+    assert requests({4: 3, 2: 5}) == {2: 5, 4: 3}
 
 
 @pytest.mark.parametrize(

@@ -87,9 +87,8 @@ def barrier(group: Group, *, name: str | None = None, patience: float = PATIENCE
         group.barrier()
         return [True]
 
-    return _matched(group, _name("barrier", name), lambda: "barrier", wait, [], [_FLAG], patience)[
-        0
-    ]
+    name = _name("barrier", name)
+    return _matched(group, name, lambda: "barrier", wait, [], [_FLAG], patience)[0]
 
 
 def resize(

@@ -142,16 +142,21 @@ def _coordinator(ours: Card, cards: Iterable[Card]) -> str:
 
 
 def _free_port(family: socket.AddressFamily) -> int:
-    allowed = os.environ.get("RINGFOLD_PORTS") or "0"
-    first, _, last = allowed.partition("-")
-    try:
-        ports = range(int(first), int(last or first) + 1)
-    except ValueError:
-        ports = range(0)
-    for port in ports:
+    allowed = os.environ.get("RINGFOLD_PORTS", "")
+    for port in _parse_ports(allowed) if allowed else [0]:
         try:
             with socket.create_server(("", port), family=family) as probe:
                 return int(probe.getsockname()[1])
-        except (OSError, OverflowError):
+        except OSError:
             continue
-    raise ringfold.ResourceError(f"RINGFOLD_PORTS is {allowed!r}, which holds no free port")
+    reason = f"RINGFOLD_PORTS is {allowed!r}, which holds" if allowed else "this host has"
+    raise ringfold.ResourceError(f"{reason} no free port")
+
+
+def _parse_ports(text: str) -> range:
+    """As the engine does, which reads the variable only after the coordinator has been chosen."""
+    ends = [int(it) if it.strip().isdecimal() else 0 for it in text.split("-", 1)]
+    if not 0 < ends[0] <= ends[-1] <= 65535:
+        forms = "a port, or a range such as 50000-50015, from 1 to 65535"
+        raise ringfold.InvalidArgumentError(f"RINGFOLD_PORTS is {text!r}: expected {forms}")
+    return range(ends[0], ends[-1] + 1)

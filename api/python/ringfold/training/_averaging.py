@@ -41,9 +41,6 @@ class _Averaging(Method):
             ours += theirs
         self._ours.store(self._parameters)
 
-    def _local(self, used: Set[str]) -> dict[str, Array]:
-        return {name: place for name, place in self._places.items() if name in used}
-
 
 class SynchronousAveraging(_Averaging):
     """Each worker moves `alpha` of the way to the mean weights, and applies its own gradient."""
@@ -60,7 +57,7 @@ class SynchronousAveraging(_Averaging):
         if self._group.size > 1:
             self._gather_mean()
             self._approach_theirs(self._alpha)
-        return self._local(used)
+        return self._own_gradients(used)
 
 
 class PairAveraging(_Averaging):
@@ -86,7 +83,7 @@ class PairAveraging(_Averaging):
                 group.fetch(peer, _name(index), out=theirs)
             self._ours.load(self._parameters)
             self._approach_theirs(0.5)
-        return self._local(used)
+        return self._own_gradients(used)
 
     def _after_update(self) -> None:
         self._publish()

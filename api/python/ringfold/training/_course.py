@@ -73,7 +73,7 @@ class Course:
             if not trainer._is_epoch_open:
                 trainer._run_hooks("before_epoch")
                 trainer._is_epoch_open = True
-            if not method._is_in_step and not self._is_trainer():
+            if not method._is_in_step and not method._is_trainer():
                 self._serve()
                 continue
             trainer._run_hooks("before_step")
@@ -224,12 +224,9 @@ class Course:
         trainer._size_wanted, trainer._waits_for_size = 0, False
         return self._is_stale
 
-    def _is_trainer(self) -> bool:
-        return self._group.rank < self._method._count_trainers()
-
     def _is_idle(self) -> bool:
         """Whether a worker that is not in step can only wait for the others."""
-        if not self._is_trainer():
+        if not self._method._is_trainer():
             return False
         is_dry = isinstance(self._data, OwnData) and not self._peek()
         return is_dry or self._is_over() or self._trainer._waits_for_size
@@ -241,7 +238,7 @@ class Course:
             self._trainer._run_hooks("after_step")
 
     def _peek(self) -> list[tuple[object, int]]:
-        if isinstance(self._data, OwnData) and self._is_trainer():
+        if isinstance(self._data, OwnData) and self._method._is_trainer():
             return self._data.peek(self._trainer.epoch, self._trainer.step)
         return []
 

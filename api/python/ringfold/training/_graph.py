@@ -16,11 +16,11 @@ from array import array
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from itertools import accumulate, pairwise
 from typing import Any, TypeVar
 
 from .._errors import Error, MismatchError
 from .._native import Group
+from ._messages import all_gather_json
 
 _T = TypeVar("_T")
 
@@ -126,7 +126,7 @@ class _Matcher:
         is_alone = all(operation.alone for operation in offer.values())
         is_overdue = any(stalled_s > operation.patience_s for operation in offer.values())
         offers, alone, overdue = zip(
-            *_gather(group, [signatures, is_alone, is_overdue]), strict=True
+            *all_gather_json(group, [signatures, is_alone, is_overdue]), strict=True
         )
         common = [name for name in offer if all(name in theirs for theirs in offers)]
         for name in common:
@@ -149,13 +149,6 @@ def _is_same_everywhere(group: Group, value: object) -> bool:
     digest = int.from_bytes(hashlib.sha256(json.dumps(value).encode()).digest()[:7])
     most, least = group.allreduce(array("q", [digest, -digest]), op="max")
     return most == -least
-
-
-def _gather(group: Group, value: object) -> list[Any]:
-    text = json.dumps(value).encode()
-    lengths = list(group.all_gather(array("q", [len(text)]), out=array("q", [0] * group.size)))
-    texts = group.all_gather(text, out=bytearray(sum(lengths)), output_parts=lengths)
-    return [json.loads(texts[start:end]) for start, end in pairwise(accumulate([0, *lengths]))]
 
 
 def _mismatch(group: Group, rank: int, reason: str) -> MismatchError:

@@ -39,6 +39,12 @@ class Method(ABC):
         """So many of the first ranks take batches."""
         return self._group.size
 
+    def _is_trainer(self) -> bool:
+        return self._group.rank < self._count_trainers()
+
+    def _own_gradients(self, used: Set[str]) -> dict[str, Array]:
+        return {name: place for name, place in self._places.items() if name in used}
+
     def _has_recent_weights(self) -> bool:
         """If not, this worker is the source of the state only when no other is left."""
         return True

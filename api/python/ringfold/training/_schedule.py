@@ -28,10 +28,6 @@ class Schedule(Policy):
         self._sizes = _parse(sizes, allowed) if isinstance(sizes, str) else _check(sizes, allowed)
         self._wait = wait
 
-    def size_at(self, step: int) -> int | None:
-        """The size after so many steps, or None if the schedule has not begun."""
-        return self._sizes.get(self._start_of(step))
-
     def before_train(self, trainer: Trainer) -> None:
         present = self._start_of(trainer.step)
         ahead = {step: size for step, size in self._sizes.items() if step >= present}

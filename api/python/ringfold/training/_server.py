@@ -44,9 +44,6 @@ class ParameterServer(Sharded):
     def _owners(self) -> Sequence[int]:
         return range(self._count_trainers(), self._group.size) or [0]
 
-    def _is_trainer(self) -> bool:
-        return self._group.rank < self._count_trainers()
-
     def _has_recent_weights(self) -> bool:
         # An asynchronous server never sees the updates of the other servers.
         return self._is_in_step or self._role != "server"
@@ -63,7 +60,7 @@ class ParameterServer(Sharded):
 
     def _before_update(self, used: Set[str]) -> dict[str, Array]:
         if self._group.size == 1:
-            return {name: place for name, place in self._places.items() if name in used}
+            return self._own_gradients(used)
         if self._is_in_step:
             return super()._before_update(used)
         self._count_uses(used)
