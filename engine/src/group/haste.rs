@@ -2,7 +2,8 @@
 
 use ringfold_transport::cuda;
 
-use super::{Group, is_on_device};
+use super::Group;
+use super::calls::is_on_device;
 use crate::execute::Brief;
 use crate::reduce::DType;
 use crate::{Collective, Span};

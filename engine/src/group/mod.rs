@@ -1,22 +1,24 @@
-//! A rank's side of a group: it checks a call, numbers it and sees it through.
+//! A rank's side of a group. This file has what it holds, and how it breaks and ends.
 //!
 //! | What | Where |
 //! |---|---|
-//! | Calls | Here, in `haste` if they are small, and in `request` if they run in the background |
+//! | Calls | `calls`, `haste` for small ones, `request` in the background, `abort` |
 //! | Membership | `change` has the verbs, `views` the moves between views, `state` what follows them |
 //! | Agreeing on a few numbers | `vote`, and with it `tree` and `subgroup` |
-//! | For other threads | `seat`, `counters`, and the peer store in `shelf` |
+//! | For other threads | `seat`, `place`, `counters`, `peer_store` |
 //! | Thresholds | `tuning` |
 
 #![allow(unsafe_code)]
 
+mod abort;
+mod calls;
 mod change;
 mod counters;
 mod haste;
+mod peer_store;
 mod place;
 mod request;
 mod seat;
-mod shelf;
 mod state;
 mod subgroup;
 mod tree;
@@ -28,23 +30,22 @@ use std::collections::HashMap;
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
-use ringfold_transport::cuda::{self, Device, Memory};
+use ringfold_transport::cuda::{Device, Memory};
 use ringfold_transport::fork::Generation;
 
+pub use self::abort::AbortHandle;
 pub use self::change::Change;
 pub use self::counters::Gauge;
 pub use self::place::Place;
 pub use self::request::Request;
 pub(crate) use self::seat::Seat;
 pub use self::state::Part;
-use crate::device::{Station, find_gpu};
-use crate::execute::Work;
 use crate::fusion::{GradientSet, SetOptions, TensorSpec};
 use crate::lane::{Circle, Lane};
-use crate::membership::{Alarm, Cause, Lodging, Path, Paths, Scope, Strand, Tenure, View};
+use crate::membership::{Cause, Lodging, Path, Paths, Scope, Tenure, View};
 use crate::settings::Settings;
 use crate::store::Server;
-use crate::{Call, Collective, Errand, Error, ErrorKind, Rank, Result, Span};
+use crate::{Error, ErrorKind, Rank, Result};
 
 /// The whole group or a subgroup. Dropping it leaves that. In a forked child it is inert.
 pub struct Group {
@@ -72,9 +73,6 @@ struct State {
     lodging: Option<Lodging>,
     server: Option<Server>,
 }
-
-/// The lane of a send or a receive, and the station of a call on device memory.
-type Route = (Option<Arc<Lane>>, Option<Arc<Station>>);
 
 impl Group {
     /// Our rank.
@@ -116,116 +114,6 @@ impl Group {
         &self.state.circle.view
     }
 
-    /// Lets another thread end this group's calls.
-    pub fn abort_handle(&self) -> AbortHandle {
-        AbortHandle { generation: self.generation, alarm: Arc::clone(&self.state.lane.alarm) }
-    }
-
-    /// A call with no buffers.
-    #[inline]
-    pub fn barrier(&mut self) -> Result<()> {
-        // SAFETY: there are no elements.
-        unsafe { self.call(&Call::BARRIER, std::ptr::null(), std::ptr::null_mut()) }
-    }
-
-    /// Runs a collective on this thread. A broadcast passes its buffer twice.
-    ///
-    /// # Safety
-    /// Unless they are null or overlap in part, which is refused, `input` can be read and `output`
-    /// written for the call's elements, and nothing else uses `output` until this returns.
-    #[inline(always)]
-    pub unsafe fn call(&mut self, call: &Call, input: *const u8, output: *mut u8) -> Result<()> {
-        let span = |data| Span { data, count: call.count };
-        // SAFETY: the caller's promise.
-        unsafe {
-            match self.hasten(call.collective, call.dtype, span(input.cast_mut()), span(output)) {
-                true => Ok(()),
-                false => self.call_in_full(call, input, output),
-            }
-        }
-    }
-
-    #[inline(never)]
-    unsafe fn call_in_full(
-        &mut self,
-        call: &Call,
-        input: *const u8,
-        output: *mut u8,
-    ) -> Result<()> {
-        if cuda::is_loaded() && call.count > 0 && is_on_device(input, output) {
-            let span = |data| Span { data, count: call.count };
-            let errand =
-                Errand::new(call.collective, call.dtype, span(input.cast_mut()), span(output));
-            // SAFETY: the caller's promise.
-            return unsafe { self.run_in_full(&errand) };
-        }
-        let state = self.usable()?;
-        let work = crate::errand::flat(call, input, output, state.circle.view.members.len());
-        let work = work.map_err(|reason| self.refuse(reason))?;
-        // SAFETY: the caller's promise. Only we submit tasks to the lane.
-        unsafe { self.state.lane.call(&work) }.map_err(|error| self.state.break_with(error))
-    }
-
-    /// Runs any call on this thread.
-    ///
-    /// # Safety
-    /// That of [`Self::call`], for each of the errand's spans.
-    pub unsafe fn run(&mut self, errand: &Errand) -> Result<()> {
-        let Errand { collective, dtype, input, output, .. } = *errand;
-        // SAFETY: the caller's promise.
-        unsafe {
-            match errand.is_plain() && self.hasten(collective, dtype, input, output) {
-                true => Ok(()),
-                false => self.run_in_full(errand),
-            }
-        }
-    }
-
-    /// The same, without a try at the short cut.
-    ///
-    /// # Safety
-    /// That of [`Self::run`].
-    pub unsafe fn run_in_full(&mut self, errand: &Errand) -> Result<()> {
-        self.usable()?;
-        let work = errand.prepare(self.rank(), self.size());
-        let work = match work {
-            Ok(ref work) => work,
-            Err(reason) => return Err(self.refuse(reason)),
-        };
-        let (pair, station) = self.route(errand, work)?;
-        let lane = pair.as_ref().unwrap_or(&self.state.lane);
-        // SAFETY: as in `call`.
-        let outcome = unsafe {
-            match station {
-                None => lane.call(work),
-                Some(station) => station
-                    .start(Arc::clone(lane), work, errand.stream.unwrap_or_default())
-                    .and_then(|request| request.wait()),
-            }
-        };
-        outcome.map_err(|error| self.state.break_with(error))
-    }
-
-    /// Starts any call, which then goes on in the background.
-    ///
-    /// # Safety
-    /// That of [`Self::run`], until the request has a result.
-    pub unsafe fn start(&mut self, errand: &Errand) -> Result<Request> {
-        self.usable()?;
-        let work =
-            errand.prepare(self.rank(), self.size()).map_err(|reason| self.refuse(reason))?;
-        let (pair, station) = self.route(errand, &work)?;
-        let lane = pair.unwrap_or_else(|| Arc::clone(&self.state.lane));
-        // SAFETY: the caller's promise.
-        let request = unsafe {
-            match station {
-                None => Request::start(lane, work),
-                Some(station) => station.start(lane, &work, errand.stream.unwrap_or_default()),
-            }
-        };
-        request.map_err(|error| self.state.break_with(error))
-    }
-
     /// This rank's GPU. The first one that it uses or names stays that for good.
     pub fn gpu(&self, ordinal: Option<usize>) -> Result<Device> {
         self.check_process()?;
@@ -254,37 +142,6 @@ impl Group {
         GradientSet::new(&self.state.seat, tensors, options, gpu)
     }
 
-    #[inline]
-    fn route(&mut self, errand: &Errand, work: &Work) -> Result<Route> {
-        let gpu = find_gpu(errand, work, self.rank(), &self.state.circle.era.terms.gpu);
-        let gpu = gpu.map_err(|reason| self.refuse(reason))?;
-        let pair = match errand.collective {
-            Collective::Send(peer) => Some([self.rank(), peer]),
-            Collective::Receive(peer) => Some([peer, self.rank()]),
-            _ => None,
-        };
-        let State { circle, lane, .. } = &**self.state;
-        let strand = |pair: [Rank; 2]| Strand::Messages(pair.map(|it| circle.view.members[it].id));
-        let pair = pair.map(|pair| circle.lane(strand(pair), None).map(|(lane, _)| lane));
-        let routed = pair.transpose().and_then(|pair| {
-            let equip = |gpu| pair.as_ref().unwrap_or(lane).equip(gpu, circle);
-            gpu.map(equip).transpose().map(|station| (pair, station))
-        });
-        routed.map_err(|error| self.state.break_with(error))
-    }
-
-    /// Fails the next call for a reason that a binding found, so that the peers are not left waiting.
-    #[cold]
-    pub fn refuse(&mut self, reason: String) -> Error {
-        let state = match self.usable() {
-            Ok(state) => state,
-            Err(error) => return error,
-        };
-        state.lane.declare(Cause::Refused(reason.clone()));
-        let error = Error::invalid(reason).blaming(state.circle.view.rank);
-        state.break_with(error)
-    }
-
     #[inline(always)]
     fn usable(&mut self) -> Result<&mut State> {
         self.check_process()?;
@@ -299,11 +156,6 @@ impl Group {
     fn check_process(&self) -> Result<()> {
         check_process(self.generation)
     }
-}
-
-#[cold]
-fn is_on_device(input: *const u8, output: *const u8) -> bool {
-    cuda::is_device_only(output) || (input != output && cuda::is_device_only(input))
 }
 
 #[inline]
@@ -362,28 +214,5 @@ impl Drop for Group {
             // SAFETY: not used again.
             unsafe { ManuallyDrop::drop(&mut self.state) }
         }
-    }
-}
-
-/// Ends a group's calls from another thread.
-#[derive(Clone)]
-pub struct AbortHandle {
-    generation: Generation,
-    alarm: Arc<Alarm>,
-}
-
-impl AbortHandle {
-    /// Fails the call in progress and every later one, on all ranks, until they `recover`. It never
-    /// blocks.
-    pub fn abort(&self) {
-        if self.generation.is_current() {
-            self.alarm.abort();
-        }
-    }
-}
-
-impl std::fmt::Debug for AbortHandle {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("AbortHandle").finish_non_exhaustive()
     }
 }

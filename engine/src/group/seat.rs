@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use super::shelf::Shelf;
+use super::peer_store::Shelf;
 use crate::lane::Circle;
 use crate::membership::{LaneId, Scope, Strand};
 use crate::thread::lock;

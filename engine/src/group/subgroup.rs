@@ -3,7 +3,7 @@
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
-use super::shelf::Shelf;
+use super::peer_store::Shelf;
 use super::{Group, Seat, State};
 use crate::call::digest;
 use crate::lane::Circle;

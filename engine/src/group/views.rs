@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use ringfold_transport::fork::Generation;
 
-use super::shelf::Shelf;
+use super::peer_store::Shelf;
 use super::{Change, Group, Seat, State};
 use crate::counters::Accounts;
 use crate::device::Binding;
