@@ -40,7 +40,7 @@ def parse(contenders: Sequence[str]) -> Options:
     )
     add = parser.add_argument
     subject = parser.add_mutually_exclusive_group().add_argument
-    subject("--op", choices=OPERATIONS, help="default: allreduce")
+    subject("--operation", choices=OPERATIONS, help="default: allreduce")
     subject("--model", choices=["resnet50", "vgg16", "bert"], help="race a step, not sizes")
     subject("--types", type=names(HALF_TYPES), metavar="A,B", help="race our bf16 or f16 with f32")
     subject(
@@ -69,7 +69,9 @@ def parse(contenders: Sequence[str]) -> Options:
         parser.error("--min-bytes is above --max-bytes")
     if given.table is not None and (given.transport or given.ranks):
         parser.error("--table chooses the transport and the ranks of each race")
-    if given.load and any([given.op, given.model, given.types, given.transport, given.ranks]):
+    if given.load and any(
+        [given.operation, given.model, given.types, given.transport, given.ranks]
+    ):
         parser.error("--load races nothing; choose among the saved races with --table")
     if given.load and (given.only or given.save):
         parser.error("--load goes with neither --only nor --save")
@@ -77,7 +79,7 @@ def parse(contenders: Sequence[str]) -> Options:
     if given.table is not None:
         cases = {name: RACES[name] for name in given.table or RACES}
     else:
-        operation = "step" if given.model else given.op or "allreduce"
+        operation = "step" if given.model else given.operation or "allreduce"
         transport, ranks = given.transport or "shm", given.ranks or 2
         cases = {"": Case(operation, transport, ranks, model=given.model, types=given.types or [])}
     sizes = sweep(given.min_bytes, given.max_bytes, given.factor)

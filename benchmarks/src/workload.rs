@@ -12,7 +12,7 @@ use crate::{memory, names, size};
 #[derive(Clone, Debug, clap::Args)]
 pub struct Workload {
     /// The collective
-    #[arg(long = "op", value_enum, default_value = "allreduce")]
+    #[arg(long, value_enum, default_value = "allreduce")]
     pub(crate) operation: Operation,
 
     /// The type of the elements
@@ -125,7 +125,7 @@ impl Workload {
         if self.is_on_gpu()
             && (self.operation == Operation::Barrier || self.buffers != Buffers::Private)
         {
-            return Err("--op barrier and --buffers do not apply to --device cuda".into());
+            return Err("--operation barrier and --buffers do not apply to --device cuda".into());
         }
         let (dtype, allowed) = (self.dtype, self.dtype.reductions());
         if let Some(reduction) = self.reduction.filter(|reduction| !allowed.contains(reduction)) {

@@ -140,7 +140,8 @@ fn a_plot_sets_a_whole_sweep_within_a_host_beside_that_of_the_job() {
 #[test]
 #[ignore = "needs hosts: tests/run extended bench-hosts"]
 fn loopback_is_intra_host_even_between_containers() {
-    let report = report(&["h1", "h1 unshare --mount --uts", "h2"], "--op barrier --transport tcp");
+    let report =
+        report(&["h1", "h1 unshare --mount --uts", "h2"], "--operation barrier --transport tcp");
     assert_eq!(side(&report, "intra_host"), json!(vec![json!(["tcp", [0, 1]]); 3]));
     let scopes = links(&report).iter().map(|link| &link["scope"]);
     assert!(scopes.eq(["intra_host", "inter_host", "inter_host"].iter()));
@@ -149,14 +150,14 @@ fn loopback_is_intra_host_even_between_containers() {
 #[test]
 #[ignore = "needs hosts: tests/run extended bench-hosts"]
 fn the_job_is_named_for_transports_that_rank_zero_lacks() {
-    let report = report(&["h1", "h2", "h2"], "--op barrier");
+    let report = report(&["h1", "h2", "h2"], "--operation barrier");
     assert_eq!(report["runs"][0]["transport"], "shm+tcp");
 }
 
 #[test]
 #[ignore = "needs hosts: tests/run extended bench-hosts"]
 fn hosts_of_one_rank_have_no_intra_host_figures() {
-    let table = bench(&["h1", "h2"], "--op broadcast --max-bytes 4K");
+    let table = bench(&["h1", "h2"], "--operation broadcast --max-bytes 4K");
     assert!(table.contains("- inter-host -") && !table.contains("- intra-host -"), "{table}");
     assert!(table.contains("there are no intra-host figures"), "{table}");
 }

@@ -106,9 +106,9 @@ fn every_operation_runs_on_every_kind_of_buffer() {
         ("--out-of-place", "allreduce of f32, sum, out of place, private buffers, 2 ranks"),
         ("--buffers allocated", "allreduce of f32, sum, in place, allocated buffers, 2 ranks"),
         ("--buffers allocated --out-of-place --type bool", "allreduce of bool, or, out of place"),
-        ("--op broadcast -n3", "broadcast of f32, private buffers, 3 ranks"),
-        ("--op broadcast --buffers allocated --type bool", "broadcast of bool, allocated"),
-        ("--op barrier", "barrier, 2 ranks"),
+        ("--operation broadcast -n3", "broadcast of f32, private buffers, 3 ranks"),
+        ("--operation broadcast --buffers allocated --type bool", "broadcast of bool, allocated"),
+        ("--operation barrier", "barrier, 2 ranks"),
     ] {
         let table = text(&mut bench(&format!("{options} --max-bytes 1M --factor 64")));
         assert!(table.starts_with(title), "{table}");
@@ -118,9 +118,9 @@ fn every_operation_runs_on_every_kind_of_buffer() {
 #[test]
 fn a_column_is_named_for_the_transport_really_used() {
     let used = |command: &mut Command| column(&report(command)["runs"], "transport");
-    assert_eq!(used(&mut bench("--op barrier --transport tcp,auto")), json!(["tcp", "shm"]));
-    assert_eq!(used(&mut bench("--op barrier --transport tcp -n1")), json!(["none"]));
-    assert_eq!(used(bench("--op barrier").env("RINGFOLD_TRANSPORT", "tcp")), json!(["tcp"]));
+    assert_eq!(used(&mut bench("--operation barrier --transport tcp,auto")), json!(["tcp", "shm"]));
+    assert_eq!(used(&mut bench("--operation barrier --transport tcp -n1")), json!(["none"]));
+    assert_eq!(used(bench("--operation barrier").env("RINGFOLD_TRANSPORT", "tcp")), json!(["tcp"]));
 }
 
 #[test]
@@ -203,8 +203,9 @@ fn on_gpus_each_path_is_set_beside_its_own_kind_of_copy() {
 
 #[test]
 fn on_gpus_the_table_names_the_path_really_used() {
-    let table =
-        text(on_gpus(launched("--op broadcast --type bf16")).env("CUDA_DOUBLE_IPC", "wrong"));
+    let table = text(
+        on_gpus(launched("--operation broadcast --type bf16")).env("CUDA_DOUBLE_IPC", "wrong"),
+    );
     assert!(table.starts_with("broadcast of bf16, CUDA buffers, 3 ranks\n"), "{table}");
     assert!(
         table.contains("- staging, shm -") && table.contains("By staging, on 2 GPUs:"),
@@ -228,7 +229,7 @@ fn ranks_with_different_options_are_refused() {
 
 #[test]
 fn a_job_of_one_rank_says_that_it_has_no_links() {
-    let mut alone = bench("--op barrier");
+    let mut alone = bench("--operation barrier");
     let table = text(alone.envs([("RINGFOLD_RANK", "0"), ("RINGFOLD_SIZE", "1")]));
     assert!(table.contains("one rank has no intra-host or inter-host figures"), "{table}");
 }
@@ -252,7 +253,7 @@ fn bad_options_are_refused_with_a_reason() {
         ("--type i32 --reduction avg", "i32 has no avg"),
         ("--type f32 --reduction xor", "f32 has no xor"),
         ("--type bool --reduction sum", "bool has no sum"),
-        ("--op broadcast --out-of-place", "only to allreduce"),
+        ("--operation broadcast --out-of-place", "only to allreduce"),
         ("--device cuda --buffers allocated", "do not apply to --device cuda"),
         ("--min-bytes 1M --max-bytes 4K", "--min-bytes, 1 MiB, is above --max-bytes, 4 KiB"),
         ("--max-bytes 4000T", "lacks the memory for 2 × 4000 TiB"),
@@ -269,5 +270,5 @@ fn bad_options_are_refused_with_a_reason() {
 fn a_reader_that_has_left_is_no_error() {
     let (reader, writer) = std::io::pipe().unwrap();
     drop(reader);
-    text(bench("--op barrier").stdout(writer));
+    text(bench("--operation barrier").stdout(writer));
 }

@@ -49,8 +49,8 @@ fn a_plot_puts_every_figure_of_the_report_in_its_place() {
 #[test]
 fn every_kind_of_sweep_can_be_plotted() {
     for (command, points, words) in [
-        (bench("--op barrier"), 0, " µs; p99 "),
-        (bench("--op broadcast --type u8 --min-bytes 5 --max-bytes 5"), 4, ">5 B<"),
+        (bench("--operation barrier"), 0, " µs; p99 "),
+        (bench("--operation broadcast --type u8 --min-bytes 5 --max-bytes 5"), 4, ">5 B<"),
         (bench("-n1 --transport shm --max-bytes 16"), 4, ">Bandwidth, GB/s<"),
         (on_gpus(bench("")), 8, ">staging, shm<"),
         (launched("--max-bytes 64"), 6, ">intra-host, shm: 3 ranks on "),

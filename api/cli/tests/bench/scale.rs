@@ -73,7 +73,7 @@ fn ranks_share_memory_even_if_their_soft_limit_on_descriptors_is_too_low() {
     // Sixteen ranks need some 60 descriptors each.
     let mut shell = Command::new("/bin/sh");
     shell.env_clear().args(["-c", r#"ulimit -Sn 48; exec "$0" "$@""#, RINGFOLD, "bench"]);
-    shell.args(["-n16", "--op=barrier", "--transport=auto", "--samples=1"]);
+    shell.args(["-n16", "--operation=barrier", "--transport=auto", "--samples=1"]);
     assert_eq!(report(&mut shell)["runs"][0]["transport"], "shm");
 }
 
@@ -82,7 +82,8 @@ fn a_rank_whose_hard_limit_on_descriptors_is_too_low_says_so() {
     // The others may end first, and the launcher must not then stop this rank before it has spoken.
     let script = r#"[ "$RINGFOLD_RANK" = 11 ] && ulimit -n 40 && trap "" TERM; exec "$0" "$@""#;
     let launcher = ["run", "-n12", "--no-label", "--", "/bin/sh", "-c", script, RINGFOLD];
-    let Output { status, stderr, .. } = ringfold(&launcher, "--op barrier").output().unwrap();
+    let Output { status, stderr, .. } =
+        ringfold(&launcher, "--operation barrier").output().unwrap();
     let stderr = String::from_utf8_lossy(&stderr);
     let reason = "to share memory with 11 others, but may have only 40; raise `ulimit -Hn`";
     assert!(!status.success() && stderr.contains(reason), "{stderr}");
