@@ -1,5 +1,6 @@
 //! Real processes that come and go.
 
+mod newcomers;
 mod recovery;
 mod resizing;
 mod state;

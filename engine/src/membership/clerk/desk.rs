@@ -1,6 +1,6 @@
 //! What a member knows of its group's keys. The clerk, the agent and the calling thread share it.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -29,6 +29,8 @@ pub(super) struct Papers {
     pub(super) cards: BTreeMap<MemberId, Filed>,
     /// For a newcomer: who has greeted it, and whether through shared memory.
     pub(super) greetings: BTreeMap<MemberId, bool>,
+    /// And the later newcomers that it has paired with.
+    pub(super) juniors: BTreeSet<MemberId>,
     pub(super) wanted: (Revision, Option<Wanted>),
     /// Each stays until the store has answered it.
     pub(super) orders: VecDeque<Order>,
@@ -41,8 +43,8 @@ pub(super) struct Papers {
     pub(super) lapse: Option<Lapse>,
     /// Why a newcomer can never be admitted.
     pub(super) refusal: Option<Error>,
-    /// The store has a newer group than ours.
-    pub(super) superseded: bool,
+    /// A newcomer must apply again, under a new id.
+    pub(super) starts_over: bool,
     pub(super) stopping: bool,
     pub(super) stopped: bool,
     pub(super) waker: Waker,
@@ -77,6 +79,7 @@ impl Desk {
             entered: 0,
             cards: BTreeMap::new(),
             greetings: BTreeMap::new(),
+            juniors: BTreeSet::new(),
             wanted: (0, None),
             orders: VecDeque::new(),
             written: 0,
@@ -85,7 +88,7 @@ impl Desk {
             registered: false,
             lapse: None,
             refusal: None,
-            superseded: false,
+            starts_over: false,
             stopping: false,
             stopped: false,
             waker: Waker::default(),
@@ -105,7 +108,17 @@ impl Desk {
     }
 
     pub(crate) fn greeted(&self, by: MemberId, shares_memory: bool) {
-        self.tell(|papers| papers.greetings.insert(by, shares_memory));
+        self.tell(|papers| {
+            papers.greetings.insert(by, shares_memory);
+            shares_memory.then(|| papers.roster.vouch_for(by))
+        });
+    }
+
+    pub(crate) fn paired_with(&self, junior: MemberId) {
+        let papers = &mut self.lock();
+        if papers.roster.stage().awaits_a_place() {
+            papers.juniors.insert(junior);
+        }
     }
 
     pub(crate) fn answer(&self, report: Report) {

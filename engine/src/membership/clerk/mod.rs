@@ -153,13 +153,13 @@ impl Clerk {
         outcome.unwrap_or_else(|| Err(self.lost("it did not answer")))
     }
 
-    /// For a newcomer. `None` if the store turns out to have a newer group.
+    /// For a newcomer. `None` if it must apply again.
     pub(super) fn await_admission(&self, deadline: Instant) -> Result<Option<Arc<Record>>> {
         let outcome = self.desk.wait(deadline, |papers| match papers.roster.stage() {
             Stage::Admitted => Some(Ok(papers.roster.record().cloned())),
             // It was given a place, and lost it before it knew.
             Stage::Out(_) => Some(Ok(None)),
-            _ if papers.superseded => Some(Ok(None)),
+            _ if papers.starts_over => Some(Ok(None)),
             _ => papers.refusal.clone().map(Err),
         });
         outcome.unwrap_or_else(|| {

@@ -1,24 +1,26 @@
 //! How a newcomer gets ready, while the group trains on.
 //!
 //! Rank 0 greets it, which shows that it can be reached, and so does every senior that may share
-//! memory with it. It is ready when they all have.
+//! memory with it. It is ready when they all have, or once it has waited for the liveness time.
 
 use std::sync::mpsc;
 use std::time::Instant;
 
 use ringfold_transport::control::Address;
 
-use super::desk::Papers;
+use super::desk::{Filed, Papers};
 use super::session::Brief;
-use crate::membership::agent::switch::{Greeting, Request};
+use crate::membership::agent::switch::{DIALLING_MIN, Greeting, Request};
 use crate::membership::card::Card;
 use crate::membership::host::door::Doors;
-use crate::membership::protocol::roster::{Record, Stage};
+use crate::membership::protocol::roster::{Place, Record, Stage};
 use crate::{Error, ErrorKind};
 
 #[derive(Default)]
 pub(super) struct Reception {
     first_greeted: Option<Instant>,
+    /// Since when some member that may share memory with us has not met us.
+    estranged: Option<Instant>,
     door: Option<Doors>,
     /// The epoch for which the cards were last weeded.
     weeded: u64,
@@ -56,6 +58,28 @@ impl Reception {
                 self.await_greetings(papers, &record, brief, ours);
             }
         }
+        self.mind_strangers(papers, &record, brief);
+    }
+
+    pub(super) fn is_estranged(&self) -> bool {
+        self.estranged.is_some()
+    }
+
+    /// A greeting is tried once, and never made to a member. So one that was missed during a stall
+    /// could keep us out for good, whereas all would greet a new id.
+    fn mind_strangers(&mut self, papers: &mut Papers, record: &Record, brief: &Brief) {
+        let is_stranger = |Place { id, .. }: &Place| {
+            let is_near =
+                |it: &Filed| it.is_present && brief.card.local_address(&it.card).is_some();
+            !papers.greetings.contains_key(id)
+                && !papers.juniors.contains(id)
+                && papers.cards.get(id).is_some_and(is_near)
+        };
+        let has_any =
+            papers.roster.stage().awaits_a_place() && record.places.iter().any(is_stranger);
+        self.estranged = has_any.then(|| self.estranged.unwrap_or_else(Instant::now));
+        let patience = 2 * brief.settings.liveness.max(DIALLING_MIN);
+        papers.starts_over |= self.estranged.is_some_and(|since| since.elapsed() > patience);
     }
 
     fn await_greetings(&mut self, papers: &mut Papers, record: &Record, brief: &Brief, ours: u64) {

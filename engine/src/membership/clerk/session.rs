@@ -19,7 +19,7 @@ use crate::store::{Change, Event, Outage, Revision, Store, Write};
 
 /// A store that shows signs of life has so long for a request. Thousands may be ahead of ours.
 const PATIENCE: Duration = Duration::from_secs(120);
-/// A newcomer that is not ready yet looks at the time so often.
+/// A newcomer that waits for a greeting looks at the time so often.
 const RECEPTION_TICK: Duration = Duration::from_millis(100);
 
 /// What the clerk is told at its start.
@@ -59,11 +59,15 @@ pub(super) fn run(desk: &Desk, brief: &Brief) {
         });
         match opened {
             Ok((found, _)) if identity.as_ref().is_some_and(|known| *known != found) => {
-                desk.lock().superseded = true;
+                desk.lock().starts_over = true;
                 break lapse(
                     "it was restarted, and has forgotten this group".into(),
                     Duration::ZERO,
                 );
+            }
+            // Later newcomers have not waited for its greeting, and its seniority went with its lease.
+            Ok(_) if identity.is_some() && desk.lock().roster.stage().awaits_a_place() => {
+                break desk.lock().starts_over = true;
             }
             Ok((found, store)) => {
                 (identity, pause) = (Some(found), RETRY_MIN);
@@ -133,7 +137,8 @@ impl Session<'_> {
                 abandoned = papers.entered;
                 self.brief.inbox.post(Request::Abandon(abandoned));
             }
-            let idle = if stage == Stage::Outside { RECEPTION_TICK } else { PATIENCE };
+            let is_timing = stage == Stage::Outside || self.reception.is_estranged();
+            let idle = if is_timing { RECEPTION_TICK } else { PATIENCE };
             let mut deadline = papers.roster.next_tick().unwrap_or(Instant::now() + idle);
             papers.registered = true;
             let is_over = papers.stopping || matches!(stage, Stage::Out(_));
@@ -165,7 +170,7 @@ impl Session<'_> {
                 (prefix == group.key("status/")).then_some(News::StatusesSynced)
             }
             Event::Change(change) if change.key == FORMED => {
-                papers.superseded = keys::decode(&change) != Some(group);
+                papers.starts_over = keys::decode(&change) != Some(group);
                 None
             }
             Event::Change(change) => self.file(papers, &change),

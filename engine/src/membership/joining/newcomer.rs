@@ -22,7 +22,7 @@ pub(crate) fn apply(settings: &Settings) -> Result<Joined> {
         drop(store);
         if let Some(group) = group {
             let tenure = Enrolment::new(settings, &venue, route, 0)?.register(group)?;
-            // Else the group was one of an earlier job, and the store now has a newer one.
+            // Else the group was one of an earlier job, or has lost track of us.
             if let Some(record) = tenure.clerk.await_admission(deadline)? {
                 return Ok(Joined { tenure, record, server: None, is_closed: false });
             }

@@ -19,7 +19,7 @@ use crate::membership::view::MemberId;
 use crate::membership::{Cause, Fault, LaneId, Ledger, View};
 
 /// A member has the liveness time to answer, but at least this: enough to try all of its addresses.
-pub(super) const DIALLING_MIN: Duration = Duration::from_secs(5);
+pub(crate) const DIALLING_MIN: Duration = Duration::from_secs(5);
 const ADVICE: &str = "set RINGFOLD_PORTS behind a firewall, and RINGFOLD_ADVERTISE behind NAT";
 
 pub(super) struct Duty {

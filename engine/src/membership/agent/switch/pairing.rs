@@ -63,7 +63,7 @@ impl Switch {
     fn start_greeting(&mut self) {
         let Some(Greeting { member, local, .. }) = self.greetings.front() else { return };
         self.greeting_ends = Instant::now() + DIALLING_MIN;
-        // One that has lost its lease and come back is paired already.
+        // An evicted one that wakes files its card again, and is paired already.
         match local.clone().filter(|_| !self.locals.contains_key(member)) {
             Some(address) => self.invite(*member, address, self.greeting_ends, Inviter::Greeter),
             None => self.report_pairing(Inviter::Greeter, Err("it is elsewhere".into())),
@@ -76,6 +76,7 @@ impl Switch {
         }
         let Some(Greeting { member, tcp, .. }) = self.greetings.pop_front() else { return };
         if let Some(&(id, _)) = self.locals.get(&member) {
+            self.desk.paired_with(member);
             self.switchboard.send(id, &(GREETING, Message::Alive));
         } else if let (Err(reason), Some(endpoint)) = (outcome, tcp) {
             tracing::debug!("sharing no memory with a newcomer: {reason}");

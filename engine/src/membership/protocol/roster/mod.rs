@@ -63,6 +63,12 @@ pub(crate) enum Stage {
     Out(Exit),
 }
 
+impl Stage {
+    pub(crate) fn awaits_a_place(self) -> bool {
+        matches!(self, Self::Outside | Self::Waiting)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Exit {
     Detached,
@@ -247,6 +253,16 @@ impl Roster {
             proofs.sort_unstable();
             (self.stage, self.status.proofs, self.status.wired) = (Stage::Waiting, proofs, wired);
             self.announce(Stance::Waiting);
+        }
+    }
+
+    /// A senior has proved shared memory only after we were ready.
+    pub(crate) fn vouch_for(&mut self, member: MemberId) {
+        if let Err(place) = self.status.proofs.binary_search(&member)
+            && self.stage != Stage::Outside
+        {
+            self.status.proofs.insert(place, member);
+            self.session.iter_mut().for_each(|session| session.posted = false);
         }
     }
 
