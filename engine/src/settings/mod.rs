@@ -148,12 +148,14 @@ fn variable(setting: &str) -> String {
     format!("{PREFIX}{}", setting.to_uppercase())
 }
 
+fn variable_text(name: &str) -> Option<String> {
+    Some(std::env::var_os(name)?.to_string_lossy().into_owned())
+}
+
 impl Settings {
     /// Takes each setting from `overrides` if it is there, and else from the environment.
     pub fn load(overrides: &[(String, String)]) -> Result<Self> {
-        Self::load_from(overrides, |name| {
-            Some(std::env::var_os(name)?.to_string_lossy().into_owned())
-        })
+        Self::load_from(overrides, variable_text)
     }
 
     fn load_from(

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use ringfold_transport::control::Secret;
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 
-use super::Settings;
+use super::{Settings, variable_text};
 use crate::{Error, Result};
 
 const FILE_BYTES_MAX: u64 = 4096;
@@ -33,6 +33,12 @@ impl Settings {
             }),
             (secret, _) => Ok(secret.clone()),
         }
+    }
+
+    /// The one that the environment gives, whatever may be wrong with the other variables.
+    pub(crate) fn secret_of_environment() -> Result<Option<Secret>> {
+        let read = |name: &str| name.starts_with("RINGFOLD_SECRET").then(|| variable_text(name))?;
+        Self::load_from(&[], read)?.given_secret()
     }
 
     /// The given secret, or else this user's own, which is made on first use.

@@ -63,17 +63,15 @@ struct Failed(u8);
 pub(crate) fn main(arguments: Arguments) -> ExitCode {
     let is_tuning = matches!(arguments.subject, Some(Subject::Tune(_)));
     let overrides = is_tuning.then(|| (tune::DERIVED.0.into(), tune::DERIVED.1.into()));
-    let outcome =
-        Settings::load(overrides.as_slice()).map_err(refuse).and_then(|settings| match &arguments
-            .subject
-        {
-            Some(Subject::Elastic(arguments)) => elastic::main(arguments, &settings),
-            Some(Subject::Model(arguments)) => model::main(arguments, &settings),
-            Some(Subject::Scale(arguments)) => scale::main(arguments, &settings),
-            Some(Subject::Tune(arguments)) => tune::main(arguments, &settings),
-            None if in_a_job(&settings) => join(&arguments, &settings),
-            None => lead(&arguments),
-        });
+    let settings = Settings::load(overrides.as_slice()).map_err(refuse);
+    let outcome = settings.and_then(|settings| match &arguments.subject {
+        Some(Subject::Elastic(arguments)) => elastic::main(arguments, &settings),
+        Some(Subject::Model(arguments)) => model::main(arguments, &settings),
+        Some(Subject::Scale(arguments)) => scale::main(arguments, &settings),
+        Some(Subject::Tune(arguments)) => tune::main(arguments, &settings),
+        None if in_a_job(&settings) => join(&arguments, &settings),
+        None => lead(&arguments),
+    });
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(Failed(code)) => ExitCode::from(code),

@@ -44,7 +44,7 @@ impl Server {
     /// A store that only this user on this host can reach. Unless the user set a secret, it has a
     /// fresh one.
     pub fn private() -> Result<Self> {
-        let secret = Settings::load(&[])?.given_secret()?.map_or_else(Secret::random, Ok);
+        let secret = Settings::secret_of_environment()?.map_or_else(Secret::random, Ok);
         let chosen = secret.and_then(|secret| Ok((Address::private()?, secret)));
         let (address, secret) = chosen.map_err(|error| Error::system("get random bytes", error))?;
         Self::start(&address, secret)
