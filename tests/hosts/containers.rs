@@ -2,11 +2,11 @@
 
 use std::fs;
 
-use ringfold::{ErrorKind, Op};
+use ringfold::{ErrorKind, Op, Transport};
 use ringfold_tests::{assert_error, oracle, with_hosts};
 use rustix::process::{DumpableBehavior, Signal, set_dumpable_behavior};
 
-use crate::join_and_exercise;
+use crate::{exercise, join_and_exercise};
 
 const SHARE_DEV_SHM: &str = "mount --bind /run/hosts/shm /dev/shm";
 const FILL_DEV_SHM: &str =
@@ -70,6 +70,24 @@ fn containers_with_a_common_dev_shm_share_memory_and_leave_nothing_in_it() {
         hosts.job(&[1, 4, 2, 3, 2, 4]).run(|_| {
             let _group = join_and_exercise(&[1, 4, 1, 1, 1, 4]);
             assert_eq!(fs::read_dir("/dev/shm").unwrap().count(), 0);
+        });
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn newcomers_in_other_containers_come_to_share_memory_through_a_common_dev_shm() {
+    with_hosts(3, |hosts| {
+        hosts.on_each(SHARE_DEV_SHM);
+        let job = hosts.job(&[1, 2]).newcomers(2).set("MAX_SIZE", 4);
+        job.under(2, &["on", "h3"]).under(3, &["on", "h2"]).run(|rank| {
+            let mut group = rank.init();
+            if rank.index < 2 {
+                group.resize(4).unwrap();
+            }
+            let others = (0..4).filter(|&peer| peer != group.rank());
+            others.for_each(|peer| assert_eq!(group.transport(peer), Some(Transport::Shm)));
+            exercise(&mut group);
         });
     });
 }

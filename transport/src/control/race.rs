@@ -120,6 +120,8 @@ fn may_pass(reason: &Closed) -> bool {
                 | ErrorKind::NetworkDown
                 | ErrorKind::AddrNotAvailable
                 | ErrorKind::TimedOut
+                // A socket's file that is yet to be made.
+                | ErrorKind::NotFound
         ),
         _ => false,
     }

@@ -13,14 +13,15 @@ use super::session::Brief;
 use crate::membership::agent::switch::{DIALLING_MIN, Greeting, Request};
 use crate::membership::card::Card;
 use crate::membership::host::door::Doors;
-use crate::membership::protocol::roster::{Place, Record, Stage};
+use crate::membership::protocol::roster::{Record, Stage};
+use crate::membership::view::MemberId;
 use crate::{Error, ErrorKind};
 
 #[derive(Default)]
 pub(super) struct Reception {
     first_greeted: Option<Instant>,
-    /// Since when some member that may share memory with us has not met us.
-    estranged: Option<Instant>,
+    /// How many have yet to meet us, and when that number last fell.
+    estranged: Option<(usize, Instant)>,
     door: Option<Doors>,
     /// The epoch for which the cards were last weeded.
     weeded: u64,
@@ -58,7 +59,7 @@ impl Reception {
                 self.await_greetings(papers, &record, brief, ours);
             }
         }
-        self.mind_strangers(papers, &record, brief);
+        self.mind_strangers(papers, &record, brief, ours);
     }
 
     pub(super) fn is_estranged(&self) -> bool {
@@ -67,19 +68,28 @@ impl Reception {
 
     /// A greeting is tried once, and never made to a member. So one that was missed during a stall
     /// could keep us out for good, whereas all would greet a new id.
-    fn mind_strangers(&mut self, papers: &mut Papers, record: &Record, brief: &Brief) {
-        let is_stranger = |Place { id, .. }: &Place| {
-            let is_near =
-                |it: &Filed| it.is_present && brief.card.local_address(&it.card).is_some();
-            !papers.greetings.contains_key(id)
-                && !papers.juniors.contains(id)
-                && papers.cards.get(id).is_some_and(is_near)
+    fn mind_strangers(&mut self, papers: &mut Papers, record: &Record, brief: &Brief, ours: u64) {
+        let stage = papers.roster.stage();
+        let is_stranger = |&(id, filed): &(&MemberId, &Filed)| {
+            let is_owed = match brief.card.local_address(&filed.card) {
+                Some(_) => filed.seniority < ours || record.rank_of(*id).is_some(),
+                None => stage == Stage::Outside && record.places[0].id == *id,
+            };
+            let has_met = papers.greetings.contains_key(id) || papers.juniors.contains(id);
+            filed.is_present && is_owed && !has_met
         };
-        let has_any =
-            papers.roster.stage().awaits_a_place() && record.places.iter().any(is_stranger);
-        self.estranged = has_any.then(|| self.estranged.unwrap_or_else(Instant::now));
+        let cards = stage.awaits_a_place().then_some(&papers.cards).into_iter().flatten();
+        let strangers = cards.filter(is_stranger).count();
+        self.estranged = match self.estranged {
+            Some((before, since)) if strangers >= before => Some((strangers, since)),
+            _ => (strangers > 0).then(|| (strangers, Instant::now())),
+        };
         let patience = 2 * brief.settings.liveness.max(DIALLING_MIN);
-        papers.starts_over |= self.estranged.is_some_and(|since| since.elapsed() > patience);
+        if self.estranged.is_some_and(|(_, since)| since.elapsed() > patience)
+            && !std::mem::replace(&mut papers.starts_over, true)
+        {
+            tracing::info!("applying again, since {strangers} of the others never connected");
+        }
     }
 
     fn await_greetings(&mut self, papers: &mut Papers, record: &Record, brief: &Brief, ours: u64) {

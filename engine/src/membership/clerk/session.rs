@@ -65,10 +65,6 @@ pub(super) fn run(desk: &Desk, brief: &Brief) {
                     Duration::ZERO,
                 );
             }
-            // Later newcomers have not waited for its greeting, and its seniority went with its lease.
-            Ok(_) if identity.is_some() && desk.lock().roster.stage().awaits_a_place() => {
-                break desk.lock().starts_over = true;
-            }
             Ok((found, store)) => {
                 (identity, pause) = (Some(found), RETRY_MIN);
                 let outcome = Session { desk, brief, reception: &mut reception, store }.serve();
@@ -103,14 +99,20 @@ impl Session<'_> {
     /// Returns once we are out of the group, or are told to stop.
     fn serve(mut self) -> Result<(), Outage> {
         let Brief { group, card, settings, .. } = self.brief;
+        let our_card =
+            group.of(if settings.join { "news/card" } else { "founder" }, card.member.id);
         self.store.attend();
+        if self.has_lapsed_waiting(&our_card)? {
+            tracing::info!("applying again, since the lease ran out before there was a place");
+            self.desk.lock().starts_over = true;
+            return Ok(());
+        }
         self.store.watch(&group.key("news/"));
         if settings.join {
             self.store.watch(&group.key("founder/"));
             self.store.watch(FORMED);
         }
-        let folder = if settings.join { "news/card" } else { "founder" };
-        self.write(Write::new(group.of(folder, card.member.id), card).leased())?;
+        self.write(Write::new(our_card, card).leased())?;
         self.desk.publish(|papers| {
             papers.roster.handle_connected(Instant::now());
             (papers.waker, papers.lapse) = (self.store.waker(), None);
@@ -162,6 +164,14 @@ impl Session<'_> {
         }
     }
 
+    /// If so, later newcomers have not waited for our greeting, and our seniority is gone.
+    fn has_lapsed_waiting(&mut self, our_card: &str) -> Result<bool, Outage> {
+        let papers = self.desk.lock();
+        let was_waiting = papers.registered && papers.roster.stage().awaits_a_place();
+        drop(papers);
+        Ok(was_waiting && self.store.get(our_card, Instant::now() + PATIENCE)?.1.is_empty())
+    }
+
     fn read(&self, papers: &mut Papers, event: Event) {
         let group = self.brief.group;
         let news = match event {
@@ -197,6 +207,9 @@ impl Session<'_> {
             Entry::Newcomer(_, Some(card)) => papers.file(card, change.revision),
             Entry::Founder(member, None) | Entry::Newcomer(member, None) => {
                 papers.cards.entry(member).and_modify(|filed| filed.is_present = false);
+                if papers.roster.record().is_some_and(|view| view.rank_of(member).is_none()) {
+                    self.brief.inbox.post(Request::Ungreet(member));
+                }
             }
             Entry::Notice(worker) if Some(&worker) == self.brief.card.worker.as_ref() => {
                 papers.roster.give_notice()

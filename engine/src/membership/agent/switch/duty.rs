@@ -171,9 +171,12 @@ impl Switch {
         }
     }
 
-    /// We could not link to a member. A recovery must not keep both of us.
+    /// We could not link to a member. A recovery must not keep both of us, unless our own stop
+    /// may be why.
     pub(super) fn suspect(&mut self, lane: LaneId, culprit: MemberId, reason: String) {
-        self.desk.accuse(self.epoch(), culprit, Charge::Silent);
+        if !self.duty.as_mut().is_some_and(|duty| duty.watch.was_stopped(Instant::now())) {
+            self.desk.accuse(self.epoch(), culprit, Charge::Silent);
+        }
         self.blame(lane, culprit, reason);
     }
 

@@ -69,6 +69,8 @@ pub(crate) enum Request {
         reply: Sender<Installed>,
     },
     Greet(Greeting),
+    /// This newcomer is gone, and need not hold up the greetings of others.
+    Ungreet(MemberId),
     /// The store says that the views up to this epoch are over.
     Abandon(u64),
     /// The store has a view without us.
@@ -215,6 +217,7 @@ impl Switch {
             }
             Request::Install { view, ledger, reply } => self.install(view, ledger, reply),
             Request::Greet(greeting) => self.greet(greeting),
+            Request::Ungreet(member) => self.ungreet(member),
             Request::Abandon(epoch) => self.abandoned = self.abandoned.max(epoch),
             Request::Evict => self.evicted = true,
             Request::Report(question) => self.desk.answer(self.report(&question)),

@@ -48,6 +48,11 @@ impl Switch {
         }
     }
 
+    pub(super) fn ungreet(&mut self, member: MemberId) {
+        let unstarted = self.greetings.iter().skip(1).position(|it| it.member == member);
+        unstarted.into_iter().for_each(|index| _ = self.greetings.remove(index + 1));
+    }
+
     /// Gives up on a newcomer that stopped halfway, and says when to look again.
     pub(super) fn limit_greeting(&mut self) -> Option<Instant> {
         if !self.greetings.is_empty() && Instant::now() >= self.greeting_ends {

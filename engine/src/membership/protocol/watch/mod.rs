@@ -177,8 +177,7 @@ impl Watch {
                 let is_farewell =
                     fault.culprit == from && matches!(fault.cause, Cause::Left { .. });
                 self.accusations.extend(is_farewell.then_some((from, Charge::Gone)));
-                self.note_stall(now);
-                let was_stopped = self.last_stall.is_some_and(|woke| now - woke < self.liveness);
+                let was_stopped = self.was_stopped(now);
                 match fault.cause {
                     // It may be the accuser that is cut off. That is for a recovery to decide.
                     Cause::Silent(time) if fault.culprit == self.me && !was_stopped => {
@@ -277,6 +276,12 @@ impl Watch {
         self.accusations.push((culprit, charge));
         let fault = Fault { from: 0, culprit, cause };
         if self.fails(0) { self.losses.push(fault) } else { self.declare(fault) }
+    }
+
+    /// Whether we have lately woken from a stop that would explain a silence.
+    pub(crate) fn was_stopped(&mut self, now: Instant) -> bool {
+        self.note_stall(now);
+        self.last_stall.is_some_and(|woke| now - woke < self.liveness)
     }
 
     fn note_stall(&mut self, now: Instant) {
