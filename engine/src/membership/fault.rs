@@ -218,7 +218,9 @@ impl Fault {
                 let prefix = format!("{} of this group failed: ", strand.noun());
                 return fault.explain(view, &Ledger::new()).prefixed(&prefix);
             }
-            Cause::Failed(reason) if culprit == view.me() => (ErrorKind::System, reason.clone()),
+            Cause::Failed(reason) if culprit == view.me() => {
+                (ErrorKind::System, format!("{who}, this one, failed: {reason}"))
+            }
             Cause::Failed(reason) => (ErrorKind::PeerLost, format!("{who} failed: {reason}")),
         };
         view.rank_of(culprit).into_iter().fold(Error::new(kind, message), Error::blaming)
