@@ -1,5 +1,6 @@
 """CUDA arrays. On a machine with no driver, these tests meet only its double: see gpu.py."""
 
+import ctypes
 import functools
 import gc
 import os
@@ -163,9 +164,10 @@ def test_a_buffer_is_freed_with_its_last_user_and_one_too_large_is_refused(group
         group.alloc(1, device="gpu")
     assert group.alloc(1, device="cpu").__dlpack_device__() == (1, 0)
 
-    buffer = group.alloc(1000, device="cuda")
+    # The driver keeps the pages of smaller ones for the next.
+    buffer, start = group.alloc(1 << 20, device="cuda"), ctypes.pointer(gpu.c_uint64())
     address, capsule = gpu.c_uint64(gpu.address_of(buffer)), buffer.__dlpack__()
-    ask = functools.partial(gpu.driver().cuMemGetAddressRange_v2, None, None, address)
+    ask = functools.partial(gpu.driver().cuMemGetAddressRange_v2, start, None, address)
     del buffer
     assert ask() == 0
     del capsule

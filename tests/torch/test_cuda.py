@@ -33,6 +33,10 @@ assert GPUS or os.environ.get("TEST_REAL_GPU") != "1", "PyTorch sees no GPU"
 
 needs_gpu = pytest.mark.skipif(not GPUS, reason="there is no GPU, and this needs PyTorch's kernels")
 
+# A machine with a GPU brings its own PyTorch, which may have only the older names.
+all_gather_single = getattr(dist, "all_gather_single", None) or dist.all_gather_into_tensor
+reduce_scatter_single = getattr(dist, "reduce_scatter_single", None) or dist.reduce_scatter_tensor
+
 
 def on_gpus(size, **options):
     """Each rank has made the group's first call, which is the one that waits for the set-up."""
@@ -102,11 +106,11 @@ def test_every_collective_takes_cuda_tensors(rank):
         same(tensor.cpu(), total(3, 4) if rank == 2 else values(rank, 4))
         call(dist.all_gather, tensors := [zeroes(4) for _ in range(3)], mine(4))
         same(joined(tensors), everyone)
-        call(dist.all_gather_single, tensor := zeroes(3, 4), mine(4))
+        call(all_gather_single, tensor := zeroes(3, 4), mine(4))
         same(tensor.cpu(), everyone)
         call(dist.reduce_scatter, tensor := zeroes(4), list(mine(3, 4)))
         same(tensor.cpu(), total(3, 3, 4)[rank])
-        call(dist.reduce_scatter_single, tensor := zeroes(4), mine(12), dist.ReduceOp.MAX)
+        call(reduce_scatter_single, tensor := zeroes(4), mine(12), dist.ReduceOp.MAX)
         same(tensor.cpu(), exchanged.amax(0))
         call(dist.all_to_all, tensors := [zeroes(4) for _ in range(3)], list(mine(3, 4)))
         same(joined(tensors), exchanged)
@@ -214,7 +218,7 @@ def test_messages_go_both_ways_at_once_and_beside_those_of_the_cpu(rank):
 def test_tensors_on_two_devices_are_refused_on_every_rank(rank):
     output = zeroes(8) if rank else torch.zeros(8)
     with pytest.raises(ringfold.Error, match="is on cpu, but another is on cuda:0") as caught:
-        dist.all_gather_single(output, zeroes(4))
+        all_gather_single(output, zeroes(4))
         dist.barrier()
     assert caught.value.rank == 0
 
