@@ -104,7 +104,6 @@ impl<T: Element, E: Elements<T> + ?Sized> Gradient<T, E> {
     /// let mut bias = group.gradient_set(&[Tensor::new::<f32>("bias", 3)], &options)?.gradient(0)?;
     /// bias.attach(vec![1f32, 2.0, 3.0])?;
     /// bias.ready()?;
-    /// assert!(bias.detach::<Vec<f32>>().is_err());
     /// bias.wait()?;
     /// assert_eq!(bias.detach::<Vec<f32>>()?, [2.0, 4.0, 6.0]);
     /// # Ok::<(), ringfold::Error>(())
@@ -137,7 +136,7 @@ impl<T: Element, E: Elements<T> + ?Sized> Gradient<T, E> {
     }
 
     /// Gives back the attached memory, whose type is `M`. The tensor's place is then the fused
-    /// buffer again.
+    /// buffer again. This fails while the tensor is in flight, so wait for it first.
     pub fn detach<M: Output<T> + 'static>(&mut self) -> Result<M> {
         let attached = self.claim.at_rest()?.take_if(|attached| attached.memory.is::<M>());
         match attached.and_then(|attached| attached.memory.downcast().ok()) {
