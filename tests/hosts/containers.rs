@@ -53,10 +53,21 @@ fn one_hostname_does_not_make_ranks_local() {
 
 #[test]
 #[ignore = "needs root"]
-fn two_hostnames_do_not_keep_the_containers_of_a_pod_apart() {
+fn two_hostnames_and_pid_namespaces_do_not_keep_the_containers_of_a_pod_apart() {
     with_hosts(2, |hosts| {
         let setup = r#"hostname sidecar; mount -t tmpfs tmpfs /dev/shm; exec "$@""#;
-        let container = ["unshare", "--uts", "--ipc", "--mount", "sh", "-ec", setup, "sh"];
+        let container = [
+            "unshare",
+            "--uts",
+            "--ipc",
+            "--mount",
+            "--pid",
+            "--kill-child",
+            "sh",
+            "-ec",
+            setup,
+            "sh",
+        ];
         let placement = [1, 1, 2];
         hosts.job(&placement).under(1, &container).run(|_| drop(join_and_exercise(&placement)));
     });

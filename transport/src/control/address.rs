@@ -97,10 +97,6 @@ pub(super) fn peer_address(socket: &Fd) -> Option<SocketAddr> {
     net::getpeername(socket).ok()??.try_into().ok()
 }
 
-pub(super) fn is_our_user(unix_socket: &Fd) -> bool {
-    sockopt::socket_peercred(unix_socket).is_ok_and(|peer| peer.uid == rustix::process::geteuid())
-}
-
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

@@ -15,7 +15,7 @@ use rustix::net::{
 use serde::de::DeserializeOwned;
 
 use super::handshake::{HANDSHAKE_BYTES_MAX, Handshake};
-use super::{Address, Refusal, Secret, address};
+use super::{Address, Refusal, Secret};
 use crate::fork::Fd;
 
 /// The longest frame.
@@ -109,7 +109,7 @@ pub(super) struct Connection {
 
 impl Connection {
     pub(super) fn new(socket: Fd, unix: bool, handshake: Handshake) -> Result<Self, Closed> {
-        if unix && !address::is_our_user(&socket) {
+        if unix && !super::is_our_user(&socket) {
             return Err(Refusal::User.into());
         }
         let greeting = Frame::new(handshake.greeting(), Vec::new());

@@ -2,10 +2,11 @@
 //!
 //! A [`Switchboard`] serves many of them. Each `connection` starts with a `handshake`, and comes from
 //! a `listener` or from dialling an `address`. If a peer has several, `race` says when to try which.
-//! `interfaces` lists our own.
+//! `interfaces` lists our own, and `credentials` keeps other users from our Unix sockets.
 
 mod address;
 mod connection;
+mod credentials;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
 mod handshake;
@@ -16,6 +17,7 @@ mod switchboard;
 
 pub use address::Address;
 pub use connection::{Closed, FRAME_BYTES_MAX, Frame};
+pub use credentials::is_our_user;
 pub use handshake::{Refusal, Secret};
 pub use interfaces::{Interface, Subnet};
 pub use listener::remove_if_abandoned;

@@ -11,8 +11,8 @@ use std::{fs, thread};
 
 use rustix::process::{self, Pid, Signal, WaitId, WaitIdOptions, WaitOptions, WaitStatus};
 
-use super::Error;
 use super::outcome::Status;
+use super::{Error, sys};
 
 /// How long a killed process may take to go: enough to free hundreds of gigabytes. One that is
 /// stuck in a driver, or belongs to another user, may never go.
@@ -49,7 +49,7 @@ fn can_wait_for(id: WaitId<'_>) -> bool {
 /// Signals an unreaped child, once, together with the process group that it founded, if any.
 pub(super) fn signal_with_group(child: Pid, signal: Signal) {
     let _ = process::kill_process_group(child, signal);
-    if process::getpgid(Some(child)) != Ok(child) {
+    if sys::group_of(child) != Some(child.as_raw_pid()) {
         let _ = process::kill_process(child, signal);
     }
 }

@@ -12,7 +12,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ringfold_engine::store::Secret;
-use rustix::net::{Shutdown, shutdown, sockopt};
+use ringfold_transport::control::is_our_user;
+use rustix::net::{Shutdown, shutdown};
 use rustix::process::geteuid;
 
 use super::channel;
@@ -74,8 +75,4 @@ fn ask(name: &str) -> Option<Access> {
 
 fn prefix() -> String {
     format!("ringfold-launcher-{}-", geteuid().as_raw())
-}
-
-fn is_our_user(peer: &UnixStream) -> bool {
-    sockopt::socket_peercred(peer).is_ok_and(|peer| peer.uid == geteuid())
 }

@@ -57,7 +57,7 @@ impl Wishes {
     }
 
     fn is_echo(&self, caught: &Caught) -> bool {
-        let is_ours = |pid| process::getpgid(Some(pid)) == Ok(process::getpgrp());
+        let is_ours = |pid| sys::group_of(pid) == sys::group_of(process::getpid());
         self.last_stop.is_some_and(|(it, at)| it == caught.signal && at.elapsed() < ECHO_WITHIN)
             && caught.sender.is_some_and(is_ours)
     }

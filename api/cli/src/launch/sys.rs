@@ -1,4 +1,4 @@
-//! The launcher's `unsafe`: signal handlers, and the code that runs between `fork` and `exec`.
+//! The launcher's `unsafe`: signal handlers, process groups, and the code that runs between `fork` and `exec`.
 
 use std::io::{self, Read};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
@@ -16,6 +16,13 @@ use rustix::thread::{CpuSet, sched_setaffinity};
 /// The two ends of the pipe that handlers write to. Never closed, since a handler may still be
 /// running on another thread after it has been removed.
 static CAUGHT: OnceLock<(File, OwnedFd)> = OnceLock::new();
+
+/// The number of a process's group. One that was founded outside our PID namespace reads as 0, which
+/// rustix's `getpgid` cannot represent.
+pub(super) fn group_of(process: Pid) -> Option<c_int> {
+    // SAFETY: it only takes and gives a number.
+    Some(unsafe { libc::getpgid(process.as_raw_pid()) }).filter(|&group| group >= 0)
+}
 
 /// A signal that arrived.
 pub(super) struct Caught {

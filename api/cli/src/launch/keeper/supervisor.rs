@@ -4,14 +4,14 @@ use std::collections::HashSet;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, getpgid};
+use rustix::process::{Pid, Signal};
 
 use super::ranks::Ranks;
 use super::start::Starter;
 use crate::launch::channel::{Channel, Exit, Order, Report, Task};
 use crate::launch::output::Output;
 use crate::launch::staff::Serial;
-use crate::launch::sys::Signals;
+use crate::launch::sys::{self, Signals};
 use crate::launch::{Outcome, children};
 
 /// After a failure, how long the other ranks have to notice it and print errors of their own.
@@ -117,7 +117,8 @@ impl<'a> Supervisor<'a> {
             self.terminate_at.take_if(|at| *at <= Instant::now());
             if self.terminate_at.is_none() {
                 for pid in children::list() {
-                    let group_knows = getpgid(Some(pid)).is_ok_and(|it| terminated.contains(&it));
+                    let group = sys::group_of(pid).and_then(Pid::from_raw);
+                    let group_knows = group.is_some_and(|it| terminated.contains(&it));
                     if !group_knows && terminated.insert(pid) {
                         children::signal_with_group(pid, Signal::TERM);
                     }
