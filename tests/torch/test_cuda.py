@@ -269,6 +269,7 @@ def test_the_end_of_a_group_waits_for_the_calls_that_were_taken_for_done(rank):
         same(tensor.cpu(), total(2, 50))
 
 
+@pytest.mark.skipif(torch.__version__ < "2.16", reason="two backends in one group need 2.16")
 @pytest.mark.parametrize("backend", ["cpu:gloo,cuda:ringfold", "cpu:ringfold,cuda:gloo"])
 @on_ranks(2, backend=None)
 def test_each_device_gets_the_backend_that_is_named_for_it(rank, store, backend):

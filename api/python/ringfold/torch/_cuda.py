@@ -8,6 +8,7 @@ a failure only after that, so each later wait or call reports what has been hear
 from __future__ import annotations
 
 import contextlib
+import functools
 import logging
 import threading
 import time
@@ -35,6 +36,11 @@ COLLECTIVES: Way = (-1, 0)
 
 _LISTS = (list, tuple)
 
+_COPIED = (
+    *(torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.complex64),
+    *(torch.complex128, torch.int8, torch.int16, torch.int32, torch.int64, torch.uint8, torch.bool),
+)
+
 # By GPU, side streams that no group has. PyTorch's own come from a small pool that hands each out
 # again and again, and a send that shared one with a receive could wait for it for ever. None is
 # destroyed, since the allocator remembers them.
@@ -53,6 +59,18 @@ def gpu_of(operands: Sequence[Any]) -> torch.device | None:
             if operand.numel():
                 break
     return None
+
+
+@functools.cache
+def _load_copies(device: torch.device) -> None:
+    """Before any call is queued, launches the kernels that copy tensors that are not contiguous.
+
+    A kernel's first launch waits for every stream. Behind a receive, that would keep this rank from
+    starting the send that its peer is waiting for.
+    """
+    for dtype in _COPIED:
+        source, target = (torch.empty(4, dtype=dtype, device=device).view(2, 2) for _ in range(2))
+        target.t().copy_(source)
 
 
 class GpuStaging(Staging):
@@ -262,6 +280,7 @@ class Gpu:
             return track
         try:
             self._engine._use_gpu(device.index)
+            _load_copies(device)
             try:
                 stream = _spare_streams[device.index].pop()
             except IndexError:
