@@ -62,7 +62,8 @@ impl<'a> Crew<'a> {
         std::thread::spawn(move || {
             BufReader::new(reader).lines().try_for_each(|line| sender.send(line.unwrap()))
         });
-        let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("chaos-{name}.log"));
+        let file = format!("chaos-{name}-{}.log", std::process::id());
+        let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join(file);
         Self {
             scenario,
             store: Server::private().unwrap(),
