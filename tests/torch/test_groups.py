@@ -28,16 +28,18 @@ def test_hundreds_of_subgroups_cost_no_threads_and_no_rings(rank: int) -> None:
     shared_kib, threads = _status("RssShmem"), _status("Threads")
     memberships = list(itertools.islice(itertools.cycle([[0, 1], [1, 2], [0, 1, 2], [2]]), 400))
     groups = [dist.new_group(ranks) for ranks in memberships]
-    futures = {
-        seed: dist.all_reduce(values(rank + seed, 20_000), group=group, async_op=True).get_future()
-        for seed, group in enumerate(groups)
-        if rank in memberships[seed]
-    }
-    for seed, future in futures.items():
-        same(future.wait(), [sum(values(peer + seed, 20_000) for peer in memberships[seed])])
+    ours = [seed for seed, ranks in enumerate(memberships) if rank in ranks]
+    # In waves, since calls of more than 64 lanes at once can wait for each other's rings.
+    for _, wave in itertools.groupby(ours, lambda seed: seed // 60):
+        works = {
+            seed: dist.all_reduce(values(rank + seed, 20_000), group=groups[seed], async_op=True)
+            for seed in wave
+        }
+        for seed, future in [(seed, work.get_future()) for seed, work in works.items()]:
+            same(future.wait(), [sum(values(peer + seed, 20_000) for peer in memberships[seed])])
     assert threading.active_count() <= 2 and _status("Threads") <= threads + 1
     # A ring of its own would be 1 MiB a group.
-    assert _status("RssShmem") - shared_kib < 128 * len(futures)
+    assert _status("RssShmem") - shared_kib < 128 * len(ours)
 
 
 @on_ranks(3)
