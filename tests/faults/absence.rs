@@ -16,19 +16,20 @@ fn a_timeout_names_the_rank_that_never_arrived_and_its_last_call() {
             let mut group = rank.init();
             let absent = group.size() / 2;
             group.allreduce(&mut [1u8; 7], Op::Max).unwrap();
-            if rank.index == absent {
-                rank.wait_for("timed out");
-            }
+            let outcome = if rank.index == absent {
+                // Its arrival would end the barrier of any rank that had not heard yet, and may end its own.
+                rank.meet("timed out", size);
+                group.barrier().and_then(|()| group.barrier())
+            } else {
+                (group.barrier(), rank.meet("timed out", size)).0
+            };
             let parts = [
                 &rank.name_of(absent),
                 "did not reach barrier #2 within 4s",
                 "last call was allreduce #1 (max of 7 u8)",
             ];
-            assert_eq!(
-                assert_error(group.barrier(), ErrorKind::Timeout, &parts).rank(),
-                Some(absent)
-            );
-            rank.post("timed out");
+            assert_eq!(assert_error(outcome, ErrorKind::Timeout, &parts).rank(), Some(absent));
+            rank.meet("over", size);
         });
     }
 }
