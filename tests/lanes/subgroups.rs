@@ -1,10 +1,13 @@
 //! Subgroups: their results, their cost and their failures.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::time::Duration;
 
-use ringfold::{Call, ErrorKind, Group, Op};
+use ringfold::{Call, ErrorKind, Group, Op, Request};
 use ringfold_tests::{Job, assert_error, on_each_layout, on_each_transport, oracle};
-use rustix::process::Signal;
+use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 
 use crate::input;
 
@@ -18,6 +21,17 @@ fn exercise(group: &mut Group) {
 
 fn count(folder: &str) -> usize {
     fs::read_dir(format!("/proc/self/{folder}")).unwrap().count()
+}
+
+/// Waits for the memory of the files that hold allocated buffers and extra rings: ours and the peers'.
+fn await_arenas(are_so: impl Fn(u64) -> bool) {
+    let paths = fs::read_dir("/proc/self/fd").unwrap().map(|entry| entry.unwrap().path());
+    let is_arena = |target: PathBuf| target.to_string_lossy().contains("ringfold-buffers");
+    let arenas = Vec::from_iter(paths.filter(|path| fs::read_link(path).is_ok_and(is_arena)));
+    assert!(!arenas.is_empty());
+    while !arenas.iter().all(|path| are_so(fs::metadata(path).unwrap().blocks())) {
+        std::thread::sleep(Duration::from_millis(10));
+    }
 }
 
 #[test]
@@ -67,7 +81,7 @@ fn hundreds_of_subgroups_cost_no_threads_or_descriptors_and_finish_in_any_order(
         let mut parts: Vec<_> =
             (0..300).map(|_| group.subgroup(&[0, 1]).unwrap().unwrap()).collect();
         parts.iter_mut().for_each(|part| oracle::allreduce(part, &mut [0f32; 20_000], Op::Sum));
-        let parts = &mut parts[..40];
+        let parts = &mut parts[..100];
         if rank.index == 0 {
             let start =
                 |part: &mut Group| part.start(Call::allreduce(input(0, 50_000), Op::Sum)).unwrap();
@@ -82,6 +96,57 @@ fn hundreds_of_subgroups_cost_no_threads_or_descriptors_and_finish_in_any_order(
                 .for_each(|part| oracle::allreduce(part, &mut [0f32; 50_000], Op::Sum));
         }
         assert_eq!((count("task"), count("fd")), before);
+        group.barrier().unwrap();
+    });
+}
+
+#[test]
+fn ranks_that_lend_all_their_rings_to_different_subgroups_finish_and_free_the_extra_ones() {
+    const STALLED: usize = 100;
+    Job::new(3).run(|rank| {
+        let mut group = rank.init();
+        let subgroup = |_| group.subgroup(&[0, 1, 2]).unwrap().unwrap();
+        let mut parts: Vec<_> = (0..3 * STALLED).map(subgroup).collect();
+        parts.rotate_left(rank.index * STALLED);
+        let start = |part: &mut Group| {
+            part.start(Call::allreduce(input(rank.index, 50_000), Op::Sum)).unwrap()
+        };
+        // No other rank has begun these, so the rings that they take stay taken.
+        let mut requests: Vec<_> = parts[..STALLED].iter_mut().map(start).collect();
+        await_arenas(|blocks| blocks > 0);
+        oracle::allreduce(&mut group, &mut [0f32; 50_000], Op::Sum);
+        requests.extend(parts[STALLED..].iter_mut().map(start));
+        for request in requests {
+            oracle::assert_reduced(&request.wait().unwrap(), 0..3, Op::Sum);
+        }
+        group.barrier().unwrap();
+        drop(parts);
+        await_arenas(|blocks| blocks == 0);
+        group.barrier().unwrap();
+    });
+}
+
+#[test]
+fn a_rank_that_has_no_room_for_an_extra_ring_says_so_and_blames_no_other() {
+    Job::new(2).run(|rank| {
+        let mut group = rank.init();
+        let mut parts = Vec::from_iter((0..100).map(|_| group.subgroup(&[0, 1]).unwrap().unwrap()));
+        if rank.index == 1 {
+            let small = Rlimit { current: Some(1 << 20), ..getrlimit(Resource::Fsize) };
+            setrlimit(Resource::Fsize, small).unwrap();
+            let start =
+                |part: &mut Group| part.start(Call::allreduce(input(1, 50_000), Op::Sum)).unwrap();
+            let mut requests = Vec::from_iter(parts.iter_mut().map(start));
+            let failed = loop {
+                match requests.iter().position(Request::test) {
+                    Some(index) => break requests.swap_remove(index),
+                    None => std::thread::sleep(Duration::from_millis(10)),
+                }
+            };
+            let outcome = failed.wait().map_err(|failure| failure.error);
+            let error = assert_error(outcome, ErrorKind::System, &["another ring", "ulimit -f"]);
+            assert_eq!(error.rank(), Some(1));
+        }
         group.barrier().unwrap();
     });
 }

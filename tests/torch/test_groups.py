@@ -29,17 +29,21 @@ def test_hundreds_of_subgroups_cost_no_threads_and_no_rings(rank: int) -> None:
     memberships = list(itertools.islice(itertools.cycle([[0, 1], [1, 2], [0, 1, 2], [2]]), 400))
     groups = [dist.new_group(ranks) for ranks in memberships]
     ours = [seed for seed, ranks in enumerate(memberships) if rank in ranks]
-    # In waves, since calls of more than 64 lanes at once can wait for each other's rings.
-    for _, wave in itertools.groupby(ours, lambda seed: seed // 60):
+
+    def sum_at_once(seeds: list[int]) -> None:
         works = {
             seed: dist.all_reduce(values(rank + seed, 20_000), group=groups[seed], async_op=True)
-            for seed in wave
+            for seed in seeds
         }
         for seed, future in [(seed, work.get_future()) for seed, work in works.items()]:
             same(future.wait(), [sum(values(peer + seed, 20_000) for peer in memberships[seed])])
-    assert threading.active_count() <= 2 and _status("Threads") <= threads + 1
+
+    for seed in ours:
+        sum_at_once([seed])
     # A ring of its own would be 1 MiB a group.
     assert _status("RssShmem") - shared_kib < 128 * len(ours)
+    sum_at_once(ours)
+    assert threading.active_count() <= 2 and _status("Threads") <= threads + 1
 
 
 @on_ranks(3)

@@ -73,6 +73,9 @@ pub enum LinkError {
     /// The peer broke the protocol.
     #[error("it sent {0}")]
     Violation(&'static str),
+    /// This member is short of memory or addresses, which is no fault of the peer's.
+    #[error("cannot {0}: {1}")]
+    Lack(&'static str, io::Error),
     /// The system refused.
     #[error(transparent)]
     Io(#[from] io::Error),

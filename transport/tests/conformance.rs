@@ -1,6 +1,6 @@
 //! One suite for every transport: the contract of `src/link.rs`, as seen through a `Channel`.
 //!
-//! A new transport needs a `Fabric` and one line at the end of this file.
+//! A new transport needs a `Fabric` and one `suite!` line in this file.
 
 #[path = "conformance/channels.rs"]
 mod channels;
@@ -81,3 +81,6 @@ suite!(tcp, crate::fixture::TCP);
 suite!(striped, crate::fixture::STRIPED);
 suite!(mixed, crate::fixture::MIXED);
 suite!(rdma, crate::fixture::RDMA, ignore = "needs RDMA devices; tests/rdma/run runs it");
+
+// Only in shared memory do channels compete for anything.
+cases!(fixture::SHM, cfg(test); channels::{any_number_of_stalled_channels_block_no_other});

@@ -73,7 +73,7 @@ impl Arena {
         }))
     }
 
-    fn reserve(&self, bytes: u64) -> io::Result<u64> {
+    pub(super) fn reserve(&self, bytes: u64) -> io::Result<u64> {
         let mut space = self.space.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some((&offset, &length)) = space.holes.iter().find(|(_, length)| **length >= bytes) {
             space.holes.remove(&offset);
@@ -87,7 +87,13 @@ impl Arena {
         Ok(space.end - bytes)
     }
 
-    fn recycle(&self, mut offset: u64, mut bytes: u64) {
+    /// Gives a range's pages back, even though peers still map them. A forked child leaves them be.
+    pub(super) fn zero(&self, offset: u64, bytes: u64) -> bool {
+        let punch = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+        self.generation.is_current() && fallocate(&self.file, punch, offset, bytes).is_ok()
+    }
+
+    pub(super) fn recycle(&self, mut offset: u64, mut bytes: u64) {
         let holes = &mut self.space.lock().unwrap_or_else(PoisonError::into_inner).holes;
         bytes += holes.remove(&(offset + bytes)).unwrap_or(0);
         if let Some((&before, &length)) = holes.range(..offset).next_back()
@@ -134,13 +140,8 @@ pub unsafe fn free(start: *mut u8) -> bool {
     drop(pins);
     // SAFETY: we mapped exactly this range, and the caller is done with it.
     let _ = unsafe { mm::munmap(start.cast(), bytes) };
-    if arena.generation.is_current() {
-        // The hole gives the pages back even though peers still map them.
-        let punch = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
-        let zeroed = fallocate(&arena.file, punch, offset, bytes as u64).is_ok();
-        if zeroed && !revoked && forks == fork::forks() {
-            arena.recycle(offset, bytes as u64);
-        }
+    if arena.zero(offset, bytes as u64) && !revoked && forks == fork::forks() {
+        arena.recycle(offset, bytes as u64);
     }
     true
 }

@@ -9,6 +9,7 @@ use std::io;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Arc, PoisonError, Weak};
 
+use super::annex::Annex;
 use super::{CHANNELS_MAX, Peer, Pool};
 use crate::ChannelId;
 
@@ -16,8 +17,30 @@ use crate::ChannelId;
 #[derive(Default)]
 pub(super) struct Berths {
     highest: ChannelId,
-    /// Those that we have given up, with the peers that were told of them.
-    left: VecDeque<(ChannelId, Vec<Weak<Peer>>)>,
+    left: VecDeque<Left>,
+}
+
+/// A berth that we have given up, and the peers that were told of it.
+struct Left {
+    id: ChannelId,
+    told: Vec<Weak<Peer>>,
+}
+
+impl Left {
+    /// Acquires the drop of each mooring: the peers' last read of the berth is over.
+    fn is_free(&self) -> bool {
+        self.told.iter().filter_map(Weak::upgrade).all(|peer| {
+            peer.is_gone() || peer.ours().moored[usize::from(self.id)].load(Acquire) == 0
+        })
+    }
+}
+
+impl Berths {
+    /// Frees the annexes that were still being read when their channels closed, and no longer are.
+    pub(super) fn sweep(&self, pool: &Pool) {
+        let forsaken = |left: &&Left| Annex::stands(pool, left.id) && left.is_free();
+        self.left.iter().filter(forsaken).for_each(|left| Annex::raze(pool, left.id));
+    }
 }
 
 /// Our doorbell, board and queues for one channel.
@@ -37,15 +60,10 @@ impl Berth {
     /// Each of the peers must be told its id, and must take a mooring even if it has no use for one.
     pub fn new(pool: &Arc<Pool>, peers: &[Arc<Peer>]) -> io::Result<Self> {
         let mut berths = pool.berths.lock().unwrap_or_else(PoisonError::into_inner);
-        let is_free = |(id, told): &(ChannelId, Vec<Weak<Peer>>)| {
-            // Acquires the drop of the mooring: the peer's last read of the berth is over.
-            let mut peers = told.iter().filter_map(Weak::upgrade);
-            peers.all(|peer| {
-                peer.is_gone() || peer.ours().moored[usize::from(*id)].load(Acquire) == 0
-            })
-        };
-        let id = match berths.left.iter().position(is_free).and_then(|at| berths.left.remove(at)) {
-            Some((id, _)) => {
+        let free = berths.left.iter().position(Left::is_free);
+        berths.sweep(pool);
+        let id = match free.and_then(|at| berths.left.remove(at)) {
+            Some(Left { id, .. }) => {
                 pool.desk(id).board.clear();
                 id
             }
@@ -73,7 +91,7 @@ impl Drop for Berth {
             peer.ours().left[usize::from(self.id)].store(1, Release);
         }
         let mut berths = self.pool.berths.lock().unwrap_or_else(PoisonError::into_inner);
-        berths.left.push_back((self.id, std::mem::take(&mut self.told)));
+        berths.left.push_back(Left { id: self.id, told: std::mem::take(&mut self.told) });
     }
 }
 

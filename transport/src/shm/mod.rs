@@ -6,7 +6,7 @@
 //! |---|---|---|
 //! | [`Pool`] | member | the rings of payload slots, and each channel's doorbell and [`Board`] |
 //! | mailbox | peer | for each channel, the queue of cells that announce messages, and shuttles |
-//! | [`arena`] | process | the buffers that the program allocated through us |
+//! | [`arena`] | process | the buffers that the program allocated through us, and any annexes |
 //!
 //! Segments are sparse, so only the pages in use cost memory.
 //!
@@ -17,10 +17,11 @@
 //! | The processor | [`cache`] prefetches, and `stores` copies through the cache or past it. |
 //! | Protocols, checked by loom | `queue` carries cells, `doorbell` wakes a sleeper, and `board` offers buffers. `sync` has their atomics. |
 //! | Where a payload goes | In the `envelope` that a cell holds, in a `shuttle` that goes back and forth, or in a slot of a `ring`. |
-//! | Memory | A `segment` is one memfd. `pool` and [`arena`] are ours, and `peer` has the mailboxes and maps the rest. |
+//! | Memory | A `segment` is one memfd. `pool` and [`arena`] are ours, an `annex` holds a ring that the pool has no room for, and `peer` has the mailboxes and maps the rest. |
 //! | Lifetimes | `berth` lets a channel's id be used again, and `sentry` notices a peer's death. |
 //! | Messages | `link` puts it all together for one channel. |
 
+mod annex;
 pub mod arena;
 mod berth;
 mod board;

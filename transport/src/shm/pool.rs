@@ -24,16 +24,17 @@ pub const CHANNELS_MAX: usize = 4096;
 /// Channels take turns with so many rings.
 pub(super) const USUAL_RINGS: usize = 6;
 
-/// So many channels can have payloads unread at once. A ring costs no memory until it is used, and
-/// those beyond the usual ones go only to a channel that stalled ones would otherwise hold up.
+/// A ring costs no memory until it is used, and those beyond the usual ones go only to a channel that
+/// stalled ones would otherwise hold up.
 pub(super) const RINGS: usize = 64;
 
 /// The places for rings. Those beyond `RINGS` are spares.
-const SITES: usize = RINGS + 32;
+pub(super) const SITES: usize = RINGS + 32;
 
 /// Slots start in the middle of a page, far from where large arrays do. Zen 3 copies several times
 /// slower to an address 1 to 31 bytes further into its page, and `malloc` gives 16.
-const HEADER_BYTES: usize = size_of::<Header>().next_multiple_of(64 << 10) + (2 << 10);
+pub(super) const MARGIN_BYTES: usize = 2 << 10;
+const HEADER_BYTES: usize = size_of::<Header>().next_multiple_of(64 << 10) + MARGIN_BYTES;
 const POOL_BYTES: usize = HEADER_BYTES + SITES * RING_BYTES;
 
 /// Where peers find a member on one channel.
@@ -49,6 +50,8 @@ struct Header {
     /// The robust futex of its [`Sentry`](super::Sentry).
     pulse: AtomicU32,
     desks: [Desk; CHANNELS_MAX],
+    /// Where in the arena each channel's annex ends, or zero.
+    annex_ends: [AtomicU64; CHANNELS_MAX],
 }
 
 /// Our pool or a peer's.
@@ -76,6 +79,10 @@ impl PoolMapping {
     #[inline]
     pub(super) fn desk(&self, channel: ChannelId) -> &Desk {
         &self.header().desks[usize::from(channel)]
+    }
+
+    pub(super) fn annex_end(&self, channel: ChannelId) -> &AtomicU64 {
+        &self.header().annex_ends[usize::from(channel)]
     }
 
     /// The payload at `offset` from the start of the first ring, if it lies inside the pool.
@@ -157,6 +164,7 @@ impl Pool {
     /// still taken to hold the slots that it held then.
     pub fn settle(&self) {
         self.haunts.lock().unwrap_or_else(PoisonError::into_inner).retain(|haunt| !haunt.is_kept);
+        self.berths.lock().unwrap_or_else(PoisonError::into_inner).sweep(self);
     }
 
     /// Forgets all peers. No channel may be open, or be opened later.

@@ -48,6 +48,7 @@ struct Reading {
 }
 
 pub(super) struct Ring {
+    /// Its place among the pool's rings. That of an annex has none.
     pub(super) index: usize,
     /// Which part of the pool holds its slots.
     pub(super) site: usize,
@@ -77,7 +78,7 @@ impl Ring {
 
     #[cold]
     fn reassign(&mut self, readers: &Arc<Readers>) -> bool {
-        if !self.users().iter().all(Mooring::is_deserted) {
+        if !self.is_vacant() {
             return false;
         }
         self.holders.clear();
@@ -97,6 +98,11 @@ impl Ring {
         self.reclaim();
         let readers = self.readers.as_ref().filter(|_| self.free.len() < self.holders.len());
         readers.map_or(&[], |readers| &readers.peers)
+    }
+
+    /// Whether no peer will touch a slot again.
+    pub(super) fn is_vacant(&mut self) -> bool {
+        self.users().iter().all(Mooring::is_deserted)
     }
 
     /// Takes a slot for so many holders.

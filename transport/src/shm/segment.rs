@@ -39,7 +39,7 @@ pub(super) fn sealed_bytes(file: &Fd) -> io::Result<u64> {
     Ok(fs::fstat(file)?.st_size as u64)
 }
 
-/// The start of a segment, mapped for reading and writing. A forked child does not inherit it.
+/// Part of a segment, mapped for reading and writing. A forked child does not inherit it.
 pub(super) struct Mapping {
     map: ManuallyDrop<MmapRaw>,
     generation: Generation,
@@ -47,10 +47,14 @@ pub(super) struct Mapping {
 
 impl Mapping {
     pub(super) fn new(file: &Fd, bytes: usize) -> io::Result<Self> {
-        if sealed_bytes(file)? < bytes as u64 {
+        Self::at(file, 0, bytes)
+    }
+
+    pub(super) fn at(file: &Fd, offset: u64, bytes: usize) -> io::Result<Self> {
+        if sealed_bytes(file)? < offset.saturating_add(bytes as u64) {
             return Err(io::Error::other("the segment is too short"));
         }
-        let map = MmapOptions::new().len(bytes).map_raw(&file.as_fd())?;
+        let map = MmapOptions::new().offset(offset).len(bytes).map_raw(&file.as_fd())?;
         map.advise(Advice::DontFork)?;
         // A core dump would fill in every hole.
         map.advise(Advice::DontDump)?;

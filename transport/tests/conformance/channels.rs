@@ -5,8 +5,10 @@ use std::thread;
 use crate::drive::*;
 use crate::fixture::Fabric;
 
-/// More than a pool has rings.
+/// More than a pool has usual rings.
 const CHANNELS: u16 = 10;
+/// More than it has rings in all.
+const CROWD: u16 = 70;
 const BYTES: usize = 20_000;
 
 pub(crate) fn a_stalled_channel_blocks_no_other(fabric: Fabric) {
@@ -41,6 +43,28 @@ pub(crate) fn more_channels_than_rings_take_turns(fabric: Fabric) {
             expect(a, b, number, BYTES);
         }
         waiting = blocked;
+    }
+}
+
+pub(crate) fn any_number_of_stalled_channels_block_no_other(fabric: Fabric) {
+    let mesh = fabric.connect();
+    // Channel 0 asks last, and the others have no shuttles. The second round uses their ids again.
+    for round in 0..2 {
+        let mut channels: Vec<_> = (100..100 + CROWD).chain([0]).map(|id| mesh.open(id)).collect();
+        let number = |index: usize| 1000 * round + 2 * index;
+        for (index, [a, _]) in channels.iter_mut().enumerate() {
+            complete(a, |a| send(a, &[1], number(index), BYTES));
+            complete(a, |a| a.lend(1, &tag(number(index) + 1), &payload(index, BYTES)));
+        }
+        for (index, [a, b]) in channels.iter_mut().enumerate().rev() {
+            expect(a, b, number(index), BYTES);
+            let (loan, reply) = (number(index) + 1, payload(number(index) + 1, BYTES));
+            assert!(pump(a, || peek(b, 0, loan, BYTES)).unwrap() == payload(index, BYTES));
+            pump(a, || answer(b, 0, loan, &reply)).unwrap();
+            assert!(pump(b, || peek(a, 1, loan, BYTES)).unwrap() == reply);
+            a.release(1);
+            complete(a, |a| a.finish());
+        }
     }
 }
 

@@ -61,6 +61,9 @@ impl Driver {
                 lane.intercom.post(Plea::Overdue(lane.id, number, self.timeout));
                 (blame(peer, Cause::Stuck(self.timeout, me)), false)
             }
+            Trouble::Link(_, error) if matches!(*error, LinkError::Lack(..)) => {
+                (lane.own_fault(number, Cause::Failed(error.to_string())), true)
+            }
             Trouble::Link(peer, error) => match mismatch(&error, number, lane) {
                 Some(cause) => (blame(peer, cause), true),
                 None => (blame(peer, Cause::Unreachable(error.to_string(), me)), false),

@@ -3,6 +3,7 @@
 use std::slice;
 
 use super::{Link, Local, Payload};
+use crate::shm::annex::Annex;
 use crate::shm::cache::LINE_BYTES;
 use crate::shm::envelope::{Envelope, INLINE_BYTES, place};
 use crate::shm::shuttle::Shuttles;
@@ -78,14 +79,15 @@ impl Local {
         let bytes = payload.bytes();
         assert!(bytes <= self.readers.geometry.slot_bytes);
         if self.ring.is_none() {
-            self.borrow_ring();
+            let lack = |error| LinkError::Lack("make another ring, with all in use", error);
+            self.borrow_ring().map_err(|error| Stop::failed(self.links[0].rank, lack(error)))?;
         }
         let Some(slot) = self.ring.as_mut().and_then(|ring| ring.take(count)) else {
             let reader = self.ring.as_ref().and_then(|ring| ring.slowest_reader());
             return Err(Stop::Blocked(self.links[reader.unwrap_or(0)].rank));
         };
         let offset = self.ring().offset(slot);
-        let target = self.pool.mapping.payload(offset, bytes).expect("a slot in the pool");
+        let target = self.own_slot(offset, bytes).expect("a slot in our memory");
         // SAFETY: the slot is in bounds and was free, so nobody else is using it.
         let target = unsafe { slice::from_raw_parts_mut(target, bytes) };
         let place = if lend {
@@ -188,16 +190,16 @@ impl Local {
     /// The payload of a link's next message, if that is there and is what we expect.
     #[inline(always)]
     pub(crate) fn find(&self, link: usize, tag: &Tag, bytes: usize) -> Option<*mut u8> {
-        let Link { queue, shuttles, peer, .. } = &self.links[link];
+        let Link { queue, shuttles, peer, annex, .. } = &self.links[link];
         let envelope = queue.front().filter(|it| it.tag == *tag && it.bytes() == bytes)?;
         let [offset, number] = envelope.location();
         let payload = match envelope.place() {
             place::INLINE => return envelope.enclosure(bytes),
             place::SHUTTLE => shuttles.find(number, bytes),
-            place::SENT | place::GIVEN | place::LENT => peer.pool.payload(offset, bytes),
-            place::RETURNED if self.ring.as_ref()?.is_held(number) => {
-                self.pool.mapping.payload(offset, bytes)
+            place::SENT | place::GIVEN | place::LENT => {
+                peer.pool.payload(offset, bytes).or_else(|| annex.as_ref()?.payload(offset, bytes))
             }
+            place::RETURNED if self.ring.as_ref()?.is_held(number) => self.own_slot(offset, bytes),
             _ => None,
         }?;
         // Whoever reads it would have only some ten lines on their way at once.
@@ -211,15 +213,28 @@ impl Local {
     #[inline]
     pub(crate) fn peek(&mut self, link: usize, tag: &Tag, bytes: usize) -> Result<*mut u8, Stop> {
         self.await_message(link, bytes);
-        let Link { queue, rank, .. } = &self.links[link];
-        let envelope = queue.front().ok_or(Stop::Blocked(*rank))?;
-        self.find(link, tag, bytes).ok_or_else(|| {
-            let differs = LinkError::check((&envelope.tag, envelope.bytes()), (tag, bytes)).err();
-            Stop::failed(
-                *rank,
-                differs.unwrap_or(LinkError::Violation("a payload outside the ring")),
-            )
-        })
+        let rank = self.links[link].rank;
+        if !self.has_message(link) {
+            return Err(Stop::Blocked(rank));
+        }
+        match self.find(link, tag, bytes) {
+            Some(payload) => Ok(payload),
+            None => self.search(link, tag, bytes).map_err(|error| Stop::failed(rank, error)),
+        }
+    }
+
+    /// For a message that `find` has passed over. It may be the first in the peer's annex.
+    #[cold]
+    fn search(&mut self, link: usize, tag: &Tag, bytes: usize) -> Result<*mut u8, LinkError> {
+        let Link { queue, peer, channel, annex, .. } = &mut self.links[link];
+        if let Some(envelope) = queue.front() {
+            LinkError::check((&envelope.tag, envelope.bytes()), (tag, bytes))?;
+        }
+        if annex.is_none() {
+            *annex = Annex::visit(peer, *channel)
+                .map_err(|error| LinkError::Lack("map a peer's extra ring", error))?;
+        }
+        self.find(link, tag, bytes).ok_or(LinkError::Violation("a payload outside the ring"))
     }
 
     /// Copies a link's next message out, and discards it.

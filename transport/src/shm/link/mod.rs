@@ -5,7 +5,7 @@
 //! reader's reply written over it: each cache line then crosses between the cores twice instead of
 //! four times, which made large reductions 1.6 times as fast.
 //!
-//! This file opens the links, borrows the ring and wakes the peers, and `messages` sends and takes.
+//! This file opens the links and wakes the peers, `rings` finds a ring, and `messages` sends and takes.
 //! Two things are learned as it goes: how best to fill a slot (`copier`), and how long to wait before
 //! looking for a message (`stagger`).
 
@@ -14,28 +14,26 @@
 mod copier;
 mod messages;
 mod payload;
+mod rings;
 mod stagger;
 
 use std::io;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use self::copier::Copier;
 pub use self::messages::Trade;
 pub(crate) use self::payload::Payload;
 use self::stagger::Stagger;
+use super::annex::Annex;
 use super::doorbell::Ringer;
 use super::envelope::Envelope;
-use super::pool::{RINGS, USUAL_RINGS};
 use super::queue::Queue;
 use super::ring::{Readers, Ring};
 use super::segment::{self, Mapping};
 use super::shuttle::{self, Shuttles};
 use super::{Board, Geometry, Mooring, Peer, Pool};
 use crate::{ChannelId, DEPTH, Odometer, waker};
-
-/// A channel that has had no ring for so long is held up by stalled ones, and gets an extra ring.
-const STARVATION: Duration = Duration::from_millis(2);
 
 struct Link {
     queue: Queue<Envelope, DEPTH>,
@@ -46,6 +44,7 @@ struct Link {
     channel: ChannelId,
     rank: usize,
     arena: Option<Mapping>,
+    annex: Option<Annex>,
     in_to_wake: bool,
 }
 
@@ -65,6 +64,8 @@ pub(crate) struct Local {
     links: Vec<Link>,
     ring: Option<Box<Ring>>,
     last_ring: usize,
+    /// Once there is one, `ring` is the one in it.
+    annex: Option<Annex>,
     copier: Copier,
     stagger: Stagger,
     odometer: Odometer,
@@ -91,7 +92,8 @@ impl Local {
             let queue = unsafe { peer.queue([channel, id]) }?;
             let docks = peer.docks([channel, id]).map(|dock| dock.filter(|_| has_shuttles));
             let (shuttles, peer) = (Shuttles::new(docks), Arc::clone(peer));
-            Ok(Link { queue, shuttles, peer, channel: id, rank, arena: None, in_to_wake: false })
+            let (arena, annex) = (None, None);
+            Ok(Link { queue, shuttles, peer, channel: id, rank, arena, annex, in_to_wake: false })
         });
         let links = links.collect::<io::Result<_>>()?;
         let readers = Arc::new(Readers {
@@ -105,6 +107,7 @@ impl Local {
             links,
             ring: None,
             last_ring: 0,
+            annex: None,
             copier: Copier::new(),
             stagger: Stagger::default(),
             odometer,
@@ -163,14 +166,6 @@ impl Local {
         }
     }
 
-    /// Lets other channels have the ring once its messages are read. No slot may be out on loan.
-    #[inline(always)]
-    pub(crate) fn return_ring(&mut self) {
-        if let Some(ring) = self.ring.take() {
-            self.pool.rings[ring.index].store(Some(ring));
-        }
-    }
-
     #[inline]
     pub(crate) fn board(&self) -> &Board {
         &self.pool.desk(self.channel).board
@@ -199,33 +194,11 @@ impl Local {
             self.to_wake.push(link);
         }
     }
-
-    #[inline]
-    fn ring(&mut self) -> &mut Ring {
-        self.ring.as_mut().expect("the channel holds a ring")
-    }
-
-    /// Tries the ring that we had last, then the others.
-    fn borrow_ring(&mut self) {
-        let is_starving = self.starved.is_some_and(|since| since.elapsed() > STARVATION);
-        let rings = if is_starving { RINGS } else { USUAL_RINGS };
-        for index in std::iter::once(self.last_ring).chain(0..rings) {
-            let Some(mut ring) = self.pool.rings[index].take() else { continue };
-            if ring.assign(&self.readers) {
-                (self.ring, self.last_ring, self.starved) = (Some(ring), index, None);
-                return;
-            }
-            self.pool.rings[index].store(Some(ring));
-        }
-        self.starved.get_or_insert_with(Instant::now);
-    }
 }
 
 impl Drop for Local {
     fn drop(&mut self) {
-        // Slots that never came back keep the ring from being assigned again, until the peers have
-        // closed the channel too, or `Pool::renew`.
-        self.return_ring();
+        self.give_up_ring();
         // SAFETY: the queues are about to be dropped.
         self.links.iter().for_each(|link| unsafe { link.peer.release(self.channel) });
     }
