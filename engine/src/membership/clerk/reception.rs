@@ -10,7 +10,7 @@ use ringfold_transport::control::Address;
 
 use super::desk::{Filed, Papers};
 use super::session::Brief;
-use crate::membership::agent::switch::{DIALLING_MIN, Greeting, Request};
+use crate::membership::agent::switch::{Greeting, Request, dialling_time};
 use crate::membership::card::Card;
 use crate::membership::host::door::Doors;
 use crate::membership::protocol::roster::{Record, Stage};
@@ -84,7 +84,7 @@ impl Reception {
             Some((before, since)) if strangers >= before => Some((strangers, since)),
             _ => (strangers > 0).then(|| (strangers, Instant::now())),
         };
-        let patience = 2 * brief.settings.liveness.max(DIALLING_MIN);
+        let patience = 2 * dialling_time(brief.settings.liveness);
         if self.estranged.is_some_and(|(_, since)| since.elapsed() > patience)
             && !std::mem::replace(&mut papers.starts_over, true)
         {

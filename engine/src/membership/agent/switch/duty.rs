@@ -18,8 +18,13 @@ use crate::membership::protocol::watch::{Output, Rumour, SideWatch, Watch};
 use crate::membership::view::MemberId;
 use crate::membership::{Cause, Fault, LaneId, Ledger, View};
 
-/// A member has the liveness time to answer, but at least this: enough to try all of its addresses.
-pub(crate) const DIALLING_MIN: Duration = Duration::from_secs(5);
+/// Enough to try all of a member's addresses.
+pub(super) const DIALLING_MIN: Duration = Duration::from_secs(5);
+
+/// How long a member has to answer.
+pub(crate) fn dialling_time(liveness: Duration) -> Duration {
+    liveness.max(DIALLING_MIN)
+}
 const ADVICE: &str = "set RINGFOLD_PORTS behind a firewall, and RINGFOLD_ADVERTISE behind NAT";
 
 pub(super) struct Duty {
@@ -71,7 +76,7 @@ impl Switch {
         let remote: Vec<_> = neighbours.into_iter().filter(|&rank| !view.is_local(rank)).collect();
         let unlinked = remote.iter().map(|&rank| view.members[rank].id).collect();
         // Later than a dialler gives up, since it knows more about what went wrong.
-        let link_by = now + self.dialling_time() + DIALLING_MIN;
+        let link_by = now + dialling_time(self.liveness) + DIALLING_MIN;
         // Newcomers never dial, and get higher ranks, so a group on one host need not listen.
         let is_one_host = view.topology.hosts().len() == 1;
         let interfaces = if is_one_host { Vec::new() } else { endpoint::interfaces() };
@@ -121,10 +126,6 @@ impl Switch {
         Ok(channel)
     }
 
-    pub(super) fn dialling_time(&self) -> Duration {
-        self.liveness.max(DIALLING_MIN)
-    }
-
     /// Connects to a higher rank. A lower one connects to us.
     pub(super) fn dial(&mut self, rank: Rank, purpose: Purpose) {
         let Some(duty) = self.duty.as_ref().filter(|duty| rank > duty.view.rank) else { return };
@@ -139,7 +140,7 @@ impl Switch {
         let id = self.switchboard.reach(Target {
             name: member.id.0,
             addresses: endpoint.candidates(&duty.interfaces),
-            deadline: Instant::now() + self.dialling_time(),
+            deadline: Instant::now() + dialling_time(self.liveness),
             persistent: true,
         });
         self.switchboard.send(id, &Intro { from: self.me, purpose });

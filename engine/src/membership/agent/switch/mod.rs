@@ -32,8 +32,8 @@ use ringfold_transport::{Channel, ChannelId};
 use serde::{Deserialize, Serialize};
 
 use self::control::Early;
-pub(crate) use self::duty::DIALLING_MIN;
 use self::duty::Duty;
+pub(crate) use self::duty::dialling_time;
 pub(crate) use self::pairing::Greeting;
 use self::pairing::Inviter;
 use self::wires::Opening;

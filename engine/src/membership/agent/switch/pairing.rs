@@ -15,7 +15,7 @@ use ringfold_transport::shm::{Invitation, Nonce, Peer};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::control::GREETING;
-use super::duty::DIALLING_MIN;
+use super::duty::{DIALLING_MIN, dialling_time};
 use super::{Intro, Purpose, Role, Switch};
 use crate::membership::host::endpoint::{self, Endpoint};
 use crate::membership::protocol::watch::Message;
@@ -88,7 +88,7 @@ impl Switch {
             let id = self.switchboard.reach(Target {
                 name: member.0,
                 addresses: endpoint.candidates(&endpoint::interfaces()),
-                deadline: Instant::now() + self.dialling_time(),
+                deadline: Instant::now() + dialling_time(self.liveness),
                 persistent: true,
             });
             self.switchboard.send(id, &Intro { from: self.me, purpose: Purpose::Hello });

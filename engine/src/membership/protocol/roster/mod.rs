@@ -262,7 +262,7 @@ impl Roster {
             && self.stage != Stage::Outside
         {
             self.status.proofs.insert(place, member);
-            self.session.iter_mut().for_each(|session| session.posted = false);
+            self.post_again();
         }
     }
 
@@ -303,7 +303,7 @@ impl Roster {
     /// Asks to be taken out at the next `update`.
     pub(crate) fn give_notice(&mut self) {
         self.status.leaving = true;
-        self.session.iter_mut().for_each(|session| session.posted = false);
+        self.post_again();
     }
 
     /// Finds out what a recovery is waiting for.
@@ -397,6 +397,11 @@ impl Roster {
     fn announce(&mut self, stance: Stance) {
         self.status.stance = stance;
         self.status.epoch = self.record.as_ref().map_or(0, |record| record.epoch);
+        self.post_again();
+    }
+
+    /// Our status has changed, so the one in the store is out of date.
+    fn post_again(&mut self) {
         self.session.iter_mut().for_each(|session| session.posted = false);
     }
 }
