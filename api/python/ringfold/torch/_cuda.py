@@ -25,7 +25,7 @@ from torch.futures import Future
 import ringfold
 
 from ._calls import Calls
-from ._codes import Unfit
+from ._codes import DTYPES, Unfit
 from ._staging import Staging
 from ._watcher import poll, watcher
 from ._work import DONE, failing_visibly
@@ -36,10 +36,7 @@ COLLECTIVES: Way = (-1, 0)
 
 _LISTS = (list, tuple)
 
-_COPIED = (
-    *(torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.complex64),
-    *(torch.complex128, torch.int8, torch.int16, torch.int32, torch.int64, torch.uint8, torch.bool),
-)
+_COPIED = (*DTYPES, torch.complex64, torch.complex128, torch.float8_e4m3fn, torch.float8_e5m2)
 
 # By GPU, side streams that no group has. PyTorch's own come from a small pool that hands each out
 # again and again, and a send that shared one with a receive could wait for it for ever. None is
