@@ -79,8 +79,23 @@ impl Launcher {
             command.env_remove(name);
         }
         command.env("SCRATCH", directory.path());
+        heed_signals(&mut command);
         Running { child: adjust(&mut command).spawn().unwrap(), directory }
     }
+}
+
+/// Under `nohup`, or in a script's background, the tests ignore these, and so would the launcher.
+#[allow(unsafe_code)]
+fn heed_signals(command: &mut Command) {
+    let reset = || {
+        for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT] {
+            // SAFETY: this installs no handler.
+            unsafe { libc::signal(signal, libc::SIG_DFL) };
+        }
+        Ok(())
+    };
+    // SAFETY: `signal` may be called after a fork.
+    unsafe { command.pre_exec(reset) };
 }
 
 pub(crate) struct Running {
