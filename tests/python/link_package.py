@@ -3,6 +3,8 @@
 The argument is the folder of that build, such as target/debug.
 """
 
+import fcntl
+import os
 import sys
 import sysconfig
 import tomllib
@@ -16,6 +18,8 @@ site = Path(sysconfig.get_path("purelib"))
 if sys.prefix == sys.base_prefix:
     sys.exit("run this with the python of a virtual environment")
 
+# Tiers run side by side, and share the first of these links.
+fcntl.flock(os.open(source, os.O_RDONLY), fcntl.LOCK_EX)
 for link, target in [
     (source / "ringfold/_native.abi3.so", build / "libringfold_python.so"),
     (Path(sysconfig.get_path("scripts")) / "ringfold", build / "ringfold"),
