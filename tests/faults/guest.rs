@@ -79,42 +79,69 @@ fn a_child_that_lives_on_does_not_hide_its_parents_death() {
     }
 }
 
+/// Runs `body`, while `handler` interrupts this thread again and again.
+fn in_a_storm(handler: extern "C" fn(i32), interval: Duration, body: impl FnOnce()) {
+    static DONE: AtomicBool = AtomicBool::new(false);
+    // SAFETY: the handlers only count or sleep. Without SA_RESTART, system calls fail with EINTR.
+    let caller = unsafe {
+        let action = libc::sigaction { sa_sigaction: handler as usize, ..std::mem::zeroed() };
+        libc::sigaction(libc::SIGUSR1, &action, std::ptr::null_mut());
+        libc::pthread_self()
+    };
+    let storm = std::thread::spawn(move || {
+        while !DONE.load(Relaxed) {
+            // SAFETY: that thread outlives this one, unless the test has failed.
+            unsafe { libc::pthread_kill(caller, libc::SIGUSR1) };
+            std::thread::sleep(interval);
+        }
+    });
+    body();
+    DONE.store(true, Relaxed);
+    storm.join().unwrap();
+}
+
 #[test]
 fn calls_carry_on_through_a_storm_of_signals() {
     static CAUGHT: AtomicUsize = AtomicUsize::new(0);
-    static DONE: AtomicBool = AtomicBool::new(false);
     extern "C" fn count(_: i32) {
         CAUGHT.fetch_add(1, Relaxed);
     }
     for job in on_each_transport(3) {
         job.run(|rank| {
-            // SAFETY: the handler only counts. Without SA_RESTART, system calls fail with EINTR.
-            let caller = unsafe {
-                let action = libc::sigaction {
-                    sa_sigaction: count as *const () as usize,
-                    ..std::mem::zeroed()
-                };
-                libc::sigaction(libc::SIGUSR1, &action, std::ptr::null_mut());
-                libc::pthread_self()
-            };
-            let storm = std::thread::spawn(move || {
-                while !DONE.load(Relaxed) {
-                    // SAFETY: that thread outlives this one.
-                    unsafe { libc::pthread_kill(caller, libc::SIGUSR1) };
-                    std::thread::sleep(Duration::from_micros(200));
+            in_a_storm(count, Duration::from_micros(200), || {
+                let mut group = rank.init();
+                for call in 0..30 {
+                    if call % 3 == rank.index {
+                        std::thread::sleep(Duration::from_millis(10));
+                    }
+                    oracle::allreduce(&mut group, &mut vec![0u64; 1 << (call % 20)], Op::Sum);
                 }
             });
-            let mut group = rank.init();
-            for call in 0..30 {
-                if call % 3 == rank.index {
-                    std::thread::sleep(Duration::from_millis(10));
-                }
-                oracle::allreduce(&mut group, &mut vec![0u64; 1 << (call % 20)], Op::Sum);
-            }
-            drop(group);
-            DONE.store(true, Relaxed);
-            storm.join().unwrap();
             assert!(CAUGHT.load(Relaxed) > 0);
+        });
+    }
+}
+
+/// Slow handlers keep a rank in the barrier that opens a view, while another has given that view up.
+#[test]
+fn a_rank_that_is_slow_into_a_view_still_learns_why_it_failed() {
+    extern "C" fn dawdle(_: i32) {
+        std::thread::sleep(Duration::from_millis(2));
+    }
+    for job in on_each_transport(3) {
+        job.run(|rank| {
+            in_a_storm(dawdle, Duration::from_micros(2500), || {
+                let mut group = rank.init();
+                for round in 0..40 {
+                    if rank.index == round % 3 {
+                        group.broadcast(&mut [0u8], 9).unwrap_err();
+                    } else {
+                        let culprit = rank.name_of(round % 3);
+                        assert_error(group.barrier(), ErrorKind::Mismatch, &[&culprit]);
+                    }
+                    assert_eq!(group.recover().unwrap().epoch, round as u64 + 2);
+                }
+            });
         });
     }
 }

@@ -9,7 +9,7 @@ use ringfold_transport::control::Secret;
 use super::desk::{Desk, Lapse, Order, Papers};
 use super::reception::Reception;
 use crate::membership::agent::Inbox;
-use crate::membership::agent::switch::Request;
+use crate::membership::agent::switch::{Abandoned, Request};
 use crate::membership::card::Card;
 use crate::membership::joining::venue::{ATTEMPT, RETRY_MAX, RETRY_MIN, Venue};
 use crate::membership::keys::{self, Entry, FORMED, Keys};
@@ -135,9 +135,13 @@ impl Session<'_> {
             let (stage, is_first) = (papers.roster.stage(), !papers.registered);
             if stage == Stage::Out(Exit::Evicted) {
                 self.brief.inbox.post(Request::Evict);
-            } else if papers.roster.is_broken() && abandoned < papers.entered {
+            } else if let Some(lead) = papers.roster.breach().filter(|_| abandoned < papers.entered)
+            {
                 abandoned = papers.entered;
-                self.brief.inbox.post(Request::Abandon(abandoned));
+                self.brief.inbox.post(Request::Abandon(Abandoned {
+                    epoch: abandoned,
+                    all_entered: lead.all_entered,
+                }));
             }
             let is_timing = stage == Stage::Outside || self.reception.is_estranged();
             let idle = if is_timing { RECEPTION_TICK } else { PATIENCE };

@@ -223,11 +223,12 @@ impl Switch {
         if self.evicted {
             self.alarm.raise(&fault(Cause::Evicted));
             self.duty.iter_mut().for_each(|duty| duty.lanes.evict(&fault(Cause::Evicted)));
-        } else if self.abandoned >= self.epoch() {
-            // The cause is on its way over the links, unless that member never entered this view.
-            self.watch(|watch| match from {
-                0 => watch.declare(fault(Cause::Abandoned)),
-                _ => watch.suspect(fault(Cause::Abandoned), now),
+        } else if self.abandoned.epoch >= self.epoch() {
+            // The cause is on its way over the links, unless some member never entered this view.
+            let is_linked = from > 0 || self.abandoned.all_entered;
+            self.watch(|watch| match is_linked {
+                true => watch.suspect(fault(Cause::Abandoned), now),
+                false => watch.declare(fault(Cause::Abandoned)),
             });
         }
         self.watch(|_| {});

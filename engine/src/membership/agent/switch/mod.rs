@@ -71,8 +71,7 @@ pub(crate) enum Request {
     Greet(Greeting),
     /// This newcomer is gone, and need not hold up the greetings of others.
     Ungreet(MemberId),
-    /// The store says that the views up to this epoch are over.
-    Abandon(u64),
+    Abandon(Abandoned),
     /// The store has a view without us.
     Evict,
     /// An operator wants a report, which goes to the clerk.
@@ -82,6 +81,14 @@ pub(crate) enum Request {
     /// Say goodbye, and drop the sender. The links stay open, since a call may still be running.
     Exit(Sender<()>),
     Finalize,
+}
+
+/// The store says that the views up to this epoch are over.
+#[derive(Default)]
+pub(crate) struct Abandoned {
+    pub(crate) epoch: u64,
+    /// Whether every member is known to have entered the last of them.
+    pub(crate) all_entered: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -142,7 +149,7 @@ pub(super) struct Switch {
     greetings: VecDeque<Greeting>,
     greeting_ends: Instant,
     early: Vec<Early>,
-    abandoned: u64,
+    abandoned: Abandoned,
     evicted: bool,
     duty: Option<Duty>,
     wires: Wires,
@@ -218,7 +225,8 @@ impl Switch {
             Request::Install { view, ledger, reply } => self.install(view, ledger, reply),
             Request::Greet(greeting) => self.greet(greeting),
             Request::Ungreet(member) => self.ungreet(member),
-            Request::Abandon(epoch) => self.abandoned = self.abandoned.max(epoch),
+            Request::Abandon(news) if news.epoch > self.abandoned.epoch => self.abandoned = news,
+            Request::Abandon(_) => {}
             Request::Evict => self.evicted = true,
             Request::Report(question) => self.desk.answer(self.report(&question)),
             Request::Lane(epoch, plea) => self.handle_plea(epoch, plea),

@@ -83,6 +83,8 @@ pub(crate) struct Roster {
     stage: Stage,
     /// The newest view known.
     record: Option<Arc<Record>>,
+    /// The newest epoch whose view we saw every member enter.
+    settled: u64,
     status: Status,
     wanted: Option<usize>,
     wants_statuses: bool,
@@ -116,6 +118,7 @@ impl Roster {
             liveness,
             stage: Stage::Outside,
             record: None,
+            settled: 0,
             status: Status {
                 epoch: 0,
                 stance,
@@ -146,10 +149,10 @@ impl Roster {
         self.record.as_ref()
     }
 
-    /// Whether another member has given up the view that we are in.
-    pub(crate) fn is_broken(&self) -> bool {
-        let lead = self.session.as_ref().and_then(|session| session.lead.1);
-        matches!((self.stage, lead), (Stage::Inside(epoch), Some(lead)) if lead.epoch >= epoch)
+    /// What says so, if another member has given up the view that we are in.
+    pub(crate) fn breach(&self) -> Option<Lead> {
+        let lead = self.session.as_ref()?.lead.1;
+        lead.filter(|lead| matches!(self.stage, Stage::Inside(epoch) if lead.epoch >= epoch))
     }
 
     /// The view that rank 0 would commit in an `update` now. No other rank gets an answer.
@@ -279,6 +282,9 @@ impl Roster {
 
     /// Every member of the view has entered it.
     pub(crate) fn settle(&mut self) {
+        if let Stage::Inside(epoch) = self.stage {
+            self.settled = epoch;
+        }
         if !std::mem::replace(&mut self.status.veteran, true) {
             self.announce(self.status.stance);
         }
@@ -345,7 +351,8 @@ impl Roster {
                 let leader = session.lead.1.filter(|lead| lead.epoch >= record.epoch);
                 let leader = leader.map(|lead| lead.member);
                 if leader.is_none() && !std::mem::replace(&mut session.lead_tried, true) {
-                    let lead = Lead { epoch: record.epoch, member: self.me };
+                    let all_entered = self.settled == record.epoch;
+                    let lead = Lead { epoch: record.epoch, member: self.me, all_entered };
                     return Some(Output::Lead(session.lead.0, lead));
                 }
                 let doubts = self.status.accuses.iter().any(|&(it, _)| Some(it) == leader);

@@ -76,6 +76,8 @@ pub(crate) enum Charge {
 pub(crate) struct Lead {
     pub(super) epoch: u64,
     pub(super) member: MemberId,
+    /// That member saw all the others enter the view, so the links can tell them why it broke.
+    pub(crate) all_entered: bool,
 }
 
 impl Record {

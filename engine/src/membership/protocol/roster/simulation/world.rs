@@ -251,7 +251,8 @@ impl World {
         let fate = self.fates.entry(node.epoch.unwrap_or(0)).or_default();
         let flooded =
             fate.broken[usize::from(node.side)] && (self.floods || self.random.u8(..64) == 0);
-        let fails = flooded || node.roster.is_broken() || !node.roster.status.accuses.is_empty();
+        let fails =
+            flooded || node.roster.breach().is_some() || !node.roster.status.accuses.is_empty();
         let newest = node.roster.record().cloned();
         let size = node.epoch.map_or(0, |epoch| self.store.history[&epoch].places.len());
         node.program = match (node.program, node.roster.stage()) {
