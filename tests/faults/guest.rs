@@ -1,9 +1,10 @@
 //! Living in someone else's process: its forks and its signals.
 
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
-use ringfold::{ErrorKind, Op, Options};
+use ringfold::{Call, ErrorKind, Op, Options};
 use ringfold_tests::{Job, assert_error, on_each_transport, oracle};
 use rustix::process::{Pid, Signal, WaitOptions, waitpid};
 
@@ -79,36 +80,46 @@ fn a_child_that_lives_on_does_not_hide_its_parents_death() {
     }
 }
 
-/// Runs `body`, while `handler` interrupts this thread again and again.
-fn in_a_storm(handler: extern "C" fn(i32), interval: Duration, body: impl FnOnce()) {
+/// Runs `body`, while a signal handler that takes `delay` interrupts this thread again and again.
+fn in_a_storm(delay: Duration, body: impl FnOnce()) {
+    static DELAY: OnceLock<Duration> = OnceLock::new();
+    static PENDING: AtomicBool = AtomicBool::new(false);
+    static CAUGHT: AtomicUsize = AtomicUsize::new(0);
     static DONE: AtomicBool = AtomicBool::new(false);
-    // SAFETY: the handlers only count or sleep. Without SA_RESTART, system calls fail with EINTR.
+    extern "C" fn handle(_: i32) {
+        DELAY.get().copied().into_iter().for_each(std::thread::sleep);
+        CAUGHT.fetch_add(1, Relaxed);
+        PENDING.store(false, Relaxed);
+    }
+    DELAY.set(delay).unwrap();
+    // SAFETY: the handler only sleeps and counts. Without SA_RESTART, system calls fail with EINTR.
     let caller = unsafe {
-        let action = libc::sigaction { sa_sigaction: handler as usize, ..std::mem::zeroed() };
+        let action =
+            libc::sigaction { sa_sigaction: handle as *const () as usize, ..std::mem::zeroed() };
         libc::sigaction(libc::SIGUSR1, &action, std::ptr::null_mut());
         libc::pthread_self()
     };
     let storm = std::thread::spawn(move || {
         while !DONE.load(Relaxed) {
-            // SAFETY: that thread outlives this one, unless the test has failed.
-            unsafe { libc::pthread_kill(caller, libc::SIGUSR1) };
-            std::thread::sleep(interval);
+            // A signal that waited for the last to be handled would leave the thread no time at all.
+            if !PENDING.swap(true, Relaxed) {
+                // SAFETY: that thread outlives this one, unless the test has failed.
+                unsafe { libc::pthread_kill(caller, libc::SIGUSR1) };
+            }
+            std::thread::sleep(Duration::from_micros(500));
         }
     });
     body();
     DONE.store(true, Relaxed);
     storm.join().unwrap();
+    assert!(CAUGHT.load(Relaxed) > 0);
 }
 
 #[test]
 fn calls_carry_on_through_a_storm_of_signals() {
-    static CAUGHT: AtomicUsize = AtomicUsize::new(0);
-    extern "C" fn count(_: i32) {
-        CAUGHT.fetch_add(1, Relaxed);
-    }
     for job in on_each_transport(3) {
         job.run(|rank| {
-            in_a_storm(count, Duration::from_micros(200), || {
+            in_a_storm(Duration::ZERO, || {
                 let mut group = rank.init();
                 for call in 0..30 {
                     if call % 3 == rank.index {
@@ -117,28 +128,31 @@ fn calls_carry_on_through_a_storm_of_signals() {
                     oracle::allreduce(&mut group, &mut vec![0u64; 1 << (call % 20)], Op::Sum);
                 }
             });
-            assert!(CAUGHT.load(Relaxed) > 0);
         });
     }
 }
 
-/// Slow handlers keep a rank in the barrier that opens a view, while another has given that view up.
+/// The handler keeps a rank in the barrier that opens a view, while others fail a call in that view.
 #[test]
 fn a_rank_that_is_slow_into_a_view_still_learns_why_it_failed() {
-    extern "C" fn dawdle(_: i32) {
-        std::thread::sleep(Duration::from_millis(2));
-    }
     for job in on_each_transport(3) {
         job.run(|rank| {
-            in_a_storm(dawdle, Duration::from_micros(2500), || {
+            in_a_storm(Duration::from_millis(2), || {
                 let mut group = rank.init();
-                for round in 0..40 {
-                    if rank.index == round % 3 {
-                        group.broadcast(&mut [0u8], 9).unwrap_err();
-                    } else {
-                        let culprit = rank.name_of(round % 3);
-                        assert_error(group.barrier(), ErrorKind::Mismatch, &[&culprit]);
-                    }
+                for round in 0..120 {
+                    let (first, second) = (round % 3, (round + 1) % 3);
+                    let outcome = match (round % 2, rank.index) {
+                        (0, me) if me == first => group.broadcast(&mut [0u8], 9),
+                        (1, me) if me == first => {
+                            group.run(Call::send(&[0u8; 2], second)).and_then(|()| group.barrier())
+                        }
+                        (1, me) if me == second => group.run(Call::receive(&mut [0u8], first)),
+                        _ => group.barrier(),
+                    };
+                    match (round % 2, rank.index == first) {
+                        (0, true) => assert_error(outcome, ErrorKind::InvalidArgument, &[]),
+                        _ => assert_error(outcome, ErrorKind::Mismatch, &[&rank.name_of(first)]),
+                    };
                     assert_eq!(group.recover().unwrap().epoch, round as u64 + 2);
                 }
             });

@@ -220,7 +220,8 @@ impl SideWatch {
     pub(crate) fn act_on(&mut self, rumour: Rumour) {
         match &rumour {
             Rumour::Fault(lane, fault) if lane.group == 0 && *lane != LaneId::WORLD => {
-                let from = self.world.unfinished();
+                // Whoever used that lane had finished the opening barrier, so we can finish it too.
+                let from = self.world.unfinished().max(1);
                 self.deeds
                     .push_back(Deed::Raise(LaneId::WORLD, fault.elsewhere(lane.strand, from)));
             }
