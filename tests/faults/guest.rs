@@ -80,8 +80,8 @@ fn a_child_that_lives_on_does_not_hide_its_parents_death() {
     }
 }
 
-/// Runs `body`, while a signal handler that takes `delay` interrupts this thread again and again.
-fn in_a_storm(delay: Duration, body: impl FnOnce()) {
+/// Runs `body`, while a signal handler that takes `delay` interrupts this thread each `interval`.
+fn in_a_storm(interval: Duration, delay: Duration, body: impl FnOnce()) {
     static DELAY: OnceLock<Duration> = OnceLock::new();
     static PENDING: AtomicBool = AtomicBool::new(false);
     static CAUGHT: AtomicUsize = AtomicUsize::new(0);
@@ -106,7 +106,7 @@ fn in_a_storm(delay: Duration, body: impl FnOnce()) {
                 // SAFETY: that thread outlives this one, unless the test has failed.
                 unsafe { libc::pthread_kill(caller, libc::SIGUSR1) };
             }
-            std::thread::sleep(Duration::from_micros(500));
+            std::thread::sleep(interval);
         }
     });
     body();
@@ -119,7 +119,7 @@ fn in_a_storm(delay: Duration, body: impl FnOnce()) {
 fn calls_carry_on_through_a_storm_of_signals() {
     for job in on_each_transport(3) {
         job.run(|rank| {
-            in_a_storm(Duration::ZERO, || {
+            in_a_storm(Duration::from_micros(200), Duration::ZERO, || {
                 let mut group = rank.init();
                 for call in 0..30 {
                     if call % 3 == rank.index {
@@ -137,7 +137,7 @@ fn calls_carry_on_through_a_storm_of_signals() {
 fn a_rank_that_is_slow_into_a_view_still_learns_why_it_failed() {
     for job in on_each_transport(3) {
         job.run(|rank| {
-            in_a_storm(Duration::from_millis(2), || {
+            in_a_storm(Duration::from_micros(500), Duration::from_millis(2), || {
                 let mut group = rank.init();
                 for round in 0..120 {
                     let (first, second) = (round % 3, (round + 1) % 3);
