@@ -165,6 +165,34 @@ fn a_stopped_rank_that_wakes_in_mid_call_is_evicted_and_harms_nobody() {
 }
 
 #[test]
+fn an_evicted_rank_that_does_not_know_it_yet_cannot_resize_the_group() {
+    Job::new(3).coordinated().set("LIVENESS", "2s").run_with(
+        |rank| {
+            let mut group = rank.init();
+            rank.meet("formed", 3);
+            if rank.index == 2 {
+                rank.raise(Signal::STOP);
+                // It fails only if the clerk has been quicker to wake.
+                _ = group.propose(1);
+                assert_error(group.recover(), ErrorKind::Evicted, &[]);
+                return rank.post("woke");
+            }
+            reduce_until_failure(&mut group, &mut [0]);
+            recover_until(&rank, &mut group, &[0, 1]);
+            rank.post("recovered");
+            rank.wait_for("woke");
+            // Whatever the store has taken from that rank is heard before the next view.
+            recover_until(&rank, &mut group, &[0, 1]);
+            assert_eq!(flags(group.update().unwrap()), (false, false));
+        },
+        |running| {
+            running.wait_for("recovered");
+            running.resume(2);
+        },
+    );
+}
+
+#[test]
 fn below_its_minimum_a_group_waits_and_regrows() {
     for job in on_each_layout(3, 2) {
         job.set("MIN_SIZE", 2).victim(0).victim(2).run(|rank| {

@@ -77,12 +77,32 @@ fn training_goes_on_while_a_proposed_newcomer_is_slow_to_start() {
 fn the_present_size_changes_nothing_but_withdraws_a_proposal() {
     Job::new(3).run(|rank| {
         let mut group = rank.init();
-        if rank.index == 0 {
-            group.propose(2).unwrap();
+        for round in 0..300 {
+            if rank.index == round % 3 {
+                group.propose(2).unwrap();
+            }
+            assert_eq!(flags(group.resize(3).unwrap()), (false, false));
+            assert_eq!(flags(group.update().unwrap()), (false, false));
         }
-        assert_eq!(flags(group.resize(3).unwrap()), (false, false));
-        assert_eq!(flags(group.update().unwrap()), (false, false));
         assert_eq!((group.epoch(), roll_call(&rank, &mut group)), (1, vec![0, 1, 2]));
+    });
+}
+
+#[test]
+fn a_proposal_overrules_those_of_earlier_steps() {
+    Job::new(6).run(|rank| {
+        let mut group = rank.init();
+        while group.size() > 1 && !group.is_detached() {
+            if rank.index == 1 {
+                group.propose(7).unwrap();
+            }
+            assert_eq!(flags(group.update().unwrap()), (false, false));
+            let size = group.size() - 1;
+            if rank.index == 0 {
+                group.propose(size).unwrap();
+            }
+            assert_eq!(flags(group.update().unwrap()), (true, rank.index == size));
+        }
     });
 }
 

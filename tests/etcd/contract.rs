@@ -31,6 +31,7 @@ macro_rules! on_both_stores {
 
 on_both_stores! {
     a_swap_happens_only_at_the_expected_revision,
+    a_write_can_depend_on_another_key,
     a_watch_reports_what_exists_and_then_each_change_under_its_prefix,
     a_watch_begins_before_the_next_request,
     many_clients_count_with_none_lost_or_doubled,
@@ -58,6 +59,17 @@ fn a_swap_happens_only_at_the_expected_revision(site: &Site) {
     assert!(0 < first && first < second && second < third);
     assert_eq!(other.get("k"), (third, b"third".into()));
     assert_eq!([one.get(""), one.get("kk")], [(0, vec![]), (0, vec![])]);
+}
+
+fn a_write_can_depend_on_another_key(site: &Site) {
+    let (mut one, mut other) = (site.open(), site.open());
+    let first = one.write(put("k", "first").provided("guard", 0));
+    let guard = other.write(put("guard", "as it was"));
+    assert_eq!(one.try_write(put("k", "no").provided("guard", 0)), None);
+    assert_eq!(one.try_write(put("k", "no").provided("guard", first)), None);
+    let second = one.write(put("k", "second").provided("guard", guard));
+    assert_eq!(other.get("k"), (second, b"second".into()));
+    assert_eq!(other.get("guard"), (guard, b"as it was".into()));
 }
 
 fn a_watch_reports_what_exists_and_then_each_change_under_its_prefix(site: &Site) {

@@ -60,6 +60,7 @@ impl Group {
     #[inline]
     pub fn update(&mut self) -> Result<Change> {
         self.check_whole("update")?;
+        self.deliver_requests();
         let mut due = [u64::from(self.clerk().is_some_and(Clerk::is_due))];
         self.vote(Motion::Update, &mut due)?;
         if due == [0] { Ok(self.unchanged()) } else { self.apply(Motion::Update) }
@@ -68,6 +69,7 @@ impl Group {
     /// Asks for a size, waits until it can be had, and applies it.
     pub fn resize(&mut self, size: usize) -> Result<Change> {
         self.check_whole("resize")?;
+        self.deliver_requests();
         if let Some((_, sides)) = self.disagreement(Motion::Resize, &[size])? {
             let [one, other] = sides.map(|(rank, size)| match size {
                 HUGE => format!("rank {rank} for one that is out of range"),
@@ -150,6 +152,13 @@ impl Group {
         reason.resize(REASON_BYTES_MAX, 0);
         self.broadcast_bytes(&mut reason, 0)?;
         Err(Error::new(kind, String::from_utf8_lossy(&reason).trim_end_matches('\0')))
+    }
+
+    /// Before a vote, so that no request that any rank makes after it can be overtaken by ours.
+    #[inline]
+    fn deliver_requests(&self) {
+        let clerk = self.clerk().filter(|clerk| clerk.is_unsettled());
+        clerk.filter(|_| self.state.broken.is_none()).inspect(|clerk| clerk.settle());
     }
 
     fn withdraw_requests(&self) {

@@ -30,7 +30,7 @@ pub trait Store: Send {
     /// A key's revision and value. A key that does not exist has an empty one.
     fn get(&mut self, key: &str, deadline: Instant) -> Result<(Revision, Vec<u8>), Outage>;
 
-    /// Returns the key's new revision, or `None` if it did not have the expected one.
+    /// Returns the key's new revision, or `None` if what the write expected was not so.
     /// A value holds up to a million bytes.
     fn write(&mut self, write: Write, deadline: Instant) -> Result<Option<Revision>, Outage>;
 
@@ -75,8 +75,8 @@ pub fn connect(
 pub struct Write {
     pub key: String,
     pub value: Vec<u8>,
-    /// With none, the key is written whatever its revision.
-    pub expected: Option<Revision>,
+    /// The write happens only if that key has that revision.
+    pub expected: Option<(String, Revision)>,
     pub leased: bool,
 }
 
@@ -89,7 +89,13 @@ impl Write {
 
     /// Makes it a compare-and-swap.
     pub fn expecting(self, revision: Revision) -> Self {
-        Self { expected: Some(revision), ..self }
+        let key = self.key.clone();
+        self.provided(key, revision)
+    }
+
+    /// Makes it depend on the revision of any one key.
+    pub fn provided(self, key: impl Into<String>, revision: Revision) -> Self {
+        Self { expected: Some((key.into(), revision)), ..self }
     }
 
     /// Ties the key to the session.

@@ -1,7 +1,8 @@
 //! What a member knows of its group's keys. The clerk, the agent and the calling thread share it.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -20,6 +21,8 @@ pub(crate) struct Desk {
     changed: Condvar,
     /// Whether an `update` has anything to do. It is a hint, which every step reads.
     pub(super) is_due: AtomicBool,
+    /// Whether an order has yet to have its effect. Clearing it releases `is_due`.
+    pub(super) is_unsettled: AtomicBool,
 }
 
 pub(super) struct Papers {
@@ -93,7 +96,8 @@ impl Desk {
             stopped: false,
             waker: Waker::default(),
         };
-        Self { papers: Mutex::new(papers), changed: Condvar::new(), is_due: AtomicBool::new(false) }
+        let (changed, is_due, is_unsettled) = Default::default();
+        Self { papers: Mutex::new(papers), changed, is_due, is_unsettled }
     }
 
     pub(crate) fn found(&self, first: Arc<Record>, cards: Vec<Card>) {
@@ -148,6 +152,7 @@ impl Desk {
         let outcome = change(&mut papers);
         let is_due = papers.newest_epoch() > papers.entered || papers.roster.plan().is_some();
         self.is_due.store(is_due, Relaxed);
+        self.is_unsettled.store(!papers.is_settled(), Release);
         drop(papers);
         self.changed.notify_all();
         outcome

@@ -8,7 +8,7 @@ mod reception;
 mod session;
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
@@ -61,6 +61,12 @@ impl Clerk {
     #[inline]
     pub(crate) fn is_due(&self) -> bool {
         self.desk.is_due.load(Relaxed)
+    }
+
+    /// Whether [`Clerk::settle`] has anything to wait for.
+    #[inline]
+    pub(crate) fn is_unsettled(&self) -> bool {
+        self.desk.is_unsettled.load(Acquire)
     }
 
     pub(crate) fn newest_epoch(&self) -> u64 {
@@ -205,6 +211,7 @@ impl Clerk {
                 papers.orders.pop_back();
             }
             papers.orders.push_back(order);
+            self.desk.is_unsettled.store(true, Relaxed);
             Ok(())
         })
     }

@@ -147,7 +147,8 @@ impl Session<'_> {
             let idle = if is_timing { RECEPTION_TICK } else { PATIENCE };
             let mut deadline = papers.roster.next_tick().unwrap_or(Instant::now() + idle);
             papers.registered = true;
-            let is_over = papers.stopping || matches!(stage, Stage::Out(_));
+            let is_done = papers.stopping && papers.orders.is_empty();
+            let is_over = is_done || matches!(stage, Stage::Out(_));
             let leftover = papers.roster.leftover().filter(|_| is_over);
             drop(papers);
             if let Some((revision, view)) = leftover {
@@ -229,7 +230,10 @@ impl Session<'_> {
         loop {
             let Some(order) = self.desk.lock().orders.front().copied() else { return Ok(()) };
             let written = match order {
-                Order::Request(size) => self.write(self.brief.group.want(size, None))?,
+                Order::Request(size) => match self.request(size)? {
+                    None => return Ok(()),
+                    written => written,
+                },
                 Order::Commit(exactly) => {
                     let commit = self.desk.lock().roster.commit(exactly);
                     commit.map_or(Ok(None), |commit| self.carry_out(commit))?
@@ -240,6 +244,13 @@ impl Session<'_> {
                 papers.written = written.unwrap_or(papers.written);
             });
         }
+    }
+
+    /// `None` if we have yet to hear of the newest view. That news will have us try again.
+    fn request(&mut self, size: usize) -> Result<Option<Revision>, Outage> {
+        let Some(revision) = self.desk.lock().roster.mandate() else { return Ok(None) };
+        let group = self.brief.group;
+        self.write(group.want(size, None).provided(group.key("news/view"), revision))
     }
 
     fn carry_out(&mut self, output: Output) -> Result<Option<Revision>, Outage> {

@@ -27,8 +27,9 @@ pub(crate) fn requests(mut input: Input<'_>) {
                 Some(Reply::Value(revision, value))
             }
             Some(Request::Write(write)) => {
-                let current = model.get(&write.key).map_or(0, |entry| entry.0);
-                let is_written = write.expected.is_none_or(|expected| expected == current);
+                let current = |key| model.get(key).map_or(0, |entry| entry.0);
+                let is_written =
+                    write.expected.as_ref().is_none_or(|(key, it)| *it == current(key));
                 if is_written {
                     revision += 1;
                     model.insert(write.key.clone(), (revision, write.value.clone()));

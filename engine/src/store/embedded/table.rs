@@ -42,8 +42,8 @@ impl<C: Copy + Ord> Table<C> {
                 vec![(vec![client], Reply::Value(revision, value))]
             }
             Request::Write(Write { key, value, expected, leased }) => {
-                let current = self.entries.get(&key).map_or(0, |entry| entry.revision);
-                if expected.is_some_and(|expected| expected != current) {
+                let current = |key: &str| self.entries.get(key).map_or(0, |entry| entry.revision);
+                if expected.is_some_and(|(key, revision)| revision != current(&key)) {
                     return vec![(vec![client], Reply::Written(None))];
                 }
                 self.revision += 1;

@@ -115,8 +115,9 @@ impl Client {
         let sign =
             |outcome: &[u8]| Operation::Put(Put::new(&self.receipt, outcome.into(), Some(lease)));
         let put = Operation::Put(Put::new(&key, write.value, write.leased.then_some(lease)));
+        let expected = write.expected.map(|(key, it)| (format!("{}{key}", self.folder), it));
         let first = Transaction::new(
-            write.expected.map(|revision| (key.as_str(), revision)),
+            expected.as_ref().map(|(key, revision)| (key.as_str(), *revision)),
             vec![put, sign(WRITTEN)],
             vec![sign(DECLINED)],
         );

@@ -325,6 +325,13 @@ impl Roster {
         Some(Output::Commit(self.session.as_ref()?.view_revision, plan.into()))
     }
 
+    /// The revision of a view in which we have a place. A request counts only while the store has
+    /// that view, so that a member which has been evicted, and does not know it yet, asks in vain.
+    pub(crate) fn mandate(&self) -> Option<Revision> {
+        let session = self.session.as_ref().filter(|session| session.synced)?;
+        self.record.as_ref()?.rank_of(self.me).map(|_| session.view_revision)
+    }
+
     /// As rank 0 of a group that never changed finalizes: the view, and its revision. Leasing it
     /// then leaves nothing behind. If others go on, whoever leads their recovery writes it again.
     pub(crate) fn leftover(&self) -> Option<(Revision, Arc<Record>)> {
