@@ -179,6 +179,7 @@ fn an_evicted_rank_that_does_not_know_it_yet_cannot_resize_the_group() {
             }
             reduce_until_failure(&mut group, &mut [0]);
             recover_until(&rank, &mut group, &[0, 1]);
+            rank.meet("counted", 2);
             rank.post("recovered");
             rank.wait_for("woke");
             // Whatever the store has taken from that rank is heard before the next view.

@@ -89,6 +89,22 @@ fn the_present_size_changes_nothing_but_withdraws_a_proposal() {
 }
 
 #[test]
+fn a_resize_does_not_withdraw_a_proposal_that_follows_it() {
+    Job::new(6).run(|rank| {
+        let mut group = rank.init();
+        while group.size() > 1 && !group.is_detached() {
+            let size = group.size();
+            group.resize(size).unwrap();
+            if rank.index == size - 1 {
+                group.propose(size - 1).unwrap();
+            }
+            update_until(&mut group, size - 1);
+        }
+        assert_eq!(group.is_detached(), rank.index > 0);
+    });
+}
+
+#[test]
 fn a_proposal_overrules_those_of_earlier_steps() {
     Job::new(6).run(|rank| {
         let mut group = rank.init();

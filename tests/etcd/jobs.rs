@@ -115,6 +115,31 @@ fn with_all_of_etcd_down_a_group_trains_on_and_it_changes_again_when_etcd_is_bac
 
 #[test]
 #[ignore = "needs etcd"]
+fn a_proposal_to_a_frozen_etcd_does_not_stop_the_training() {
+    let cluster = Cluster::start();
+    job(&cluster.site(), 2).set("LIVENESS", "10m").set("TIMEOUT", "20s").run_with(
+        |rank| {
+            let mut group = rank.init();
+            rank.meet("formed", 2);
+            ask(&rank, "freeze");
+            for _ in 0..1000 {
+                if rank.index == 1 {
+                    _ = group.propose(3);
+                }
+                assert!(!group.update().unwrap().changed);
+            }
+            check(&mut group, 2);
+        },
+        |job| {
+            job.wait_for("freeze");
+            (0..3).for_each(|member| cluster.freeze(member));
+            job.post("freeze-done");
+        },
+    );
+}
+
+#[test]
+#[ignore = "needs etcd"]
 fn a_job_is_not_misled_by_what_killed_jobs_have_left() {
     let cluster = Cluster::start();
     let site = cluster.site();

@@ -81,6 +81,8 @@ impl Group {
         self.allow(size)?;
         if size == self.size() {
             self.withdraw_requests();
+            // Or that could withdraw what another rank proposes next.
+            self.vote(Motion::Resize, &mut [0])?;
             return Ok(self.unchanged());
         }
         let timeout = self.state.settings.timeout;
@@ -157,8 +159,9 @@ impl Group {
     /// Before a vote, so that no request that any rank makes after it can be overtaken by ours.
     #[inline]
     fn deliver_requests(&self) {
-        let clerk = self.clerk().filter(|clerk| clerk.is_unsettled());
-        clerk.filter(|_| self.state.broken.is_none()).inspect(|clerk| clerk.settle());
+        if let Some(clerk) = self.clerk().filter(|clerk| clerk.is_unsettled()) {
+            clerk.deliver(self.state.lane.ledger.unfinished());
+        }
     }
 
     fn withdraw_requests(&self) {

@@ -14,7 +14,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 const MAGIC: [u8; 8] = *b"ringfold";
 /// Raised whenever a frame, a header or a shared layout changes.
-const PROTOCOL: u32 = 5;
+const PROTOCOL: u32 = 6;
 
 /// No frame of the handshake is longer, in any version.
 pub(super) const HANDSHAKE_BYTES_MAX: usize = 128;

@@ -37,6 +37,8 @@ pub(super) struct Papers {
     pub(super) wanted: (Revision, Option<Wanted>),
     /// Each stays until the store has answered it.
     pub(super) orders: VecDeque<Order>,
+    /// When the oldest of those that have yet to have their effect was given.
+    pub(super) ordered: Instant,
     /// The revision of our last write to the news, and of the last news.
     pub(super) written: Revision,
     pub(super) heard: Revision,
@@ -85,6 +87,7 @@ impl Desk {
             juniors: BTreeSet::new(),
             wanted: (0, None),
             orders: VecDeque::new(),
+            ordered: Instant::now(),
             written: 0,
             heard: 0,
             report: None,

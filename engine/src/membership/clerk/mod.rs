@@ -32,6 +32,7 @@ pub(crate) struct Clerk {
     alarm: Arc<Alarm>,
     coordinator: String,
     timeout: Duration,
+    liveness: Duration,
     thread: Option<JoinHandle<()>>,
 }
 
@@ -52,9 +53,10 @@ pub(crate) enum Prospect {
 impl Clerk {
     pub(super) fn start(desk: Arc<Desk>, alarm: Arc<Alarm>, brief: Brief) -> Result<Self> {
         let (coordinator, timeout) = (brief.venue.to_string(), brief.settings.timeout);
+        let liveness = brief.settings.liveness;
         let shared = Arc::clone(&desk);
         let thread = crate::thread::spawn("ringfold-clerk", move || session::run(&shared, &brief))?;
-        Ok(Self { desk, alarm, coordinator, timeout, thread: Some(thread) })
+        Ok(Self { desk, alarm, coordinator, timeout, liveness, thread: Some(thread) })
     }
 
     /// Whether an `update` has anything to do.
@@ -63,7 +65,7 @@ impl Clerk {
         self.desk.is_due.load(Relaxed)
     }
 
-    /// Whether [`Clerk::settle`] has anything to wait for.
+    /// Whether [`Clerk::deliver`] has anything to wait for.
     #[inline]
     pub(crate) fn is_unsettled(&self) -> bool {
         self.desk.is_unsettled.load(Acquire)
@@ -101,6 +103,16 @@ impl Clerk {
             (papers.is_settled() || papers.stopped || self.alarm.is_aborted()).then_some(())
         };
         self.desk.wait(Instant::now() + self.timeout / 2, is_over);
+    }
+
+    /// Waits for our requests to reach the store, unless the call of this number is to fail. Time
+    /// counts from the first of them, so a silent store holds up one step, and not each.
+    #[cold]
+    pub(crate) fn deliver(&self, number: u64) {
+        let deadline = self.desk.lock().ordered + self.liveness.min(self.timeout / 4);
+        self.desk.wait(deadline, |papers| {
+            (papers.is_settled() || papers.stopped || self.alarm.is_raised(number)).then_some(())
+        });
     }
 
     /// On rank 0, after a `request`. It stops waiting if the call of this number is to fail.
@@ -209,6 +221,9 @@ impl Clerk {
                 (papers.orders.len(), order, papers.orders.back())
             {
                 papers.orders.pop_back();
+            }
+            if papers.is_settled() {
+                papers.ordered = Instant::now();
             }
             papers.orders.push_back(order);
             self.desk.is_unsettled.store(true, Relaxed);
