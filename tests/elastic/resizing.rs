@@ -37,6 +37,15 @@ fn a_group_of_one_grows_and_shrinks_and_survivors_keep_their_order() {
 }
 
 #[test]
+fn ranks_learn_that_they_are_detached_though_rank_0_ends_the_store_at_once() {
+    for _ in 0..5 {
+        Job::new(6).run(|rank| {
+            assert_eq!(flags(rank.init().resize(1).unwrap()), (true, rank.index > 0));
+        });
+    }
+}
+
+#[test]
 fn newcomers_share_memory_with_the_members_and_with_each_other() {
     Job::new(2).newcomers(3).run(|rank| {
         let mut group = grown_to(&rank, 5);

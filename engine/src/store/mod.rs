@@ -21,7 +21,7 @@ use crate::settings::Coordinator;
 /// Grows with each write, not always by one. A key that does not exist has revision 0.
 pub type Revision = u64;
 
-/// One session with a store. After an [`Outage`] it is of no more use.
+/// One session with a store. After an [`Outage`] it only gives up the events that had arrived.
 ///
 /// Writes happen in one order, and a watch reports those under its prefix in that order, with none
 /// left out. Two watches are not ordered with each other. A *leased* key is removed when the session

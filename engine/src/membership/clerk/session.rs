@@ -38,6 +38,8 @@ struct Session<'a> {
     brief: &'a Brief,
     reception: &'a mut Reception,
     store: Box<dyn Store>,
+    /// Taken from the store, and not read yet.
+    events: Vec<Event>,
 }
 
 pub(super) fn run(desk: &Desk, brief: &Brief) {
@@ -67,7 +69,8 @@ pub(super) fn run(desk: &Desk, brief: &Brief) {
             }
             Ok((found, store)) => {
                 (identity, pause) = (Some(found), RETRY_MIN);
-                let outcome = Session { desk, brief, reception: &mut reception, store }.serve();
+                let (reception, events) = (&mut reception, Vec::new());
+                let outcome = Session { desk, brief, reception, store, events }.run();
                 desk.publish(Papers::disconnect);
                 match outcome {
                     Ok(()) => break,
@@ -96,8 +99,21 @@ impl Papers {
 }
 
 impl Session<'_> {
+    fn run(mut self) -> Result<(), Outage> {
+        let outcome = self.serve();
+        // A store that ends with rank 0 may have sent the view that detaches us just before. But a
+        // place that came with the end of our lease may be gone, so the next session says if we have it.
+        if outcome.is_err() && matches!(self.desk.lock().roster.stage(), Stage::Inside(_)) {
+            while let Ok(Some(event)) = self.store.next_event(Instant::now()) {
+                self.events.push(event);
+            }
+            self.desk.publish(|papers| self.read_events(papers));
+        }
+        outcome
+    }
+
     /// Returns once we are out of the group, or are told to stop.
-    fn serve(mut self) -> Result<(), Outage> {
+    fn serve(&mut self) -> Result<(), Outage> {
         let Brief { group, card, settings, .. } = self.brief;
         let our_card =
             group.of(if settings.join { "news/card" } else { "founder" }, card.member.id);
@@ -117,10 +133,10 @@ impl Session<'_> {
             papers.roster.handle_connected(Instant::now());
             (papers.waker, papers.lapse) = (self.store.waker(), None);
         });
-        let (mut abandoned, mut events) = (0, Vec::new());
+        let mut abandoned = 0;
         loop {
             let outputs = self.desk.publish(|papers| {
-                events.drain(..).for_each(|event| self.read(papers, event));
+                self.read_events(papers);
                 self.reception.attend(papers, self.brief);
                 std::iter::from_fn(|| papers.roster.poll_output(Instant::now())).collect::<Vec<_>>()
             });
@@ -163,7 +179,7 @@ impl Session<'_> {
                 self.desk.publish(|_| {});
             }
             while let Some(event) = self.store.next_event(deadline)? {
-                events.push(event);
+                self.events.push(event);
                 deadline = Instant::now();
             }
         }
@@ -175,6 +191,10 @@ impl Session<'_> {
         let was_waiting = papers.registered && papers.roster.stage().awaits_a_place();
         drop(papers);
         Ok(was_waiting && self.store.get(our_card, Instant::now() + PATIENCE)?.1.is_empty())
+    }
+
+    fn read_events(&mut self, papers: &mut Papers) {
+        std::mem::take(&mut self.events).into_iter().for_each(|event| self.read(papers, event));
     }
 
     fn read(&self, papers: &mut Papers, event: Event) {
