@@ -11,6 +11,7 @@ pub mod device;
 mod errand;
 mod error;
 mod execute;
+mod exit;
 mod fusion;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;

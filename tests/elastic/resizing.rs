@@ -46,6 +46,16 @@ fn ranks_learn_that_they_are_detached_though_rank_0_ends_the_store_at_once() {
 }
 
 #[test]
+fn ranks_learn_that_they_are_detached_though_rank_0_exits_without_finalizing() {
+    for _ in 0..3 {
+        Job::new(16).run(|rank| {
+            let mut group = std::mem::ManuallyDrop::new(rank.init());
+            assert_eq!(flags(group.resize(1).unwrap()), (true, rank.index > 0));
+        });
+    }
+}
+
+#[test]
 fn newcomers_share_memory_with_the_members_and_with_each_other() {
     Job::new(2).newcomers(3).run(|rank| {
         let mut group = grown_to(&rank, 5);

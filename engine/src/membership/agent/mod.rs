@@ -1,9 +1,7 @@
 //! The agent: the background thread that keeps a member's connections.
 //!
-//! This file is the calling thread's handle on it, `switch` is the thread itself, and `exit` has it
-//! say goodbye as the process ends.
+//! This file is the calling thread's handle on it, and `switch` is the thread itself.
 
-mod exit;
 pub(super) mod switch;
 
 use std::sync::Arc;
@@ -22,6 +20,7 @@ use super::host::endpoint::Endpoint;
 use super::view::MemberId;
 use super::{Alarm, Intercom, Ledger, Paths, View};
 use crate::counters::Accounts;
+use crate::exit::{self, LastWord};
 use crate::settings::Settings;
 use crate::{Error, Result};
 
@@ -34,6 +33,13 @@ impl Inbox {
     pub(super) fn post(&self, request: Request) {
         let _ = self.requests.send(request);
         self.waker.wake();
+    }
+}
+
+/// Without a goodbye, an exit would look like a crash and fail the last call of slower ranks.
+impl LastWord for Inbox {
+    fn say(&self, done: Sender<()>) {
+        self.post(Request::Exit(done));
     }
 }
 

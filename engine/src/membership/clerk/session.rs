@@ -100,16 +100,30 @@ impl Papers {
 
 impl Session<'_> {
     fn run(mut self) -> Result<(), Outage> {
-        let outcome = self.serve();
-        // A store that ends with rank 0 may have sent the view that detaches us just before. But a
-        // place that came with the end of our lease may be gone, so the next session says if we have it.
-        if outcome.is_err() && matches!(self.desk.lock().roster.stage(), Stage::Inside(_)) {
-            while let Ok(Some(event)) = self.store.next_event(Instant::now()) {
-                self.events.push(event);
-            }
-            self.desk.publish(|papers| self.read_events(papers));
+        self.serve().inspect_err(|_| self.read_last_views())
+    }
+
+    /// A store that ends with rank 0 may have sent a view without us just before. A view with us is
+    /// left for the next session, since our place may have gone with our lease.
+    fn read_last_views(&mut self) {
+        while let Ok(Some(event)) = self.store.next_event(Instant::now()) {
+            self.events.push(event);
         }
-        outcome
+        let Brief { group, card, inbox, .. } = self.brief;
+        self.events.retain(|event| {
+            let Event::Change(change) = event else { return false };
+            let Some(Entry::View(Some(view))) = group.read(change) else { return false };
+            view.rank_of(card.member.id).is_none()
+        });
+        let stage = self.desk.publish(|papers| {
+            if let Stage::Inside(_) | Stage::Recovering = papers.roster.stage() {
+                self.read_events(papers);
+            }
+            papers.roster.stage()
+        });
+        if stage == Stage::Out(Exit::Evicted) {
+            inbox.post(Request::Evict);
+        }
     }
 
     /// Returns once we are out of the group, or are told to stop.

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
@@ -14,6 +14,7 @@ use super::Request;
 use super::leases::Leases;
 use super::outbox::Outbox;
 use super::table::Table;
+use crate::exit::{self, LastWord};
 use crate::settings::{Coordinator, Settings};
 use crate::{Error, Result};
 
@@ -29,15 +30,33 @@ const EVENTS_PER_FLUSH: usize = 4096;
 pub struct Server {
     address: String,
     secret: Secret,
-    orders: Arc<Orders>,
-    waker: Waker,
+    inbox: Arc<Inbox>,
     thread: Option<JoinHandle<()>>,
 }
 
-#[derive(Default)]
-struct Orders {
-    stop: AtomicBool,
-    stop_listening: AtomicBool,
+struct Inbox {
+    orders: Sender<Order>,
+    waker: Waker,
+}
+
+enum Order {
+    StopListening,
+    /// Send the replies that are owed, and then drop the sender.
+    Stop(Option<Sender<()>>),
+}
+
+impl Inbox {
+    fn post(&self, order: Order) {
+        let _ = self.orders.send(order);
+        self.waker.wake();
+    }
+}
+
+/// Rank 0 may hear of a view, and exit, before that view has gone out to those that it detaches.
+impl LastWord for Inbox {
+    fn say(&self, done: Sender<()>) {
+        self.post(Order::Stop(Some(done)));
+    }
 }
 
 impl Server {
@@ -76,15 +95,16 @@ impl Server {
         let mut switchboard = Switchboard::new(secret.clone())?.named(name);
         let address = switchboard.listen(address)?;
         let port = if let Address::Tcp(bound) = address { Some(bound.port()) } else { None };
-        let (orders, waker) = (Arc::<Orders>::default(), switchboard.waker());
-        let given = Arc::clone(&orders);
+        let (orders, given) = mpsc::channel();
+        let inbox = Arc::new(Inbox { orders, waker: switchboard.waker() });
         let thread = crate::thread::spawn("ringfold-store", move || {
             if let Err(error) = serve(switchboard, &given, port) {
                 tracing::error!("the store has stopped: {error}");
             }
         });
         let thread = thread.map_err(io::Error::other)?;
-        Ok(Self { address: address.to_string(), secret, orders, waker, thread: Some(thread) })
+        exit::register(&inbox);
+        Ok(Self { address: address.to_string(), secret, inbox, thread: Some(thread) })
     }
 
     /// Where a store that was at `coordinator`, on this host, is once it has left the network.
@@ -95,8 +115,7 @@ impl Server {
 
     /// From now on, takes new clients only at its [`retreat`](Self::retreat).
     pub(crate) fn stop_listening(&self) {
-        self.orders.stop_listening.store(true, Relaxed);
-        self.waker.wake();
+        self.inbox.post(Order::StopListening);
     }
 
     /// The value for `RINGFOLD_COORDINATOR`.
@@ -114,16 +133,26 @@ fn retreat_name(port: u16) -> String {
     format!("ringfold-{}-port-{port}", rustix::process::geteuid().as_raw())
 }
 
-fn serve(mut switchboard: Switchboard, orders: &Orders, mut port: Option<u16>) -> io::Result<()> {
+fn serve(
+    mut switchboard: Switchboard,
+    orders: &Receiver<Order>,
+    mut port: Option<u16>,
+) -> io::Result<()> {
     let (mut table, mut outbox, mut leases) = (Table::new(), Outbox::default(), Leases::default());
     let (mut clients, mut events) = (0, 0);
-    while !orders.stop.load(Relaxed) {
-        if orders.stop_listening.swap(false, Relaxed) {
-            switchboard.stop_listening();
-            let retreat = port.take().map(|port| Address::Unix(retreat_name(port)));
-            if let Some(Err(error)) = retreat.map(|address| switchboard.listen(&address)) {
-                tracing::info!("`ringfold status` cannot reach this job: {error}");
+    let _done = loop {
+        match orders.try_recv() {
+            Ok(Order::Stop(done)) => break done,
+            Ok(Order::StopListening) => {
+                switchboard.stop_listening();
+                let retreat = port.take().map(|port| Address::Unix(retreat_name(port)));
+                if let Some(Err(error)) = retreat.map(|address| switchboard.listen(&address)) {
+                    tracing::info!("`ringfold status` cannot reach this job: {error}");
+                }
+                // One wake may stand for several orders.
+                continue;
             }
+            Err(_) => {}
         }
         let now = Instant::now();
         let idle = leases.next_sweep().unwrap_or(now + Duration::from_secs(3600));
@@ -159,7 +188,7 @@ fn serve(mut switchboard: Switchboard, orders: &Orders, mut port: Option<u16>) -
             leases.end(client);
             outbox.add(table.handle_disconnect(client), &mut switchboard);
         }
-    }
+    };
     outbox.flush(&mut switchboard);
     switchboard.drain(Instant::now() + LINGER);
     Ok(())
@@ -177,8 +206,7 @@ fn make_room(clients: u64) {
 
 impl Drop for Server {
     fn drop(&mut self) {
-        self.orders.stop.store(true, Relaxed);
-        self.waker.wake();
+        self.inbox.post(Order::Stop(None));
         let _ = self.thread.take().map(JoinHandle::join);
     }
 }
