@@ -10,9 +10,9 @@ use ringfold_transport::rdma;
 /// The longest that a thread lingers: an agent, over its control links and then its queue pairs.
 const PATIENCE: Duration = rdma::LINGER.saturating_add(Duration::from_secs(1));
 
-/// A handle on a thread that may owe other processes something.
+/// A handle on a thread that may have something left to send or write.
 pub(crate) trait LastWord: Send + Sync {
-    /// Has the thread send what it owes, and then drop `done`. Does not wait.
+    /// Has the thread finish that. The exit waits for this to return, and for `done` to be dropped.
     fn say(&self, done: Sender<()>);
 }
 

@@ -10,31 +10,24 @@ mod page;
 mod tests;
 
 use std::path::Path;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::mpsc::Sender;
+use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 use std::time::Duration;
 use std::{fs, io};
 
-use ringfold_transport::fork::{ForkLock, Generation};
 use rustix::fs::{Access, AtFlags, CWD, accessat};
 
 use self::file::Share;
 use self::journal::Journal;
 pub(crate) use self::journal::{Event, Span, Track};
+use crate::exit::{self, LastWord};
 use crate::membership::{GroupId, MemberId, View};
 use crate::thread::lock;
 use crate::{Error, Result};
 
 /// For how long a member that leaves waits for its file system.
 const LINGER: Duration = Duration::from_secs(5);
-
-/// The journals that must be written out if the program exits without finalizing.
-static RUNNING: ForkLock<Vec<(Generation, Weak<Journal>)>> = ForkLock::new(Vec::new());
-
-#[allow(unsafe_code)]
-#[unsafe(link_section = ".fini_array")]
-#[used]
-static AT_EXIT: extern "C" fn() = flush_all;
 
 /// One member's part of the timeline. It lasts through all of its views.
 pub(crate) struct Trace {
@@ -65,14 +58,7 @@ impl Trace {
                 tracing::warn!("the trace stops here: cannot write to {path:?}: {error}");
             }
         })?;
-
-        // Makes a static link keep the hook.
-        std::hint::black_box(&AT_EXIT);
-        let entry = (Generation::current(), Arc::downgrade(&journal));
-        RUNNING.write(|running| {
-            running.retain(|(_, journal)| journal.strong_count() > 0);
-            running.push(entry);
-        });
+        exit::register(&journal);
         Ok(Arc::new(Self { journal, member, epoch: None.into(), thread: Some(thread).into() }))
     }
 
@@ -116,12 +102,12 @@ impl Drop for Trace {
     }
 }
 
-fn cannot(folder: &Path, why: io::Error) -> Error {
-    Error::system(&format!("write a trace in {folder:?} (RINGFOLD_TRACE)"), why)
+impl LastWord for Journal {
+    fn say(&self, _done: Sender<()>) {
+        self.flush(LINGER);
+    }
 }
 
-extern "C" fn flush_all() {
-    let running = RUNNING.read(Clone::clone);
-    let ours = running.iter().filter(|(generation, _)| generation.is_current());
-    ours.filter_map(|(_, journal)| journal.upgrade()).for_each(|it| _ = it.flush(LINGER));
+fn cannot(folder: &Path, why: io::Error) -> Error {
+    Error::system(&format!("write a trace in {folder:?} (RINGFOLD_TRACE)"), why)
 }
