@@ -103,8 +103,8 @@ impl Session<'_> {
         self.serve().inspect_err(|_| self.read_last_views())
     }
 
-    /// A store that ends with rank 0 may have sent a view without us just before. A view with us is
-    /// left for the next session, since our place may have gone with our lease.
+    /// A store that ends with its host rank may have sent a view just before. One that would admit us
+    /// after a recovery is left for the next session, since that place may have gone with our lease.
     fn read_last_views(&mut self) {
         while let Ok(Some(event)) = self.store.next_event(Instant::now()) {
             self.events.push(event);
@@ -113,7 +113,7 @@ impl Session<'_> {
         self.events.retain(|event| {
             let Event::Change(change) = event else { return false };
             let Some(Entry::View(Some(view))) = group.read(change) else { return false };
-            view.rank_of(card.member.id).is_none()
+            view.planned || view.rank_of(card.member.id).is_none()
         });
         let stage = self.desk.publish(|papers| {
             if let Stage::Inside(_) | Stage::Recovering = papers.roster.stage() {
